@@ -1,0 +1,14 @@
+// Faltung's whole public API.
+#pragma once
+
+#include <faltung/array.h>
+#include <faltung/conv.h>
+#include <faltung/elementwise.h>
+#include <faltung/error.h>
+#include <faltung/expr.h>
+#include <faltung/function.h>
+#include <faltung/io.h>
+#include <faltung/model.h>
+#include <faltung/network.h>
+#include <faltung/print.h>
+#include <faltung/tensor.h>

@@ -1,0 +1,131 @@
+// Compiling expressions into functions, calling them, and looking inside them.
+#pragma once
+
+#include <faltung/expr.h>
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+namespace FALTUNG_API faltung {
+
+/// What the choice of algorithms and the rewrites may trade for speed.
+enum class Math : std::uint8_t {
+  strict,    ///< Direct and GEMM only. Subnormals are kept, and no Inf or NaN spreads.
+  standard,  ///< "default": also Winograd and folded weights. Subnormals are flushed.
+  fast,      ///< Also reduced precision, where a device has it.
+};
+/// "strict", "default" or "fast".
+std::string to_string(Math math);
+/// The mode of that name.
+Math parse_math(std::string_view name);
+
+/// Parameters, each with the value that it takes after a call.
+using Updates = std::vector<std::pair<Parameter, Expr>>;
+
+struct FunctionOptions {
+  Updates updates{};
+  std::string device = "cpu";
+  /// By default, as many as the affinity mask and the CPU quota allow.
+  std::optional<int> threads{};
+  Math math = Math::standard;
+  /// Leaves results in the device's memory. In Python they are then Tensors, not NumPy arrays.
+  bool keep_on_device = false;
+};
+
+/// One unit of a compiled function's work.
+struct Step {
+  std::string op;         ///< "conv", "max_pool", "elementwise", "transpose", ...
+  std::string algorithm;  ///< "winograd", "direct", ...; empty where there is no choice
+  std::string detail;     ///< a tile size, and what was fused
+  std::string device;
+  std::string name;  ///< the name of the node that it computes
+  DType dtype;       ///< of the result
+  Extents shape;     ///< of the result, with the axes in the order in which it is stored
+  double flops;      ///< of the plain algorithm, whichever one runs
+  /// The result, scratch and transformed weights together.
+  std::int64_t bytes;
+};
+
+/// What a call keeps in memory besides its arguments, its results and the parameters.
+struct Memory {
+  std::int64_t arena;    ///< bytes of intermediate values and scratch
+  std::int64_t weights;  ///< bytes of folded and transformed weights
+};
+
+/// Where a call's time goes.
+struct Profile {
+  struct Entry {
+    Step step;
+    double seconds;  ///< the median over the runs
+    double gflops;   ///< step.flops / seconds, in billions
+  };
+  std::vector<Entry> steps;
+  double seconds;  ///< the sum over the steps
+  Memory memory;
+};
+/// The profile as a table.
+std::string to_string(const Profile& profile);
+
+/// A compiled function. It specialises itself to each new set of argument shapes, and keeps the
+/// most recent plans. Copies share those plans.
+class Function {
+ public:
+  using Arguments = std::vector<Tensor>;
+  struct Impl;
+  explicit Function(std::shared_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+  /// Computes the outputs, in new memory, and then applies the updates. Arguments are converted to
+  /// the inputs' types; a float for an integer, or an integer that does not fit, is an Error.
+  std::vector<Tensor> operator()(const Arguments& arguments) const;
+
+  const std::vector<Expr>& inputs() const;
+  /// Puts arguments that are given by position and by the inputs' names in the inputs' order.
+  Arguments arrange(Arguments positional, const std::map<std::string, Tensor>& named) const;
+  /// The number of threads that a call uses.
+  int threads() const;
+
+  // These take a call's arguments and change no state.
+
+  /// The steps that a call runs, in order.
+  std::vector<Step> steps(const Arguments& arguments) const;
+  /// The names of the rewrites that changed the graph, each with how often it did.
+  std::map<std::string, int> rewrites(const Arguments& arguments) const;
+  /// The memory that a call needs.
+  Memory memory(const Arguments& arguments) const;
+  /// The steps, rewrites and memory as text.
+  std::string explain(const Arguments& arguments) const;
+  /// Times each step over `runs` runs.
+  Profile profile(const Arguments& arguments, int runs = 10) const;
+
+ private:
+  std::shared_ptr<Impl> impl_;
+};
+
+/// Compiles the outputs as a function of the inputs.
+Function function(std::vector<Expr> inputs, std::vector<Expr> outputs,
+                  FunctionOptions options = {});
+
+/// Builds the outputs from inputs whose sizes are all known.
+using Builder = std::function<std::vector<Expr>(const std::vector<Expr>& inputs)>;
+/// A function whose graph depends on its arguments' sizes: `build` is called for each new set of
+/// shapes that fits `inputs`.
+Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options = {});
+
+struct DeviceInfo {
+  std::string name;         ///< what `device` options take
+  std::string description;  ///< the hardware, for people
+};
+/// The devices that this machine has.
+std::vector<DeviceInfo> devices();
+
+/// The library's version, such as "0.1.0".
+std::string version();
+
+}  // namespace FALTUNG_API faltung

@@ -1,0 +1,26 @@
+// Files of arrays and images. Every Error from here names the file and the cause.
+#pragma once
+
+#include <faltung/tensor.h>
+
+#include <cstdint>
+#include <filesystem>
+
+namespace FALTUNG_API faltung {
+
+/// Reads a .npy file of any order, byte order and real numeric type. A type that Faltung lacks is
+/// widened to one that holds its values.
+Tensor load_npy(const std::filesystem::path& path);
+/// Writes a .npy file.
+void save_npy(const std::filesystem::path& path, const Tensor& tensor);
+
+/// Reads a JPEG or PNG file, upright, as float32 (channels, height, width) from 0 to 1. `channels`
+/// is 3 for colour or 1 for grey.
+Tensor load_image(const std::filesystem::path& path, int channels = 3);
+
+/// What ImageNet classifiers expect: the image scaled to cover height x width with the usual
+/// margin, cropped at its centre, and normalised by ImageNet's mean and deviation.
+Tensor preprocess_imagenet(const Tensor& image, std::int64_t height = 224,
+                           std::int64_t width = 224);
+
+}  // namespace FALTUNG_API faltung

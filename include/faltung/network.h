@@ -1,0 +1,63 @@
+// The other functions that networks are made of: softmax, losses, norms and resizing.
+#pragma once
+
+#include <faltung/expr.h>
+
+#include <cstdint>
+#include <vector>
+
+namespace FALTUNG_API faltung {
+
+/// exp(x) / sum(exp(x)) along one axis, without overflow.
+Expr softmax(const Expr& x, int axis = -1);
+/// log(softmax(x)), without overflow or underflow.
+Expr log_softmax(const Expr& x, int axis = -1);
+/// One loss for each row of logits, which are (classes) or (N, classes, ...). The labels are
+/// integer class ids, shaped like the result, or float weights, shaped like the logits.
+Expr cross_entropy(const Expr& logits, const Expr& labels);
+
+struct NormOptions {
+  double epsilon = 1e-5;
+};
+/// (x - mean) / sqrt(var + epsilon) * scale + bias, with one entry of each for every channel.
+/// Without mean and var it uses those of the batch. scale and bias may be absent.
+Expr batch_norm(const Expr& x, const Expr& scale = {}, const Expr& bias = {}, const Expr& mean = {},
+                const Expr& var = {}, const NormOptions& options = {});
+
+struct LayerNormOptions {
+  /// The first of the trailing axes that are normalised together.
+  int axis = -1;
+  double epsilon = 1e-5;
+};
+/// Normalises the trailing axes to mean 0 and variance 1; scale and bias broadcast against x.
+Expr layer_norm(const Expr& x, const Expr& scale = {}, const Expr& bias = {},
+                const LayerNormOptions& options = {});
+/// Normalises each sample's groups of channels; scale and bias have an entry for every channel.
+Expr group_norm(const Expr& x, const Size& groups, const Expr& scale = {}, const Expr& bias = {},
+                const NormOptions& options = {});
+
+enum class Interpolation : std::uint8_t { nearest, linear, cubic };
+/// Where output position o lies in the input, for a scale s of output over input.
+enum class Coordinates : std::uint8_t {
+  half_pixel,     ///< (o + 0.5) / s - 0.5
+  asymmetric,     ///< o / s
+  align_corners,  ///< o * (input - 1) / (output - 1)
+};
+/// Which neighbour `nearest` takes.
+enum class Rounding : std::uint8_t { round_prefer_floor, round_prefer_ceil, floor, ceil };
+
+struct ResizeOptions {
+  /// The sizes of the result's last axes. Give either this or `scale`.
+  Shape size{};
+  /// A factor for each of the last axes, or one for all spatial axes. Sizes are rounded down.
+  std::vector<double> scale{};
+  Interpolation mode = Interpolation::nearest;
+  Coordinates coordinates = Coordinates::half_pixel;
+  Rounding rounding = Rounding::round_prefer_ceil;
+  /// The free coefficient of the cubic kernel.
+  double cubic_a = -0.75;
+};
+/// Resamples the last axes of x. Positions outside the input take the value at its edge.
+Expr resize(const Expr& x, const ResizeOptions& options);
+
+}  // namespace FALTUNG_API faltung

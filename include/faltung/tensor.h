@@ -1,0 +1,90 @@
+// Arrays of data: the arguments and results of compiled functions.
+#pragma once
+
+#include <faltung/dtype.h>
+#include <faltung/size.h>
+
+#include <algorithm>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+namespace FALTUNG_API faltung {
+
+/// A compact row-major array. Copies of a Tensor share its memory; `copy()` makes new memory.
+class Tensor {
+ public:
+  /// Holds nothing, and converts to false.
+  Tensor() = default;
+  /// Uninitialised memory.
+  static Tensor empty(DType dtype, Extents shape);
+  /// Memory filled with zeros.
+  static Tensor zeros(DType dtype, Extents shape);
+  /// A copy of `values`, which must hold exactly the shape's number of elements.
+  template <class T>
+  static Tensor from(const std::vector<T>& values, Extents shape) {
+    Tensor flat = empty(dtype_of<T>(), {std::ssize(values)});
+    std::copy(values.begin(), values.end(), flat.mutable_values<T>().begin());
+    return flat.reshape(std::move(shape));
+  }
+  /// A view of the caller's memory, which `owner` keeps alive; with no owner, the caller does.
+  /// `data` must be aligned for its type. A view of const memory is read-only.
+  static Tensor view(void* data, DType dtype, Extents shape,
+                     const std::shared_ptr<const void>& owner = nullptr);
+  static Tensor view(const void* data, DType dtype, Extents shape,
+                     const std::shared_ptr<const void>& owner = nullptr);
+  /// A compact copy of memory at any alignment and with any strides, given in bytes.
+  static Tensor from_strided(const void* data, DType dtype, Extents shape, const Extents& strides);
+
+  explicit operator bool() const { return data_ != nullptr; }
+  DType dtype() const { return dtype_; }
+  const Extents& shape() const { return shape_; }
+  /// The number of elements.
+  std::int64_t size() const { return size_; }
+  std::int64_t bytes() const { return size_ * item_size(dtype_); }
+  bool read_only() const { return read_only_; }
+  /// The device whose memory holds the data.
+  std::string device() const;
+
+  const void* data() const { return data_.get(); }
+  /// An Error if the tensor is read-only.
+  void* mutable_data();
+  /// The elements. An Error unless T is the tensor's element type.
+  template <class T>
+  std::span<const T> values() const {
+    expect(dtype_of<T>());
+    return {static_cast<const T*>(data()), static_cast<std::size_t>(size_)};
+  }
+  template <class T>
+  std::span<T> mutable_values() {
+    expect(dtype_of<T>());
+    return {static_cast<T*>(mutable_data()), static_cast<std::size_t>(size_)};
+  }
+
+  /// The same memory under another shape.
+  Tensor reshape(Extents shape) const;
+  /// A view of the elements from flat position `first` on, as many as `shape` holds.
+  Tensor part(std::int64_t first, Extents shape) const;
+  /// The same values in new memory.
+  Tensor copy() const;
+  /// The values converted as `Expr::astype` does; the tensor itself if it has that type.
+  Tensor astype(DType dtype) const;
+  /// The values in the memory of `device`; the tensor itself if they are there.
+  Tensor to(const std::string& device) const;
+
+ private:
+  void expect(DType dtype) const;
+
+  std::shared_ptr<void> data_;
+  Extents shape_;
+  std::int64_t size_ = 0;
+  DType dtype_ = DType::float32;
+  bool read_only_ = false;
+};
+
+/// The tensor's type: "float32[1,3,224,224]".
+std::string to_string(const Tensor& tensor);
+
+}  // namespace FALTUNG_API faltung

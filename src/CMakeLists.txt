@@ -1,0 +1,23 @@
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(Threads REQUIRED)
+find_library(PTHREADPOOL pthreadpool REQUIRED)
+
+# The tests link these objects directly, to reach what the shared library hides.
+file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc passes/*.cc
+     runtime/*.cc cpu/*.cc cpu/simd/*.cc)
+add_library(faltung_objects OBJECT ${sources})
+target_include_directories(faltung_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy ${PTHREADPOOL} Threads::Threads)
+set_source_files_properties(devices.cc PROPERTIES
+                            COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
+
+# Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
+file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
+set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+
+add_library(faltung SHARED)
+add_library(faltung::faltung ALIAS faltung)
+target_link_libraries(faltung PRIVATE faltung_objects)
+target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(faltung PUBLIC cxx_std_20)

@@ -1,0 +1,132 @@
+#include "functions/pool.h"
+
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+
+#include "functions/promote.h"
+#include "functions/windows.h"
+#include "ops/conv.h"
+
+namespace faltung {
+namespace {
+
+Operand lowest(DType dtype) {
+  return with_element(dtype, []<class T>(T) -> Operand {
+    if constexpr (std::is_integral_v<T>) return std::numeric_limits<T>::min();
+    return -HUGE_VAL;
+  });
+}
+
+/// The first maximum of each window, picked so that the gradient goes to it alone.
+Expr first_maximum(const Pool& op, const Expr& x) {
+  const Shape kernel = to_shape(op.kernel);
+  const Expr values = windows(x, kernel, op.window, lowest(x.dtype()));
+  Expr top = max(values, {.axis = -1});
+  if (!is_float(x.dtype())) return top;
+  // Padding must not win a tie with data of -Inf.
+  const Shape plane = Activation{1, 1, spatial_shape(x, "x")}.shape(Channels::first);
+  const Expr is_data = windows(ones(plane, DType::boolean), kernel, op.window, false);
+  const Expr is_top = logical_or(equal(values, expand_dims(top, {-1})), isnan(values));
+  const Expr first = argmax(logical_and(is_top, is_data), {.axis = -1, .keepdims = true});
+  return squeeze(take_along_axis(values, first, -1), Axes{-1});
+}
+
+/// The window with the padding after it grown to hold the last, overhanging position.
+Window with_overhang(Window window, const Shape& input, const Extents& kernel) {
+  for (int i = 0; i < window.rank(); ++i) {
+    const Size span = window.span(i, kernel[i]);
+    const Size data_end = window.before[i] + input[i];
+    const Size rounded_up = -floor_divide(span - data_end - window.after[i], window.stride[i]);
+    const Size last = minimum(rounded_up, floor_divide(data_end - 1, window.stride[i]));
+    window.after[i] = last * window.stride[i] + span - data_end;
+  }
+  return window;
+}
+
+struct Pooling {
+  Pool op;
+  Window declared;  ///< without an overhang
+};
+
+Pooling plan(bool is_max, const Expr& x, const PerAxis& window, const PoolOptions& options) {
+  const Shape input = spatial_shape(x, "x");
+  const Extents kernel = window.expand(input.size(), "window");
+  if (std::ranges::min(kernel) < 1) fail<ShapeError>("the window {} is empty", kernel);
+  const Window declared = Window::from(input, to_shape(kernel), options.stride.value_or(window),
+                                       options.padding, options.dilation);
+  return {{is_max, kernel, options.ceil_mode ? with_overhang(declared, input, kernel) : declared},
+          declared};
+}
+
+/// How many positions of each window count toward its mean.
+Operand divisor(const Pooling& pooling, const Expr& x, const PoolOptions& options) {
+  const Window& declared = pooling.declared;
+  const Shape none(declared.rank(), 0);
+  const bool padded = declared.before != none || declared.after != none;
+  if (!options.ceil_mode && (options.count_include_pad || !padded))
+    return product(pooling.op.kernel);
+  Pool counter = pooling.op;
+  Shape plane = spatial_shape(x, "x");
+  for (int i = 0; i < declared.rank() && options.count_include_pad; ++i) {
+    plane[i] = plane[i] + declared.before[i] + declared.after[i];
+    counter.window.before[i] = 0;
+    counter.window.after[i] = counter.window.after[i] - declared.after[i];
+  }
+  return make(counter, {ones(Activation{1, 1, plane}.shape(Channels::first), x.dtype())});
+}
+
+}  // namespace
+
+Type Pool::infer(Operands in) const {
+  Activation sizes = Activation::of(in[0].shape(), layouts.x);
+  sizes.spatial = window.output(sizes.spatial, to_shape(kernel));
+  return {in[0].dtype(), sizes.shape(layouts.y)};
+}
+
+Exprs Pool::gradient(const Expr& y, const Expr& g) const {
+  if (is_max) return {};
+  // A sum is a convolution with ones, with every channel a sample of its own.
+  const Expr& x = operand(y);
+  const Size planes = x.shape(0) * x.shape(1);
+  const Expr dy = g.reshape(Activation{planes, 1, spatial_shape(y, "y")}.shape(Channels::first));
+  const Expr w = ones(Activation{1, 1, to_shape(kernel)}.shape(Channels::first), g.dtype());
+  const Conv op{ConvPass::input_grad, window, 1, false, Algorithm::direct, spatial_shape(x, "x")};
+  return {make(op, {dy, w}).reshape(x.shape())};
+}
+
+Expr Pool::expand(Operands in) const {
+  const Axes to_last = channels_last_order(in[0].ndim());
+  const Expr x = layouts.x == Channels::last ? in[0].transpose(inverse(to_last)) : in[0];
+  const Expr y =
+      is_max ? first_maximum(*this, x) : sum(windows(x, to_shape(kernel), window, 0), {.axis = -1});
+  return layouts.y == Channels::last ? y.transpose(to_last) : y;
+}
+
+double Pool::flops(const Node& node) const {
+  return static_cast<double>(element_count(node.type.shape).value()) *
+         static_cast<double>(product(kernel));
+}
+
+Expr max_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
+  return in_context("max_pool", [&] {
+    const Pool op = plan(true, x, window, options).op;
+    return make(op, {x.astype(compute_type(x.dtype()))}).astype(x.dtype());
+  });
+}
+
+Expr sum_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
+  return in_context("sum_pool", [&] {
+    const DType dtype = item_size(x.dtype()) == 1 ? DType::int64 : x.dtype();
+    return make(plan(false, x, window, options).op, {x.astype(compute_type(dtype))}).astype(dtype);
+  });
+}
+
+Expr avg_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
+  return in_context("avg_pool", [&] {
+    const Pooling pooling = plan(false, x, window, options);
+    return in_real_type(
+        x, [&](const Expr& v) { return make(pooling.op, {v}) / divisor(pooling, v, options); });
+  });
+}
+
+}  // namespace faltung

@@ -1,0 +1,23 @@
+#pragma once
+
+#include "ops/window.h"
+
+namespace faltung {
+
+/// The maximum or the sum of each window.
+struct Pool {
+  bool is_max;
+  Extents kernel;
+  Window window;
+  Layouts layouts{};
+
+  std::string name() const { return is_max ? "max_pool" : "sum_pool"; }
+  std::string attributes() const { return text("window={}, {}{}", kernel, window, layouts); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values) { window.bind(values); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+  double flops(const Node& node) const;
+};
+
+}  // namespace faltung

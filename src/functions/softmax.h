@@ -1,0 +1,18 @@
+#pragma once
+
+#include "graph/node.h"
+
+namespace faltung {
+
+struct Softmax {
+  int axis;
+  bool logarithm;
+
+  std::string name() const { return logarithm ? "log_softmax" : "softmax"; }
+  std::string attributes() const { return text("axis {}", axis); }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
+}  // namespace faltung

@@ -1,0 +1,187 @@
+// A node is an operation applied to operands. An operation is a plain struct of its attributes:
+//
+//   struct Transpose {
+//     Axes order;
+//     static std::string name();
+//     Type infer(Operands in) const;                        // the type rule; throws on a misfit
+//     std::string attributes() const;                       // all of them: also its identity
+//     Exprs gradient(const Expr& y, const Expr& g) const;   // one per operand; null for none
+//     void evaluate(const Node&, Values in, Tensor& out) const;   // the reference loop
+//   };
+//
+// `make(Transpose{order}, {x})` builds a node, and `as<Transpose>(y)` looks at one. Only `name` and
+// `infer` are required. Op, below, lists the other members that a struct may have.
+#pragma once
+
+#include <faltung/expr.h>
+
+#include <memory>
+#include <span>
+#include <string>
+#include <typeinfo>
+#include <utility>
+#include <vector>
+
+#include "graph/check.h"
+#include "graph/indexing.h"
+
+namespace faltung {
+
+struct Type {
+  DType dtype;
+  Shape shape;
+};
+
+using Exprs = std::vector<Expr>;
+using Operands = std::span<const Expr>;
+/// Reference values: float64 for every float type, and int64 for every other.
+using Values = std::span<const Tensor>;
+
+/// The type in which reference values of `dtype` are held.
+inline DType wide_type(DType dtype) { return is_float(dtype) ? DType::float64 : DType::int64; }
+
+/// Calls `f` with the elements of a reference value.
+template <class F>
+void with_wide(Tensor& value, const F& f) {
+  if (value.dtype() == DType::float64) {
+    f(value.mutable_values<double>());
+  } else {
+    f(value.mutable_values<Int>());
+  }
+}
+
+class Op;
+using OpPtr = std::shared_ptr<const Op>;
+
+/// Any operation, behind one interface.
+class Op {
+ public:
+  virtual ~Op() = default;
+  virtual std::string name() const = 0;
+  virtual Type infer(Operands in) const = 0;
+  virtual std::string attributes() const = 0;
+  /// Two operations of one kind and identity compute the same. By default, the attributes.
+  virtual std::string identity() const = 0;
+  /// What errors call the operands.
+  virtual std::vector<std::string> operand_names() const = 0;
+  /// The operation with named sizes replaced by their values; null if it holds no sizes.
+  virtual OpPtr bind(const Bindings& values) const = 0;
+  /// Empty if the operation has no rule, in which case a composite's expansion gives the gradient.
+  virtual Exprs gradient(const Expr& y, const Expr& g) const = 0;
+  /// A primitive's reference loop. `out` starts as zeros.
+  virtual void evaluate(const Node& node, Values in, Tensor& out) const = 0;
+  /// A composite's value in terms of other operations; null for a primitive.
+  virtual Expr expand(Operands in) const = 0;
+  virtual double flops(const Node& node) const = 0;
+};
+
+struct Node {
+  OpPtr op;
+  Exprs inputs;
+  Type type;
+  std::string name;
+
+  Node(OpPtr op, Exprs inputs, Type type, std::string name);
+  ~Node();
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+};
+
+template <class T>
+class OpOf final : public Op {
+ public:
+  explicit OpOf(T value) : value_(std::move(value)) {}
+  const T& value() const { return value_; }
+
+  std::string name() const override { return value_.name(); }
+  Type infer(Operands in) const override { return value_.infer(in); }
+  std::string attributes() const override {
+    if constexpr (requires { value_.attributes(); }) return value_.attributes();
+    return {};
+  }
+  std::string identity() const override {
+    if constexpr (requires { value_.identity(); }) return value_.identity();
+    return attributes();
+  }
+  std::vector<std::string> operand_names() const override {
+    if constexpr (requires { value_.operand_names(); }) return value_.operand_names();
+    return {};
+  }
+  OpPtr bind([[maybe_unused]] const Bindings& values) const override {
+    if constexpr (requires(T op) { op.bind(values); }) {
+      T bound = value_;
+      bound.bind(values);
+      return std::make_shared<OpOf>(std::move(bound));
+    }
+    return nullptr;
+  }
+  Exprs gradient([[maybe_unused]] const Expr& y, [[maybe_unused]] const Expr& g) const override {
+    if constexpr (requires { value_.gradient(y, g); }) return value_.gradient(y, g);
+    return {};
+  }
+  void evaluate([[maybe_unused]] const Node& node, [[maybe_unused]] Values in,
+                [[maybe_unused]] Tensor& out) const override {
+    if constexpr (requires { value_.evaluate(node, in, out); }) {
+      value_.evaluate(node, in, out);
+    } else {
+      bug("{} has no reference loop", name());
+    }
+  }
+  Expr expand([[maybe_unused]] Operands in) const override {
+    if constexpr (requires { value_.expand(in); }) return value_.expand(in);
+    return {};
+  }
+  double flops([[maybe_unused]] const Node& node) const override {
+    if constexpr (requires { value_.flops(node); }) return value_.flops(node);
+    return 0;
+  }
+
+ private:
+  T value_;
+};
+
+/// Applies an operation. An error from its type rule gains the operation, operands and name.
+Expr make_node(OpPtr op, Exprs inputs);
+
+template <class T>
+Expr make(T op, Exprs inputs = {}) {
+  return make_node(std::make_shared<OpOf<T>>(std::move(op)), std::move(inputs));
+}
+
+/// The node's operation if it is a T, else null.
+template <class T>
+const T* as(const Node& node) {
+  const Op& op = *node.op;
+  return typeid(op) == typeid(OpOf<T>) ? &static_cast<const OpOf<T>&>(op).value() : nullptr;
+}
+template <class T>
+const T* as(const Expr& x) {
+  return as<T>(x.node());
+}
+
+inline const Expr& operand(const Expr& x, std::size_t i = 0) { return x.node().inputs[i]; }
+inline Type type_of(const Expr& x) { return x.node().type; }
+/// The sizes, once they are all known.
+inline Extents extents(const Expr& x) { return to_extents(x.shape()); }
+inline Int count(const Expr& x) { return element_count(x.shape()).value(); }
+inline Int bytes(const Expr& x) { return count(x) * item_size(x.dtype()); }
+
+/// The same operation and name on other operands; `x` itself if they are the same.
+Expr with_inputs(const Expr& x, Exprs inputs);
+
+/// `in node "stem"`, after a comma, or nothing for no name.
+std::string in_node(const std::string& name);
+
+/// Whether the two are different whatever values the names take.
+bool provably_differ(const Size& a, const Size& b);
+/// Of two sizes that must be equal, the more informative.
+const Size& better_known(const Size& a, const Size& b);
+inline bool provably_negative(const Size& size) { return size.known() && size.value() < 0; }
+void substitute(Shape& shape, const Bindings& values);
+
+/// The axis as a number from 0; a ShapeError if there is no such axis.
+int normalize_axis(int axis, int ndim);
+/// The same for several, in their order; a ShapeError if one is repeated.
+Axes normalize_axes(Axes axes, int ndim);
+
+}  // namespace faltung

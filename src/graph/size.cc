@@ -1,0 +1,296 @@
+// A size is a polynomial with integer coefficients. Its variables, the atoms, are names, or the
+// floor division, minimum or maximum of two other sizes. Keeping it in one canonical form makes
+// most equal sizes compare equal; the rest are checked when the names get their values.
+#include <faltung/size.h>
+
+#include <algorithm>
+#include <atomic>
+#include <compare>
+
+#include "graph/check.h"
+#include "graph/indexing.h"
+
+namespace faltung {
+namespace {
+
+struct Atom {
+  enum class Kind : std::uint8_t { name, floor_divide, minimum, maximum };
+  Kind kind;
+  std::string name{};
+  Size a{}, b{};
+};
+std::strong_ordering operator<=>(const Atom& x, const Atom& y);
+bool operator==(const Atom& x, const Atom& y) { return std::is_eq(x <=> y); }
+
+/// A sorted product of atoms. The empty one stands for 1.
+using Monomial = std::vector<Atom>;
+using Polynomial = std::map<Monomial, Int>;
+
+Int checked_add(Int a, Int b) {
+  Int result = 0;
+  if (__builtin_add_overflow(a, b, &result)) fail<ShapeError>("the size {} + {} overflows", a, b);
+  return result;
+}
+
+Int checked_multiply(Int a, Int b) {
+  Int result = 0;
+  if (__builtin_mul_overflow(a, b, &result)) fail<ShapeError>("the size {} * {} overflows", a, b);
+  return result;
+}
+
+}  // namespace
+
+struct Size::Terms {
+  Polynomial polynomial;
+};
+
+struct SizeAlgebra {
+  static Polynomial unpack(const Size& size) {
+    if (!size.known()) return size.terms_->polynomial;
+    return size.constant_ == 0 ? Polynomial{} : Polynomial{{{}, size.constant_}};
+  }
+
+  static Size pack(Polynomial polynomial) {
+    std::erase_if(polynomial, [](const auto& term) { return term.second == 0; });
+    if (polynomial.empty()) return 0;
+    if (polynomial.rbegin()->first.empty()) return polynomial.begin()->second;
+    Size size;
+    size.terms_ = std::make_shared<Size::Terms>(Size::Terms{std::move(polynomial)});
+    return size;
+  }
+
+  static std::strong_ordering compare(const Size& a, const Size& b) {
+    if (a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
+    if (a.known() || b.known()) return b.known() <=> a.known();
+    return a.terms_->polynomial <=> b.terms_->polynomial;
+  }
+};
+
+namespace {
+
+std::strong_ordering operator<=>(const Atom& x, const Atom& y) {
+  if (x.kind != y.kind) return x.kind <=> y.kind;
+  if (x.kind == Atom::Kind::name) return x.name <=> y.name;
+  const auto first = SizeAlgebra::compare(x.a, y.a);
+  return std::is_neq(first) ? first : SizeAlgebra::compare(x.b, y.b);
+}
+
+Size from_atom(Atom atom) { return SizeAlgebra::pack({{Monomial{std::move(atom)}, 1}}); }
+
+/// The atom, if the size is one atom and nothing more.
+std::optional<Atom> sole_atom(const Size& size) {
+  const Polynomial terms = SizeAlgebra::unpack(size);
+  if (terms.size() != 1) return {};
+  const auto& [monomial, coefficient] = *terms.begin();
+  if (monomial.size() != 1 || coefficient != 1) return {};
+  return monomial.front();
+}
+
+bool never_negative(const Size& size);
+
+bool never_negative(const Atom& atom) {
+  if (atom.kind == Atom::Kind::name) return true;
+  if (atom.kind == Atom::Kind::maximum) return never_negative(atom.a) || never_negative(atom.b);
+  return never_negative(atom.a) && never_negative(atom.b);
+}
+
+bool never_negative(const Size& size) {
+  return std::ranges::all_of(SizeAlgebra::unpack(size), [](const auto& term) {
+    return term.second > 0 &&
+           std::ranges::all_of(term.first, [](const Atom& atom) { return never_negative(atom); });
+  });
+}
+
+/// a / b, if b is a single term that divides every term of a.
+std::optional<Size> exact_quotient(const Size& a, const Size& b) {
+  const Polynomial divisor = SizeAlgebra::unpack(b);
+  if (divisor.size() != 1) return {};
+  const auto& [factors, scale] = *divisor.begin();
+  Polynomial quotient;
+  for (const auto& [monomial, coefficient] : SizeAlgebra::unpack(a)) {
+    if (scale < 0 || coefficient % scale != 0 ||
+        !std::includes(monomial.begin(), monomial.end(), factors.begin(), factors.end())) {
+      return {};
+    }
+    Monomial rest;
+    std::set_difference(monomial.begin(), monomial.end(), factors.begin(), factors.end(),
+                        std::back_inserter(rest));
+    quotient[rest] = coefficient / scale;
+  }
+  return SizeAlgebra::pack(std::move(quotient));
+}
+
+/// a // b for b > 0. Whole multiples of b move out of the division.
+Size divide_by_constant(const Size& a, Int b) {
+  Polynomial whole;
+  Polynomial rest;
+  Int constant = 0;
+  for (const auto& [monomial, coefficient] : SizeAlgebra::unpack(a)) {
+    if (monomial.empty()) {
+      whole[monomial] = floor_div(coefficient, b);
+      constant = (coefficient % b + b) % b;
+    } else if (coefficient % b == 0) {
+      whole[monomial] = coefficient / b;
+    } else {
+      rest[monomial] = coefficient;
+    }
+  }
+  const Size outside = SizeAlgebra::pack(std::move(whole));
+  const Size inside = SizeAlgebra::pack(std::move(rest));
+  if (inside == 0) return outside;
+  // (p//q + c)//b = (p + c*q)//(q*b), which keeps a chain of strided layers one division deep.
+  const std::optional<Atom> inner = sole_atom(inside);
+  if (inner && inner->kind == Atom::Kind::floor_divide && inner->b.known() &&
+      inner->b.value() < (Int{1} << 31) / b) {
+    return outside + floor_divide(inner->a + inner->b * constant, inner->b * b);
+  }
+  return outside + from_atom({.kind = Atom::Kind::floor_divide, .a = inside + constant, .b = b});
+}
+
+Size extremum(Atom::Kind kind, const Size& a, const Size& b) {
+  const bool smaller = kind == Atom::Kind::minimum;
+  if (a.known() && b.known()) return (a.value() < b.value()) == smaller ? a : b;
+  if (never_negative(a - b)) return smaller ? b : a;
+  if (never_negative(b - a)) return smaller ? a : b;
+  const bool in_order = std::is_lt(SizeAlgebra::compare(a, b));
+  return from_atom({.kind = kind, .a = in_order ? a : b, .b = in_order ? b : a});
+}
+
+Size substitute_atom(const Atom& atom, const Bindings& values) {
+  if (atom.kind == Atom::Kind::name) {
+    const auto found = values.find(atom.name);
+    return found == values.end() ? Size(atom.name) : Size(found->second);
+  }
+  const Size a = atom.a.substitute(values);
+  const Size b = atom.b.substitute(values);
+  return atom.kind == Atom::Kind::floor_divide ? floor_divide(a, b) : extremum(atom.kind, a, b);
+}
+
+std::string format_atom(const Atom& atom, bool is_factor) {
+  const auto operand = [](const Size& size) {
+    return text(size.known() || size.name() ? "{}" : "({})", size);
+  };
+  switch (atom.kind) {
+    case Atom::Kind::name: return atom.name;
+    case Atom::Kind::minimum: return text("min({}, {})", atom.a, atom.b);
+    case Atom::Kind::maximum: return text("max({}, {})", atom.a, atom.b);
+    case Atom::Kind::floor_divide: break;
+  }
+  return text(is_factor ? "({}//{})" : "{}//{}", operand(atom.a), operand(atom.b));
+}
+
+}  // namespace
+
+Size::Size(std::string name) {
+  if (name.empty()) fail<ShapeError>("a size's name cannot be empty");
+  *this = from_atom({.kind = Atom::Kind::name, .name = std::move(name)});
+}
+
+Size Size::unknown() {
+  static std::atomic<Int> count = 0;
+  return text("?{}", ++count);
+}
+
+Int Size::value() const {
+  if (!known()) fail<ShapeError>("the size {} is not known", *this);
+  return constant_;
+}
+
+std::optional<std::string> Size::name() const {
+  if (known()) return {};
+  const std::optional<Atom> atom = sole_atom(*this);
+  if (!atom || atom->kind != Atom::Kind::name) return {};
+  return atom->name;
+}
+
+Size Size::substitute(const Bindings& values) const {
+  if (known()) return *this;
+  Size total = 0;
+  for (const auto& [monomial, coefficient] : terms_->polynomial) {
+    Size term = coefficient;
+    for (const Atom& atom : monomial) term = term * substitute_atom(atom, values);
+    total = total + term;
+  }
+  return total;
+}
+
+bool Size::operator==(const Size& other) const {
+  return std::is_eq(SizeAlgebra::compare(*this, other));
+}
+
+Size operator+(const Size& a, const Size& b) {
+  if (a.known() && b.known()) return checked_add(a.value(), b.value());
+  Polynomial sum = SizeAlgebra::unpack(a);
+  for (const auto& [monomial, coefficient] : SizeAlgebra::unpack(b)) {
+    sum[monomial] = checked_add(sum[monomial], coefficient);
+  }
+  return SizeAlgebra::pack(std::move(sum));
+}
+
+Size operator-(const Size& a) { return a * -1; }
+Size operator-(const Size& a, const Size& b) { return a + -b; }
+
+Size operator*(const Size& a, const Size& b) {
+  if (a.known() && b.known()) return checked_multiply(a.value(), b.value());
+  Polynomial result;
+  const Polynomial right = SizeAlgebra::unpack(b);
+  for (const auto& [x, p] : SizeAlgebra::unpack(a)) {
+    for (const auto& [y, q] : right) {
+      Monomial both;
+      std::merge(x.begin(), x.end(), y.begin(), y.end(), std::back_inserter(both));
+      result[both] = checked_add(result[both], checked_multiply(p, q));
+    }
+  }
+  return SizeAlgebra::pack(std::move(result));
+}
+
+Size floor_divide(const Size& a, const Size& b) {
+  if (b == 0) fail<ShapeError>("the size {} is divided by zero", a);
+  if (b.known() && b.value() < 0) return floor_divide(-a, -b);
+  if (a.known() && b.known()) return floor_div(a.value(), b.value());
+  if (b.known()) return divide_by_constant(a, b.value());
+  if (a == b) return 1;
+  if (const std::optional<Size> quotient = exact_quotient(a, b)) return *quotient;
+  return from_atom({.kind = Atom::Kind::floor_divide, .a = a, .b = b});
+}
+
+Size minimum(const Size& a, const Size& b) { return extremum(Atom::Kind::minimum, a, b); }
+Size maximum(const Size& a, const Size& b) { return extremum(Atom::Kind::maximum, a, b); }
+
+std::string to_string(const Size& size) {
+  if (size.known()) return std::to_string(size.value());
+  const Polynomial polynomial = SizeAlgebra::unpack(size);
+  std::vector<std::pair<Monomial, Int>> terms(polynomial.begin(), polynomial.end());
+  if (terms.front().first.empty()) std::rotate(terms.begin(), terms.begin() + 1, terms.end());
+  std::string result;
+  for (const auto& [monomial, coefficient] : terms) {
+    const bool negative = coefficient < 0;
+    const bool leading_minus = negative && result.empty();
+    if (!result.empty()) result += negative ? " - " : " + ";
+    if (leading_minus) result += '-';
+    const std::string magnitude = std::to_string(coefficient).substr(negative ? 1 : 0);
+    std::vector<std::string> factors;
+    if (magnitude != "1" || monomial.empty()) factors.push_back(magnitude);
+    const bool is_factor = leading_minus || factors.size() + monomial.size() > 1;
+    for (const Atom& atom : monomial) factors.push_back(format_atom(atom, is_factor));
+    result += join(factors, "*");
+  }
+  return result;
+}
+
+std::string to_string(const Shape& shape) { return text("[{}]", join(shape)); }
+std::string to_string(const Extents& extents) { return text("[{}]", join(extents)); }
+
+Size element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies{});
+}
+
+Shape to_shape(const Extents& extents) { return {extents.begin(), extents.end()}; }
+
+Extents to_extents(const Shape& shape) {
+  Extents extents(shape.size());
+  std::ranges::transform(shape, extents.begin(), &Size::value);
+  return extents;
+}
+
+}  // namespace faltung

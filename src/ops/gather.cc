@@ -1,0 +1,74 @@
+#include "ops/gather.h"
+
+namespace faltung {
+namespace {
+
+/// Calls f(picked, source) with the flat positions of each element that the indices pick.
+template <class F>
+void for_each_pick(const Gather& op, const Extents& picked, const Extents& source,
+                   const Tensor& indices, const F& f) {
+  Extents index_strides = compact_strides(indices.shape());
+  for (const int axis : op.shared) index_strides[axis] = 0;
+  Extents strides = compact_strides(source);
+  const Int along = std::exchange(strides[op.axis], 0);
+  const auto values = indices.values<Int>();
+  Int next = 0;
+  for_each_index(picked, [&](const Extents& index) {
+    const Int position = resolve_index(values[dot(index, index_strides)], source[op.axis]);
+    f(next++, dot(index, strides) + position * along);
+  });
+}
+
+}  // namespace
+
+void index_out_of_range(Int index, Int size) {
+  fail("index {} is out of range for an axis of size {}", index, size);
+}
+
+Type Gather::infer(Operands in) const {
+  Type type = type_of(in[0]);
+  for (int i = 0; i < in[0].ndim(); ++i) {
+    const Size& size = in[1].shape(i);
+    if (i == axis) {
+      type.shape[i] = size;
+    } else if (!contains(shared, i) && provably_differ(type.shape[i], size)) {
+      fail<ShapeError>("x has size {} on axis {} but the indices have {}", type.shape[i], i, size);
+    }
+  }
+  return type;
+}
+
+Exprs Gather::gradient(const Expr& y, const Expr& g) const {
+  return {make(Scatter{*this, operand(y).shape(axis)}, {g, operand(y, 1)}), {}};
+}
+
+void Gather::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
+  with_wide(out, [&]<class T>(std::span<T> y) {
+    const auto x = in[0].values<T>();
+    for_each_pick(*this, out.shape(), in[0].shape(), in[1],
+                  [&](Int picked, Int source) { y[picked] = x[source]; });
+  });
+}
+
+Type Scatter::infer(Operands in) const {
+  if (provably_differ(in[0].shape(gather.axis), in[1].shape(gather.axis))) {
+    fail<ShapeError>("there are {} values but {} indices", in[0].shape(gather.axis),
+                     in[1].shape(gather.axis));
+  }
+  Type type = gather.infer(in);
+  type.shape[gather.axis] = size;
+  return type;
+}
+
+Exprs Scatter::gradient(const Expr& y, const Expr& g) const {
+  return {make(gather, {g, operand(y, 1)}), {}};
+}
+
+void Scatter::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
+  const auto y = out.mutable_values<double>();
+  const auto x = in[0].values<double>();
+  for_each_pick(gather, in[0].shape(), out.shape(), in[1],
+                [&](Int picked, Int source) { y[source] += x[picked]; });
+}
+
+}  // namespace faltung

@@ -1,0 +1,43 @@
+// Reading and accumulating at positions that are data.
+#pragma once
+
+#include "graph/node.h"
+
+namespace faltung {
+
+/// (x, indices): y[..., i, ...] = x[..., indices[..., i, ...], ...] along one axis. The int64
+/// indices have the rank of x, and size 1 on the `shared` axes, where every position uses the same.
+struct Gather {
+  int axis;
+  Axes shared;
+
+  static std::string name() { return "gather"; }
+  std::string attributes() const { return text("axis {}, shared {}", axis, join(shared)); }
+  static std::vector<std::string> operand_names() { return {"x", "indices"}; }
+  Type infer(Operands in) const;
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// (values, indices): the reverse of a gather. Adds each value into zeros of `size` along the axis.
+struct Scatter {
+  Gather gather;
+  Size size;
+
+  static std::string name() { return "scatter"; }
+  std::string attributes() const { return text("{}, size {}", gather.attributes(), size); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values) { size = size.substitute(values); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+[[noreturn]] void index_out_of_range(Int index, Int size);
+
+/// The position that an index names on an axis of `size`: a negative one counts from the end.
+inline Int resolve_index(Int index, Int size) {
+  if (index < -size || index >= size) index_out_of_range(index, size);
+  return index < 0 ? index + size : index;
+}
+
+}  // namespace faltung

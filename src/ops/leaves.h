@@ -1,0 +1,112 @@
+// The nodes without operands, and the two that only annotate a value.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <variant>
+
+#include "graph/node.h"
+
+namespace faltung {
+
+/// A number that no other leaf of this process has.
+Int next_leaf_id();
+
+struct Input {
+  Type type;
+  Int id = next_leaf_id();
+
+  static std::string name() { return "input"; }
+  std::string identity() const { return std::to_string(id); }
+  Type infer(Operands /*in*/) const { return type; }
+};
+
+struct Constant {
+  Tensor value;
+  Int id = next_leaf_id();
+
+  static std::string name() { return "constant"; }
+  std::string identity() const { return std::to_string(id); }
+  Type infer(Operands /*in*/) const { return {value.dtype(), to_shape(value.shape())}; }
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// A parameter's current value. A value is never written again once stored, so a running call
+/// keeps a consistent one.
+class Variable {
+ public:
+  struct Snapshot {
+    Tensor value;
+    Int version;
+  };
+
+  explicit Variable(Tensor value) : value_(std::move(value)) {}
+  Snapshot load() const;
+  void store(Tensor value);
+  Int version() const { return version_; }
+
+ private:
+  mutable std::mutex mutex_;
+  Tensor value_;
+  std::atomic<Int> version_ = 0;
+};
+
+struct State {
+  std::shared_ptr<Variable> variable;
+  Int id = next_leaf_id();
+
+  static std::string name() { return "parameter"; }
+  std::string identity() const { return std::to_string(id); }
+  Type infer(Operands in) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// A scalar written in the program: a number, or the value of a size.
+struct Literal {
+  DType dtype;
+  std::variant<Size, double> value;
+
+  static std::string name() { return "literal"; }
+  std::string attributes() const;
+  std::string identity() const { return text("{} {}", dtype, attributes()); }
+  Type infer(Operands /*in*/) const { return {dtype, {}}; }
+  void bind(const Bindings& values);
+  Tensor tensor() const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// 0, 1, ..., size - 1.
+struct Iota {
+  Size size;
+
+  static std::string name() { return "arange"; }
+  std::string attributes() const { return to_string(size); }
+  Type infer(Operands /*in*/) const { return {DType::int64, {size}}; }
+  void bind(const Bindings& values) { size = size.substitute(values); }
+  static void evaluate(const Node& node, Values in, Tensor& out);
+};
+
+/// (value, parameter, new value): the value. A function that computes it also makes the update.
+struct WithUpdate {
+  static std::string name() { return "with_update"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g, {}, {}}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
+struct StopGradient {
+  static std::string name() { return "stop_gradient"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static Exprs gradient(const Expr& /*y*/, const Expr& /*g*/) { return {Expr()}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
+/// The data of a constant, a literal or a parameter; nothing for any other node.
+Tensor stored_value(const Node& node);
+
+/// The one value that every element has, if x is a literal or a one-element constant, however
+/// reshaped and broadcast.
+std::optional<double> uniform_value(const Expr& x);
+
+}  // namespace faltung

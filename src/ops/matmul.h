@@ -1,0 +1,24 @@
+#pragma once
+
+#include "graph/node.h"
+
+namespace faltung {
+
+/// (batch..., m, k) times (batch..., k, n). A flag says that an operand is stored transposed.
+struct Matmul {
+  bool transpose_a = false;
+  bool transpose_b = false;
+
+  static std::string name() { return "matmul"; }
+  std::string attributes() const;
+  static std::vector<std::string> operand_names() { return {"a", "b"}; }
+  Type infer(Operands in) const;
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+  double flops(const Node& node) const;
+
+  /// k, given the first operand.
+  const Size& depth(const Expr& a) const { return a.shape(transpose_a ? -2 : -1); }
+};
+
+}  // namespace faltung

@@ -1,0 +1,117 @@
+// Operations that move elements and compute nothing.
+#pragma once
+
+#include "graph/node.h"
+
+namespace faltung {
+
+struct Reshape {
+  Shape shape;
+
+  static std::string name() { return "reshape"; }
+  std::string attributes() const { return to_string(shape); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values) { substitute(shape, values); }
+  static Exprs gradient(const Expr& y, const Expr& g);
+  static void evaluate(const Node& node, Values in, Tensor& out);
+};
+
+/// One result of a kernel that computes several: a run of its flat output. It costs no copy.
+struct Part {
+  Size first;
+  Shape shape;
+
+  static std::string name() { return "part"; }
+  std::string attributes() const { return text("{} from {}", shape, first); }
+  Type infer(Operands in) const { return {in[0].dtype(), shape}; }
+  void bind(const Bindings& values);
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// Axis i of the result is axis order[i] of the operand.
+struct Transpose {
+  Axes order;
+
+  static std::string name() { return "transpose"; }
+  std::string attributes() const { return join(order); }
+  Type infer(Operands in) const { return {in[0].dtype(), permuted(in[0].shape(), order)}; }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// Repeats along `axes`, where the operand has size 1. They are fixed when the graph is built, so
+/// an unknown size that turns out to be 1 does not join them.
+struct Broadcast {
+  Axes axes;
+  Shape sizes;
+
+  static std::string name() { return "broadcast"; }
+  std::string attributes() const { return text("axes {} to {}", join(axes), sizes); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values) { substitute(sizes, values); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// Position i of the result is position start + i * step of the operand, on every axis.
+struct Slice {
+  Shape start;
+  Extents step;
+  Shape shape;
+
+  static std::string name() { return "slice"; }
+  std::string attributes() const { return text("{} from {} by {}", shape, start, step); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values);
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// (x, fill): the reverse of a slice. Position i of x goes to start + i * step of a result that is
+/// the scalar `fill` elsewhere.
+struct Pad {
+  Shape start;
+  Extents step;
+  Shape shape;
+
+  static std::string name() { return "pad"; }
+  std::string attributes() const { return text("into {} at {} by {}", shape, start, step); }
+  Type infer(Operands in) const;
+  void bind(const Bindings& values);
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+struct Concat {
+  int axis;
+
+  static std::string name() { return "concat"; }
+  std::string attributes() const { return text("axis {}", axis); }
+  Type infer(Operands in) const;
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// What any run of transposes, broadcasts and slices comes to once sizes are known: index i of the
+/// result is element offset + dot(i, strides) of the operand.
+struct Strided {
+  Int offset;
+  Extents strides;
+  Extents shape;
+
+  static Strided compact(const Extents& shape) { return {0, compact_strides(shape), shape}; }
+  static std::string name() { return "strided"; }
+  std::string attributes() const { return text("{} from {} by {}", shape, offset, strides); }
+  Type infer(Operands in) const { return {in[0].dtype(), to_shape(shape)}; }
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// `size` positions of one axis, from `start` on.
+Expr slice_axis(const Expr& x, int axis, const Size& start, const Size& size, Int step = 1);
+/// x at position `start` of an axis of `size`, with zeros around it.
+Expr pad_axis(const Expr& x, int axis, const Size& start, const Size& size);
+/// A reference value with its axes in another order.
+Tensor transposed(const Tensor& value, const Axes& order);
+
+}  // namespace faltung

@@ -1,0 +1,45 @@
+// Operations that combine the elements along axes. Reduced axes stay, with size 1.
+#pragma once
+
+#include "graph/node.h"
+#include "ops/scalar.h"
+
+namespace faltung {
+
+struct Reduce {
+  Scalar op;  ///< add, multiply, minimum or maximum
+  Axes axes;  ///< ascending
+
+  std::string name() const;
+  std::string attributes() const { return text("axes {}", join(axes)); }
+  Type infer(Operands in) const;
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+  static double flops(const Node& node) { return static_cast<double>(count(node.inputs[0])); }
+};
+
+/// The first position of the extreme element; a NaN counts as the extreme.
+struct ArgReduce {
+  bool largest;
+  int axis;
+
+  std::string name() const { return largest ? "argmax" : "argmin"; }
+  std::string attributes() const { return text("axis {}", axis); }
+  Type infer(Operands in) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+/// (a, b): y[i] = b[i] + a[i-1] * y[i-1] along an axis, or in reverse b[i] + a[i] * y[i+1].
+/// It gives running sums and products, and the two directions are each other's gradients.
+struct Scan {
+  int axis;
+  bool reverse;
+
+  static std::string name() { return "scan"; }
+  std::string attributes() const { return text("axis {}{}", axis, reverse ? ", reverse" : ""); }
+  static Type infer(Operands in);
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  void evaluate(const Node& node, Values in, Tensor& out) const;
+};
+
+}  // namespace faltung

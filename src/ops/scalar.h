@@ -1,0 +1,43 @@
+// The scalar operations that an elementwise map applies.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "graph/node.h"
+
+namespace faltung {
+
+// clang-format off
+enum class Scalar : std::uint8_t {
+  negative, abs, sign, square, relu, floor, ceil, round,
+  sqrt, exp, expm1, log, log1p, sigmoid, softplus, erf, erfinv,
+  sin, cos, tan, arcsin, arccos, arctan, sinh, cosh, tanh, arcsinh, arccosh, arctanh,
+  add, subtract, multiply, divide, floor_divide, trunc_divide, remainder, fmod, power,
+  minimum, maximum, equal, not_equal, less, less_equal,
+};
+// clang-format on
+
+/// What a gradient rule is given: y = op(a, b), and the gradient g of y.
+struct ScalarCall {
+  Expr a, b, y, g;
+};
+
+/// One row of the table. A unary operation ignores b.
+struct ScalarRule {
+  Scalar op;
+  std::string_view name;
+  int arity;
+  double (*real)(double a, double b);
+  /// Null if integers are converted to floats first. The result is wrapped to its type afterwards.
+  Int (*integer)(Int a, Int b);
+  /// Null if the gradient is zero.
+  Exprs (*gradient)(const ScalarCall& call);
+};
+
+const ScalarRule& rule(Scalar op);
+
+/// Whether the result is a bool.
+constexpr bool is_comparison(Scalar op) { return op >= Scalar::equal; }
+
+}  // namespace faltung

@@ -1,0 +1,9 @@
+find_package(GTest REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+add_executable(faltung_tests ${sources})
+target_include_directories(faltung_tests PRIVATE .)
+target_link_libraries(faltung_tests PRIVATE faltung_objects GTest::gmock GTest::gtest_main)
+# The library does the tests' work, so optimising them only slows the build.
+target_compile_options(faltung_tests PRIVATE -O0)
+add_test(NAME faltung_tests COMMAND faltung_tests --gtest_brief=1)
