@@ -12,6 +12,12 @@ target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy ${PTHREADPOOL} Th
 set_source_files_properties(devices.cc PROPERTIES
                             COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+file(GLOB io_sources CONFIGURE_DEPENDS io/*.cc)
+target_sources(faltung_objects PRIVATE ${io_sources})
+target_link_libraries(faltung_objects PUBLIC JPEG::JPEG PNG::PNG)
+
 # Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
 file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
