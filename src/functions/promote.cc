@@ -2,32 +2,13 @@
 
 #include <optional>
 
+#include "ops/annotations.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
 #include "ops/movement.h"
 
 namespace faltung {
 namespace {
-
-struct ExpectShape {
-  Shape shape;
-  std::string what;
-
-  static std::string name() { return "check_shape"; }
-  std::string attributes() const { return text("{}={}", what, shape); }
-  Type infer(Operands in) const {
-    check(in[0]);
-    return {in[0].dtype(), shape};
-  }
-  void check(const Expr& x) const {
-    if (!std::ranges::equal(x.shape(), shape, std::not_fn(provably_differ))) {
-      fail<ShapeError>("{} has the shape {} but must have {}", what, x.shape(), shape);
-    }
-  }
-  void bind(const Bindings& values) { substitute(shape, values); }
-  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g}; }
-  static Expr expand(Operands in) { return in[0]; }
-};
 
 DType promote(DType a, DType b) {
   if (a == b) return a;

@@ -3,7 +3,7 @@
 #include <faltung/elementwise.h>
 
 #include "functions/promote.h"
-#include "ops/leaves.h"
+#include "ops/annotations.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"
 

@@ -18,7 +18,6 @@
 #include <memory>
 #include <span>
 #include <string>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -56,7 +55,10 @@ using OpPtr = std::shared_ptr<const Op>;
 /// Any operation, behind one interface.
 class Op {
  public:
+  explicit Op(const void* kind) : kind_(kind) {}
   virtual ~Op() = default;
+  const void* kind() const { return kind_; }
+
   virtual std::string name() const = 0;
   virtual Type infer(Operands in) const = 0;
   virtual std::string attributes() const = 0;
@@ -73,6 +75,9 @@ class Op {
   /// A composite's value in terms of other operations; null for a primitive.
   virtual Expr expand(Operands in) const = 0;
   virtual double flops(const Node& node) const = 0;
+
+ private:
+  const void* kind_;
 };
 
 struct Node {
@@ -87,10 +92,14 @@ struct Node {
   Node& operator=(const Node&) = delete;
 };
 
+/// An address for each type of operation. Comparing two is much cheaper than comparing typeids.
+template <class T>
+inline constexpr char kKindOf = 0;
+
 template <class T>
 class OpOf final : public Op {
  public:
-  explicit OpOf(T value) : value_(std::move(value)) {}
+  explicit OpOf(T value) : Op(&kKindOf<T>), value_(std::move(value)) {}
   const T& value() const { return value_; }
 
   std::string name() const override { return value_.name(); }
@@ -144,15 +153,23 @@ class OpOf final : public Op {
 Expr make_node(OpPtr op, Exprs inputs);
 
 template <class T>
-Expr make(T op, Exprs inputs = {}) {
-  return make_node(std::make_shared<OpOf<T>>(std::move(op)), std::move(inputs));
+OpPtr make_op(T op) {
+  return std::make_shared<OpOf<T>>(std::move(op));
 }
 
-/// The node's operation if it is a T, else null.
+template <class T>
+Expr make(T op, Exprs inputs = {}) {
+  return make_node(make_op(std::move(op)), std::move(inputs));
+}
+
+/// The operation if it is a T, else null.
+template <class T>
+const T* as(const Op& op) {
+  return op.kind() == &kKindOf<T> ? &static_cast<const OpOf<T>&>(op).value() : nullptr;
+}
 template <class T>
 const T* as(const Node& node) {
-  const Op& op = *node.op;
-  return typeid(op) == typeid(OpOf<T>) ? &static_cast<const OpOf<T>&>(op).value() : nullptr;
+  return as<T>(*node.op);
 }
 template <class T>
 const T* as(const Expr& x) {

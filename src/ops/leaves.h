@@ -1,4 +1,4 @@
-// The nodes without operands, and the two that only annotate a value.
+// The nodes without operands.
 #pragma once
 
 #include <atomic>
@@ -87,21 +87,9 @@ struct Iota {
   static void evaluate(const Node& node, Values in, Tensor& out);
 };
 
-/// (value, parameter, new value): the value. A function that computes it also makes the update.
-struct WithUpdate {
-  static std::string name() { return "with_update"; }
-  static Type infer(Operands in) { return type_of(in[0]); }
-  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g, {}, {}}; }
-  static Expr expand(Operands in) { return in[0]; }
-};
-
-struct StopGradient {
-  static std::string name() { return "stop_gradient"; }
-  static Type infer(Operands in) { return type_of(in[0]); }
-  static Exprs gradient(const Expr& /*y*/, const Expr& /*g*/) { return {Expr()}; }
-  static Expr expand(Operands in) { return in[0]; }
-};
-
+inline bool is_stored(const Node& node) {
+  return as<Constant>(node) || as<Literal>(node) || as<State>(node);
+}
 /// The data of a constant, a literal or a parameter; nothing for any other node.
 Tensor stored_value(const Node& node);
 

@@ -1,0 +1,50 @@
+// Nodes that say something about their first operand, and whose value is that operand.
+#pragma once
+
+#include <algorithm>
+
+#include "graph/node.h"
+
+namespace faltung {
+
+/// (value, parameter, new value). A function that computes the value also makes the update.
+struct WithUpdate {
+  static std::string name() { return "with_update"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g, {}, {}}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
+struct StopGradient {
+  static std::string name() { return "stop_gradient"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static Exprs gradient(const Expr& /*y*/, const Expr& /*g*/) { return {Expr()}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
+/// A check of sizes that has to wait for the call.
+struct ExpectShape {
+  Shape shape;
+  std::string what;
+
+  static std::string name() { return "check_shape"; }
+  std::string attributes() const { return to_string(shape); }
+  void check(const Expr& x) const {
+    if (!std::ranges::equal(x.shape(), shape, std::not_fn(provably_differ))) {
+      fail<ShapeError>("{} has the shape {} but must have {}", what, x.shape(), shape);
+    }
+  }
+  Type infer(Operands in) const {
+    check(in[0]);
+    return {in[0].dtype(), shape};
+  }
+  void bind(const Bindings& values) { substitute(shape, values); }
+  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
+inline bool is_annotation(const Expr& x) {
+  return as<WithUpdate>(x) || as<StopGradient>(x) || as<ExpectShape>(x);
+}
+
+}  // namespace faltung

@@ -1,0 +1,77 @@
+// Identities that hold for every value, NaN and Inf included. So x * 0 and x - x stay as they are.
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+
+#include "ops/annotations.h"
+#include "ops/conv.h"
+#include "ops/leaves.h"
+#include "ops/map.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
+#include "passes/rules.h"
+
+namespace faltung::rules {
+
+Expr drop_annotation(const Expr& x, const Facts& /*facts*/) {
+  return is_annotation(x) ? operand(x) : Expr();
+}
+
+Expr drop_identity(const Expr& x, const Facts& facts) {
+  if (as<Reduce>(x) && operand(x).shape() == x.shape()) {
+    return operand(x);
+  }
+  const Map* map = as<Map>(x);
+  if (map == nullptr) return {};
+  const Expr& a = x.node().inputs.front();
+  const Expr& b = x.node().inputs.back();
+  // -0 + 0 is +0, a difference that only strict math keeps.
+  const bool zero_is_neutral = facts.math() != Math::strict || !is_float(x.dtype());
+  switch (map->op) {
+    case Scalar::negative: return is_map(a, Scalar::negative) ? operand(a) : Expr();
+    case Scalar::relu:
+    case Scalar::abs: return is_map(a, map->op) ? a : Expr();
+    case Scalar::add:
+      if (zero_is_neutral && uniform_value(a) == 0) return b;
+      [[fallthrough]];
+    case Scalar::subtract: return zero_is_neutral && uniform_value(b) == 0 ? a : Expr();
+    case Scalar::multiply:
+      if (uniform_value(a) == 1) return b;
+      [[fallthrough]];
+    case Scalar::divide:
+    case Scalar::power: return uniform_value(b) == 1 ? a : Expr();
+    default: return {};
+  }
+}
+
+Expr empty_product(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Conv>(x) && !as<Matmul>(x)) return {};
+  const bool no_terms = count(operand(x, 0)) == 0 || count(operand(x, 1)) == 0;
+  return no_terms ? zeros_like(x) : Expr();
+}
+
+Expr small_power(const Expr& x, const Facts& /*facts*/) {
+  if (!is_map(x, Scalar::power)) return {};
+  const Expr& base = operand(x);
+  const std::optional<double> exponent = uniform_value(operand(x, 1));
+  if (exponent == 2) return square(base);
+  if (exponent == 3) return square(base) * base;
+  return exponent == -1 && is_float(x.dtype()) ? 1 / base : Expr();
+}
+
+Expr compute_before_broadcast(const Expr& x, const Facts& /*facts*/) {
+  if (!is_elementwise(x)) return {};
+  Shape smaller(x.ndim(), 1);
+  for (const Expr& input : x.node().inputs) {
+    if (!as<Broadcast>(input)) return {};
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      if (operand(input).shape(axis) != 1) smaller[axis] = x.shape(axis);
+    }
+  }
+  if (smaller == x.shape()) return {};
+  Exprs inputs;
+  for (const Expr& input : x.node().inputs) inputs.push_back(broadcast_to(operand(input), smaller));
+  return broadcast_to(with_inputs(x, inputs), x.shape());
+}
+
+}  // namespace faltung::rules

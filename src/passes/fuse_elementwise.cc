@@ -1,0 +1,147 @@
+#include "ops/map.h"
+#include "passes/fused.h"
+#include "passes/passes.h"
+
+namespace faltung {
+namespace {
+
+// A region's registers are strips that should stay in the L1 cache together.
+constexpr int kMostInstructions = 24;
+
+/// A value as a strided reading of one that is in memory.
+struct View {
+  Expr base;
+  Strided access;
+  std::string label = "copy";
+};
+
+/// The strides under a new shape, where no element has to move for it.
+std::optional<Extents> reshaped_strides(const Strided& view, const Extents& shape) {
+  Extents strides(shape.size(), 0);
+  std::size_t from = view.shape.size();
+  Int left = 1;  // what the axes taken so far hold beyond the new axes given out so far
+  Int stride = 0;
+  for (std::size_t axis = shape.size(); axis-- > 0;) {
+    while (left % shape[axis] != 0) {
+      if (view.shape[--from] == 1) continue;
+      if (left == 1) stride = view.strides[from];
+      if (view.strides[from] != stride * left) return {};
+      left *= view.shape[from];
+    }
+    strides[axis] = stride;
+    stride *= shape[axis];
+    left /= shape[axis];
+  }
+  return strides;
+}
+
+/// x as a view, given its operand as one; nothing if x has to be computed.
+std::optional<View> look_through(const Expr& x, View view) {
+  Strided& access = view.access;
+  if (const auto* transpose = as<Transpose>(x)) {
+    access.strides = permuted(access.strides, transpose->order);
+  } else if (const auto* broadcast = as<Broadcast>(x)) {
+    for (const int axis : broadcast->axes) access.strides[axis] = 0;
+  } else if (const auto* slice = as<Slice>(x)) {
+    access.offset += dot(to_extents(slice->start), access.strides);
+    for (int axis = 0; axis < x.ndim(); ++axis) access.strides[axis] *= slice->step[axis];
+  } else if (as<Reshape>(x) && count(x) > 0) {
+    const std::optional<Extents> strides = reshaped_strides(access, extents(x));
+    if (!strides) return {};
+    access.strides = *strides;
+  } else {
+    return {};
+  }
+  access.shape = extents(x);
+  if (!as<Reshape>(x)) view.label = x.node().op->name();
+  return view;
+}
+
+/// For each elementwise node, the root of its region. A node joins a region if nothing outside
+/// reads it.
+NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassContext& context) {
+  NodeMap<const Node*> reader;  // the one region that reads a node, or null if there is none such
+  for (const Expr& output : outputs) reader[&output.node()] = nullptr;
+  NodeMap<const Node*> roots;
+  NodeMap<int> sizes;
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const Node& node = order[i].node();
+    const Node* root = nullptr;
+    if (is_elementwise(order[i])) {
+      root = reader.at(&node);
+      if (root == nullptr || sizes[root] == kMostInstructions ||
+          !context.trace.allow("fuse_elementwise", node.name)) {
+        root = &node;
+      }
+      roots[&node] = root;
+      ++sizes[root];
+    }
+    for (const Expr& input : node.inputs) {
+      const auto [entry, first] = reader.emplace(&input.node(), root);
+      if (!first && entry->second != root) entry->second = nullptr;
+    }
+  }
+  return roots;
+}
+
+Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const NodeMap<View>& views) {
+  const auto outside = [&](const Expr& x) {
+    const auto found = roots.find(&x.node());
+    return found == roots.end() || found->second != &root.node();
+  };
+  const Exprs members = topological_order({root}, outside);
+  Region region{extents(root), {}, {}, "elementwise"};
+  Exprs operands;
+  NodeMap<int> registers;
+  const auto define = [&](const Expr& x) {
+    return registers.emplace(&x.node(), static_cast<int>(registers.size())).second;
+  };
+  for (const Expr& member : members) {
+    for (const Expr& input : member.node().inputs) {
+      if (!outside(input) || !define(input)) continue;
+      operands.push_back(views.at(&input.node()).base);
+      region.loads.push_back(views.at(&input.node()).access);
+    }
+  }
+  for (const Expr& member : members) {
+    using enum Region::Instruction::Kind;
+    const Map* op = as<Map>(member);
+    const auto kind = as<Where>(member) ? where : cast;
+    region.code.push_back({op != nullptr ? map : kind, op != nullptr ? op->op : Scalar{},
+                           member.dtype(), lookup(registers, member.node().inputs)});
+    define(member);
+  }
+  return make(std::move(region), std::move(operands));
+}
+
+}  // namespace
+
+Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
+  const Exprs order = topological_order(outputs);
+  const NodeMap<const Node*> roots = group(order, outputs, context);
+  // Each value both ways. The form in memory is dropped again unless some kernel asks for it.
+  NodeMap<View> views(order.size());
+  NodeMap<Expr> in_memory(order.size());
+  for (const Expr& x : order) {
+    const Node& node = x.node();
+    const auto root = roots.find(&node);
+    if (root != roots.end() && root->second != &node) continue;
+    const NameScope scope(x.name());
+    std::optional<View> view;
+    if (root == roots.end() && node.inputs.size() == 1) {
+      view = look_through(x, views.at(&operand(x).node()));
+    }
+    Expr& stored = in_memory[&node];
+    if (root != roots.end()) {
+      stored = build_region(x, roots, views);
+    } else if (view && !as<Reshape>(x)) {
+      stored = Region::copy(view->base, view->access, view->label);
+    } else {
+      stored = with_inputs(x, lookup(in_memory, node.inputs));
+    }
+    views[&node] = view ? *std::move(view) : View{stored, Strided::compact(extents(x))};
+  }
+  return lookup(in_memory, outputs);
+}
+
+}  // namespace faltung

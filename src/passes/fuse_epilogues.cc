@@ -1,0 +1,160 @@
+#include <faltung/array.h>
+
+#include "functions/pool.h"
+#include "ops/conv.h"
+#include "ops/map.h"
+#include "ops/matmul.h"
+#include "passes/fused.h"
+#include "passes/passes.h"
+#include "passes/rules.h"
+
+namespace faltung {
+namespace {
+
+/// A product that can take on more work at its store, taken apart.
+struct Host {
+  WithEpilogue op;
+  Expr a, b, bias, residual;
+  std::string name;
+
+  /// False if the node was no such product.
+  explicit operator bool() const { return op.product != nullptr; }
+
+  static Host of(const Expr& x) {
+    const Exprs& in = x.node().inputs;
+    if (const auto* op = as<WithEpilogue>(x)) {
+      return Host{*op,
+                  in[0],
+                  in[1],
+                  op->has_bias ? in[2] : Expr(),
+                  op->has_residual ? in.back() : Expr(),
+                  x.name()};
+    }
+    const Conv* conv = as<Conv>(x);
+    const bool stores_rows = conv != nullptr ? conv->pass != ConvPass::weight_grad
+                                             : as<Matmul>(x) != nullptr && is_float(x.dtype());
+    if (!stores_rows) return {};
+    return Host{{x.node().op}, in[0], in[1], {}, {}, x.name()};
+  }
+
+  static Host read_once(const Expr& x, const Facts& facts) {
+    return facts.read_once(x) ? of(x) : Host{};
+  }
+
+  Expr build() {
+    op.has_bias = static_cast<bool>(bias);
+    op.has_residual = static_cast<bool>(residual);
+    Exprs in = {a, b, bias, residual};
+    std::erase_if(in, std::logical_not{});
+    const NameScope scope(name);
+    return in.size() == 2 && !op.clamps() ? make_node(op.product, in) : make(op, in);
+  }
+};
+
+Expr fuse_add(const Expr& x, const Facts& facts, bool as_bias) {
+  if (!is_map(x, Scalar::add)) return {};
+  for (const std::size_t i : {0, 1}) {
+    Host host = Host::read_once(operand(x, i), facts);
+    if (!host || host.op.clamps()) continue;
+    const Expr& other = operand(x, 1 - i);
+    const int axis = host.op.channel_axis(x.ndim());
+    if (as_bias && !host.bias && rules::varies_only_along(other, axis)) {
+      const Expr vector = rules::before_broadcast(other).reshape({-1});
+      if (vector.shape(0) != x.shape(axis)) continue;
+      host.bias = vector;
+      return host.build();
+    }
+    if (!as_bias && !host.residual && !as<Broadcast>(other)) {
+      host.residual = other;
+      return host.build();
+    }
+  }
+  return {};
+}
+
+Expr fuse_bias(const Expr& x, const Facts& facts) { return fuse_add(x, facts, true); }
+Expr fuse_residual(const Expr& x, const Facts& facts) { return fuse_add(x, facts, false); }
+
+Expr fuse_clamp(const Expr& x, const Facts& facts) {
+  const bool is_relu = is_map(x, Scalar::relu);
+  const bool raises = is_relu || is_map(x, Scalar::maximum);
+  if (!raises && !is_map(x, Scalar::minimum)) return {};
+  Host host = Host::read_once(operand(x), facts);
+  const std::optional<double> bound = is_relu ? 0 : uniform_value(operand(x, 1));
+  if (!host || !bound || std::isnan(*bound)) return {};
+  for (double* limit : {&host.op.low, &host.op.high}) {
+    *limit = raises ? std::max(*limit, *bound) : std::min(*limit, *bound);
+  }
+  return host.build();
+}
+
+bool is_transpose(const Expr& x, Channels to) {
+  const auto* op = as<Transpose>(x);
+  if (op == nullptr || x.ndim() < 3) return false;
+  const Axes order = channels_last_order(x.ndim());
+  return op->order == (to == Channels::last ? order : inverse(order));
+}
+
+// Kernels read channels-first data a box at a time, which saves a pass over the whole tensor.
+Expr read_channels_first(const Expr& x, const Facts& /*facts*/) {
+  Exprs in = x.node().inputs;
+  const auto absorb = [&](std::size_t i, Channels& layout) {
+    if (layout != Channels::last || !is_transpose(in[i], Channels::last)) return false;
+    layout = Channels::first;
+    in[i] = operand(operand(x, i));
+    return true;
+  };
+  if (const auto* pool = as<Pool>(x)) {
+    Pool op = *pool;
+    return absorb(0, op.layouts.x) ? make(op, in) : Expr();
+  }
+  const auto* fused = as<WithEpilogue>(x);
+  const Conv* conv = fused != nullptr ? as<Conv>(*fused->product) : as<Conv>(x);
+  if (conv == nullptr) return {};
+  Conv op = *conv;
+  if (!absorb(0, op.operand_layout(0)) &&
+      !(op.pass == ConvPass::weight_grad && absorb(1, op.operand_layout(1)))) {
+    return {};
+  }
+  if (fused == nullptr) return make(op, in);
+  WithEpilogue outer = *fused;
+  outer.product = make_op(op);
+  return make(outer, in);
+}
+
+Expr write_channels_first(const Expr& x, const Facts& facts) {
+  if (!is_transpose(x, Channels::first) || !facts.read_once(operand(x))) return {};
+  const Expr& source = operand(x);
+  if (const auto* pool = as<Pool>(source); pool != nullptr && pool->layouts.y == Channels::last) {
+    Pool op = *pool;
+    op.layouts.y = Channels::first;
+    const NameScope scope(source.name());
+    return make(op, source.node().inputs);
+  }
+  Host host = Host::of(source);
+  if (!host || as<Conv>(*host.op.product) == nullptr) return {};
+  Conv op = *as<Conv>(*host.op.product);
+  if (std::exchange(op.result_layout(), Channels::first) != Channels::last) return {};
+  // The residual must then be channels-first too, which is free only if it came that way.
+  if (host.residual) {
+    if (!is_transpose(host.residual, Channels::last)) return {};
+    host.residual = Expr(operand(host.residual));
+  }
+  host.op.product = make_op(op);
+  return host.build();
+}
+
+}  // namespace
+
+Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context) {
+  constexpr auto kRules = std::to_array<Rule>({
+      {"fuse_bias", fuse_bias},
+      {"fuse_residual", fuse_residual},
+      {"fuse_clamp", fuse_clamp},
+      {"read_channels_first", read_channels_first},
+      {"write_channels_first", write_channels_first},
+  });
+  return rewrite(outputs, kRules, context);
+}
+
+}  // namespace faltung

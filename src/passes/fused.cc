@@ -1,0 +1,82 @@
+#include "passes/fused.h"
+
+#include <faltung/elementwise.h>
+
+#include "ops/conv.h"
+#include "ops/map.h"
+
+namespace faltung {
+namespace {
+
+OpPtr operation(const Region::Instruction& instruction) {
+  using enum Region::Instruction::Kind;
+  if (instruction.kind == map) return make_op(Map{instruction.op});
+  if (instruction.kind == where) return make_op(Where{});
+  return make_op(Cast{instruction.dtype});
+}
+
+}  // namespace
+
+Expr Region::copy(const Expr& x, Strided view, std::string label) {
+  Extents shape = view.shape;
+  return make(Region{std::move(shape), {std::move(view)}, {}, std::move(label)}, {x});
+}
+
+std::string Region::attributes() const {
+  std::vector<std::string> names;
+  names.reserve(code.size());
+  for (const Instruction& instruction : code) names.push_back(operation(instruction)->name());
+  return join(names, ", ");
+}
+
+std::string Region::identity() const {
+  std::string result = attributes();
+  for (const Strided& load : loads) result += ';' + load.attributes();
+  for (const Instruction& i : code) result += text(";{} {}", i.dtype, join(i.arguments));
+  return result;
+}
+
+Type Region::infer(Operands in) const {
+  return {code.empty() ? in[0].dtype() : code.back().dtype, to_shape(shape)};
+}
+
+Expr Region::expand(Operands in) const {
+  Exprs registers;
+  for (std::size_t i = 0; i < loads.size(); ++i) registers.push_back(make(loads[i], {in[i]}));
+  for (const Instruction& instruction : code) {
+    registers.push_back(
+        make_node(operation(instruction), permuted(registers, instruction.arguments)));
+  }
+  return registers.back();
+}
+
+double Region::flops(const Node& /*node*/) const {
+  return static_cast<double>(product(shape)) * static_cast<double>(code.size());
+}
+
+int WithEpilogue::channel_axis(int ndim) const {
+  const Conv* conv = as<Conv>(*product);
+  return conv != nullptr && Conv(*conv).result_layout() == Channels::first ? 1 : ndim - 1;
+}
+
+std::string WithEpilogue::summary() const {
+  std::vector<std::string> parts;
+  if (has_bias) parts.emplace_back("bias");
+  if (has_residual) parts.emplace_back("residual");
+  if (clamps())
+    parts.push_back(low == 0 && high == HUGE_VAL ? "relu" : text("clamp({}, {})", low, high));
+  return join(parts, ", ");
+}
+
+Expr WithEpilogue::expand(Operands in) const {
+  Expr y = make_node(product, {in[0], in[1]});
+  if (has_residual) y = y + in.back();
+  if (has_bias) {
+    Shape line(y.ndim(), 1);
+    line[channel_axis(y.ndim())] = in[2].shape(0);
+    y = y + in[2].reshape(line);
+  }
+  return clamps() ? clip(y, low, high) : y;
+}
+
+}  // namespace faltung

@@ -1,0 +1,73 @@
+// The nodes that passes make for devices. Each is a composite, so the reference can check it.
+#pragma once
+
+#include <cmath>
+
+#include "ops/leaves.h"
+#include "ops/movement.h"
+#include "ops/scalar.h"
+
+namespace faltung {
+
+/// A value computed from constants and parameters alone: once, and again after an assignment.
+struct Derived {
+  Expr source;
+  Int id = next_leaf_id();
+
+  static std::string name() { return "derived"; }
+  std::string identity() const { return std::to_string(id); }
+  Type infer(Operands /*in*/) const { return type_of(source); }
+  Expr expand(Operands /*in*/) const { return source; }
+};
+
+/// A short scalar program that runs at every position of `shape`. Register i starts as operand i,
+/// read through loads[i]; each instruction defines the next register, and the last is the result.
+struct Region {
+  struct Instruction {
+    enum class Kind : std::uint8_t { map, where, cast };
+    Kind kind;
+    Scalar op;    ///< of a map
+    DType dtype;  ///< of the result
+    std::vector<int> arguments;
+  };
+  Extents shape;
+  std::vector<Strided> loads;
+  std::vector<Instruction> code;
+  /// "elementwise", or for a region without code, the movement that it is.
+  std::string label;
+
+  /// A region that only copies x, through a view.
+  static Expr copy(const Expr& x, Strided view, std::string label);
+
+  std::string name() const { return label; }
+  /// The operations' names, in order.
+  std::string attributes() const;
+  std::string identity() const;
+  Type infer(Operands in) const;
+  Expr expand(Operands in) const;
+  double flops(const Node& node) const;
+};
+
+/// (a, b, [bias], [residual]): a convolution or a matrix product with what happens at its store,
+/// clamp(product + residual + bias). The bias has an entry per channel, or per column.
+struct WithEpilogue {
+  OpPtr product;
+  bool has_bias = false;
+  bool has_residual = false;
+  double low = -HUGE_VAL;
+  double high = HUGE_VAL;
+
+  bool clamps() const { return low != -HUGE_VAL || high != HUGE_VAL; }
+  /// The axis of the result along which the bias runs.
+  int channel_axis(int ndim) const;
+  /// What is fused, as in "bias, relu".
+  std::string summary() const;
+
+  std::string name() const { return product->name(); }
+  std::string attributes() const { return text("{}; {}", product->attributes(), summary()); }
+  Type infer(Operands in) const { return product->infer(in.first(2)); }
+  Expr expand(Operands in) const;
+  double flops(const Node& node) const { return product->flops(node); }
+};
+
+}  // namespace faltung

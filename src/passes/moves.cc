@@ -1,0 +1,80 @@
+// Rules that remove or merge data movement.
+#include <faltung/array.h>
+
+#include "ops/matmul.h"
+#include "ops/movement.h"
+#include "passes/rules.h"
+
+namespace faltung::rules {
+
+const Expr& before_broadcast(const Expr& x) { return as<Broadcast>(x) ? operand(x) : x; }
+
+bool varies_only_along(const Expr& x, int axis) {
+  const Expr& source = before_broadcast(x);
+  return count(source) == source.shape(axis).value();
+}
+
+Expr drop_idle_move(const Expr& x, const Facts& /*facts*/) {
+  const auto forward = [](const auto* op) {
+    return op != nullptr && std::ranges::all_of(op->step, [](Int step) { return step > 0; });
+  };
+  const bool keeps_order =
+      as<Reshape>(x) || as<Broadcast>(x) || forward(as<Slice>(x)) || forward(as<Pad>(x));
+  return keeps_order && operand(x).shape() == x.shape() ? operand(x) : Expr();
+}
+
+Expr merge_reshapes(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Reshape>(x)) return {};
+  const Expr& inner = operand(x);
+  if (as<Reshape>(inner)) return operand(inner).reshape(x.shape());
+  // One value repeated has any shape.
+  if (as<Broadcast>(inner) && count(operand(inner)) == 1) {
+    return broadcast_to(operand(inner).reshape({}), x.shape());
+  }
+  return {};
+}
+
+Expr merge_transposes(const Expr& x, const Facts& /*facts*/) {
+  const auto* outer = as<Transpose>(x);
+  const auto* inner = outer != nullptr ? as<Transpose>(operand(x)) : nullptr;
+  if (inner == nullptr) return {};
+  return operand(operand(x)).transpose(permuted(inner->order, outer->order));
+}
+
+Expr merge_broadcasts(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Broadcast>(x) || !as<Broadcast>(operand(x))) return {};
+  return broadcast_to(operand(operand(x)), x.shape());
+}
+
+Expr transpose_to_reshape(const Expr& x, const Facts& /*facts*/) {
+  const auto* op = as<Transpose>(x);
+  if (op == nullptr) return {};
+  Axes moved = op->order;
+  std::erase_if(moved, [&](int axis) { return operand(x).shape(axis) == 1; });
+  return std::ranges::is_sorted(moved) ? operand(x).reshape(x.shape()) : Expr();
+}
+
+Expr transpose_before_broadcast(const Expr& x, const Facts& /*facts*/) {
+  const auto* op = as<Transpose>(x);
+  if (op == nullptr || !as<Broadcast>(operand(x))) return {};
+  return broadcast_to(operand(operand(x)).transpose(op->order), x.shape());
+}
+
+Expr transpose_into_matmul(const Expr& x, const Facts& /*facts*/) {
+  const auto* op = as<Matmul>(x);
+  if (op == nullptr) return {};
+  Axes swap_last = axis_range(0, x.ndim());
+  std::swap(swap_last[x.ndim() - 2], swap_last[x.ndim() - 1]);
+  Matmul merged = *op;
+  Exprs inputs = x.node().inputs;
+  for (const std::size_t i : {0, 1}) {
+    const auto* transpose = as<Transpose>(inputs[i]);
+    if (transpose == nullptr || transpose->order != swap_last) continue;
+    bool& flag = i == 0 ? merged.transpose_a : merged.transpose_b;
+    flag = !flag;
+    inputs[i] = operand(operand(x, i));
+  }
+  return std::ranges::equal(inputs, x.node().inputs, &Expr::is) ? Expr() : make(merged, inputs);
+}
+
+}  // namespace faltung::rules

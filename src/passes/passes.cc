@@ -1,0 +1,72 @@
+#include "passes/passes.h"
+
+#include "ops/leaves.h"
+#include "passes/rules.h"
+
+namespace faltung {
+
+Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
+                 const Bindings& sizes) {
+  NodeMap<Expr> arguments;
+  for (std::size_t i = 0; i < inputs.size(); ++i) arguments[&inputs[i].node()] = bound[i];
+  return transform(outputs, [&](const Expr& x, Exprs operands) {
+    if (const auto found = arguments.find(&x.node()); found != arguments.end())
+      return found->second;
+    OpPtr op = sizes.empty() ? nullptr : x.node().op->bind(sizes);
+    Expr y =
+        op ? make_node(std::move(op), std::move(operands)) : with_inputs(x, std::move(operands));
+    if (!std::ranges::all_of(y.shape(), &Size::known)) {
+      fail<ShapeError>("{}: the shape {} has a size that no input of the function gives{}",
+                       y.node().op->name(), y.shape(), in_node(y.name()));
+    }
+    return y;
+  });
+}
+
+Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const Rule> extra) {
+  using namespace rules;
+  std::vector<Rule> all = {
+      {"drop_annotation", drop_annotation},
+      {"drop_idle_move", drop_idle_move},
+      {"merge_reshapes", merge_reshapes},
+      {"merge_transposes", merge_transposes},
+      {"merge_broadcasts", merge_broadcasts},
+      {"transpose_to_reshape", transpose_to_reshape},
+      {"transpose_before_broadcast", transpose_before_broadcast},
+      {"empty_product", empty_product},
+      {"transpose_into_matmul", transpose_into_matmul},
+      {"drop_identity", drop_identity},
+      {"small_power", small_power},
+      {"compute_before_broadcast", compute_before_broadcast},
+      {"log_of_softmax", log_of_softmax},
+      {"log_of_sigmoid", log_of_sigmoid},
+      {"log_of_one_plus", log_of_one_plus},
+      {"fold_batch_norm", fold_batch_norm},
+      {"fold_padding", fold_padding},
+      {"fold_slice", fold_slice},
+  };
+  all.insert(all.end(), extra.begin(), extra.end());
+  return rewrite(outputs, all, context);
+}
+
+Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
+  Exprs result = outputs;
+  // An expansion may hold composites in its turn.
+  for (bool expanded = true; std::exchange(expanded, false);) {
+    result = transform(result, [&](const Expr& x, Exprs operands) {
+      Expr y = has_kernel(x.node()) ? Expr() : x.node().op->expand(operands);
+      expanded |= static_cast<bool>(y);
+      return y ? y : with_inputs(x, std::move(operands));
+    });
+  }
+  return result;
+}
+
+Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+               std::span<const Rule> extra) {
+  Exprs graph = expand_composites(simplify(outputs, context, extra), has_kernel);
+  graph = simplify(choose_layout(graph, context), context);
+  return fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
+}
+
+}  // namespace faltung

@@ -1,0 +1,35 @@
+// The passes from a user's graph to one in which every node is a leaf, a reshape or one kernel.
+#pragma once
+
+#include <functional>
+
+#include "passes/rewrite.h"
+
+namespace faltung {
+
+/// The graph on the `bound` inputs instead of `inputs`, with every size known. Building it again
+/// runs each type rule again, which makes the checks that had to wait.
+Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
+                 const Bindings& sizes);
+
+/// Whether a device runs a composite as it is.
+using HasKernel = std::function<bool(const Node&)>;
+
+/// Every pass below, in order. `extra` rules join those of simplify.
+Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+               std::span<const Rule> extra = {});
+
+/// Applies the rules of rules.h.
+Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const Rule> extra = {});
+/// Replaces each composite that has no kernel by its expansion.
+Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel);
+/// Makes convolutions and pools channels-last, and moves the transposes toward the graph's edges.
+Exprs choose_layout(const Exprs& outputs, const PassContext& context);
+/// Replaces what is computed from fixed values alone by Derived leaves.
+Exprs fold_constants(const Exprs& outputs, const PassContext& context);
+/// Gives each convolution, pool and matrix product the neighbours that its kernel can absorb.
+Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
+/// Groups elementwise operations, and the views that they read, into regions.
+Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
+
+}  // namespace faltung

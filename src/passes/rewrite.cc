@@ -1,0 +1,100 @@
+#include "passes/rewrite.h"
+
+#include "ops/leaves.h"
+
+namespace faltung {
+namespace {
+
+class Round {
+ public:
+  Round(std::span<const Rule> rules, const PassContext& context)
+      : rules_(rules), context_(context) {}
+
+  Exprs run(const Exprs& outputs) {
+    const Exprs order = topological_order(outputs);
+    const Facts facts(order, outputs, context_);
+    results_.reserve(order.size());
+    distinct_.reserve(order.size());
+    for (const Expr& x : order) {
+      const NameScope scope(x.name());
+      const Expr replacement = first_match(x, facts);
+      if (!replacement) {
+        settle(x);
+        continue;
+      }
+      const auto settled = [&](const Expr& y) { return results_.contains(&y.node()); };
+      for (const Expr& fresh : topological_order({replacement}, settled)) settle(fresh);
+      results_[&x.node()] = results_.at(&replacement.node());
+      // Keeps the addresses in results_ from being reused.
+      replacements_.push_back(replacement);
+    }
+    return lookup(results_, outputs);
+  }
+
+  bool changed() const { return changed_; }
+
+ private:
+  Expr first_match(const Expr& x, const Facts& facts) {
+    for (const Rule& rule : rules_) {
+      Expr replacement = rule.apply(x, facts);
+      if (!replacement || !context_.trace.allow(rule.name, x.name())) continue;
+      if (replacement.dtype() != x.dtype() || replacement.shape() != x.shape()) {
+        bug("the rewrite {} turned {} into {}", rule.name, x, replacement);
+      }
+      changed_ = true;
+      return replacement;
+    }
+    return {};
+  }
+
+  /// Rebuilds x on its operands' results, or finds an earlier node that computes the same.
+  void settle(const Expr& x) {
+    Exprs inputs = lookup(results_, x.node().inputs);
+    std::string key = identity(x.node());
+    for (const Expr& input : inputs) key += text(" {}", static_cast<const void*>(&input.node()));
+    Expr& twin = distinct_[key];
+    // Equal literals merge so often that reporting it would be noise.
+    const bool merge = twin && (inputs.empty() || context_.trace.allow("share", x.name()));
+    if (!merge) twin = with_inputs(x, std::move(inputs));
+    changed_ |= merge;
+    results_[&x.node()] = twin;
+  }
+
+  std::span<const Rule> rules_;
+  const PassContext& context_;
+  NodeMap<Expr> results_;
+  std::unordered_map<std::string, Expr> distinct_;
+  Exprs replacements_;
+  bool changed_ = false;
+};
+
+}  // namespace
+
+bool Trace::allow(std::string_view rewrite, const std::string& node) {
+  if (entries_.size() >= limit_) return false;
+  entries_.push_back({std::string(rewrite), node});
+  return true;
+}
+
+NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated) {
+  NodeSet fixed;
+  const auto is_fixed = [&](const Expr& x) { return fixed.contains(&x.node()); };
+  for (const Expr& x : order) {
+    if (as<Input>(x) || updated.contains(&x.node())) continue;
+    if (std::ranges::all_of(x.node().inputs, is_fixed)) fixed.insert(&x.node());
+  }
+  return fixed;
+}
+
+Exprs rewrite(Exprs outputs, std::span<const Rule> rules, const PassContext& context) {
+  // Real graphs settle in a handful of rounds. The cap keeps any graph's compile time linear.
+  constexpr int kMostRounds = 24;
+  for (int i = 0; i < kMostRounds; ++i) {
+    Round round(rules, context);
+    outputs = round.run(outputs);
+    if (!round.changed()) break;
+  }
+  return outputs;
+}
+
+}  // namespace faltung

@@ -1,0 +1,73 @@
+// The engine that applies named rewrites.
+#pragma once
+
+#include <faltung/function.h>
+
+#include <limits>
+#include <string_view>
+#include <unordered_set>
+
+#include "graph/walk.h"
+
+namespace faltung {
+
+/// The rewrites that a compilation applied, in order. With a limit it stops after that many, which
+/// is how a faulty one is found.
+class Trace {
+ public:
+  struct Entry {
+    std::string rewrite, node;
+  };
+
+  explicit Trace(std::size_t limit = std::numeric_limits<std::size_t>::max()) : limit_(limit) {}
+  /// Records a rewrite, unless the limit is reached.
+  bool allow(std::string_view rewrite, const std::string& node = "");
+  const std::vector<Entry>& entries() const { return entries_; }
+
+ private:
+  std::size_t limit_;
+  std::vector<Entry> entries_;
+};
+
+using NodeSet = std::unordered_set<const Node*>;
+
+/// What every pass of one compilation shares.
+struct PassContext {
+  Math math;
+  /// The parameters that the function updates.
+  NodeSet updated;
+  Trace& trace;
+};
+
+/// The nodes of `order` whose value is the same at every call until a parameter is assigned.
+NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated);
+
+/// What a rule may ask about the graph around its node.
+class Facts {
+ public:
+  Facts(const Exprs& order, const Exprs& outputs, const PassContext& context)
+      : uses_(count_uses(order, outputs)),
+        fixed_(fixed_nodes(order, context.updated)),
+        math_(context.math) {}
+
+  bool read_once(const Expr& x) const { return uses_.at(&x.node()) == 1; }
+  bool fixed(const Expr& x) const { return fixed_.contains(&x.node()); }
+  Math math() const { return math_; }
+
+ private:
+  NodeMap<int> uses_;
+  NodeSet fixed_;
+  Math math_;
+};
+
+struct Rule {
+  std::string_view name;
+  /// An equal expression to use instead of x, or null.
+  Expr (*apply)(const Expr& x, const Facts& facts);
+};
+
+/// Applies the rules until none fires, and merges nodes that compute the same. Each round matches
+/// against the graph as the round found it, so the facts are always exact.
+Exprs rewrite(Exprs outputs, std::span<const Rule> rules, const PassContext& context);
+
+}  // namespace faltung

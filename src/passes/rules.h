@@ -1,0 +1,39 @@
+// The simplifying rules. They see a graph whose sizes are all known.
+#pragma once
+
+#include "passes/rewrite.h"
+
+namespace faltung::rules {
+
+// algebra.cc
+Expr drop_annotation(const Expr& x, const Facts& facts);
+Expr drop_identity(const Expr& x, const Facts& facts);
+Expr empty_product(const Expr& x, const Facts& facts);
+Expr small_power(const Expr& x, const Facts& facts);
+Expr compute_before_broadcast(const Expr& x, const Facts& facts);
+
+// stable_forms.cc
+Expr log_of_softmax(const Expr& x, const Facts& facts);
+Expr log_of_sigmoid(const Expr& x, const Facts& facts);
+Expr log_of_one_plus(const Expr& x, const Facts& facts);
+
+// moves.cc
+Expr drop_idle_move(const Expr& x, const Facts& facts);
+Expr merge_reshapes(const Expr& x, const Facts& facts);
+Expr merge_transposes(const Expr& x, const Facts& facts);
+Expr merge_broadcasts(const Expr& x, const Facts& facts);
+Expr transpose_to_reshape(const Expr& x, const Facts& facts);
+Expr transpose_before_broadcast(const Expr& x, const Facts& facts);
+Expr transpose_into_matmul(const Expr& x, const Facts& facts);
+
+// fold_conv.cc
+Expr fold_batch_norm(const Expr& x, const Facts& facts);
+Expr fold_padding(const Expr& x, const Facts& facts);
+Expr fold_slice(const Expr& x, const Facts& facts);
+
+/// What x repeats if it is a broadcast, and otherwise x.
+const Expr& before_broadcast(const Expr& x);
+/// Whether x varies along no axis but this one.
+bool varies_only_along(const Expr& x, int axis);
+
+}  // namespace faltung::rules

@@ -1,0 +1,212 @@
+// From a call's arguments to the plan that serves them.
+#include <faltung/function.h>
+
+#include "functions/promote.h"
+#include "ops/annotations.h"
+#include "passes/passes.h"
+#include "runtime/function_impl.h"
+#include "runtime/reference.h"
+
+namespace faltung {
+namespace {
+
+constexpr std::array<std::string_view, 3> kMathNames = {"strict", "default", "fast"};
+// Enough for the batch sizes and image sizes that one program alternates between.
+constexpr std::size_t kMostPlans = 16;
+
+std::string quoted_names(const Exprs& inputs) {
+  std::vector<std::string> names;
+  for (const Expr& x : inputs) names.push_back(text("\"{}\"", x.name()));
+  return names.empty() ? "none" : join(names, ", ");
+}
+
+void check_leaves(const Exprs& inputs, const Exprs& outputs) {
+  NodeSet listed;
+  for (const Expr& x : inputs) {
+    if (!as<Input>(x)) fail("{} {} is not an input", x.node().op->name(), x);
+    if (!listed.insert(&x.node()).second) fail("the input \"{}\" is listed twice", x.name());
+  }
+  for (const Expr& x : topological_order(outputs)) {
+    if (as<Input>(x) && !listed.contains(&x.node())) {
+      fail("the outputs need the input \"{}\", which is not among the inputs ({})", x.name(),
+           quoted_names(inputs));
+    }
+  }
+}
+
+/// The graph with the updates, and those that its own nodes ask for, as further outputs.
+Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
+  Graph graph{std::move(inputs), std::move(outputs), {}};
+  NodeMap<Expr> new_values;
+  const auto add = [&](const Parameter& state, const Expr& value) {
+    const auto [entry, first] = new_values.emplace(&state.node(), value);
+    if (entry->second.is(value) && !first) return;
+    const std::string what = text("the update of \"{}\"", state.name());
+    if (!first) fail("{} is given twice, with different values", what);
+    if (value.dtype() != state.dtype())
+      fail("{} is {}, not {}", what, value.dtype(), state.dtype());
+    graph.updated.push_back(state);
+    graph.outputs.push_back(expect_shape(value, state.shape(), what));
+  };
+  for (const auto& [state, value] : updates) add(state, value);
+  for (const Expr& x : topological_order(graph.outputs)) {
+    if (as<WithUpdate>(x)) add(Parameter(operand(x, 1)), operand(x, 2));
+  }
+  check_leaves(graph.inputs, graph.outputs);
+  return graph;
+}
+
+/// The value of each named size, from the arguments' shapes.
+Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments) {
+  const auto refuse = [&](std::size_t i, const std::string& why) {
+    fail<ShapeError>("input \"{}\" has the shape {} but must have {}{}", inputs[i].name(),
+                     arguments[i].shape(), inputs[i].shape(), why);
+  };
+  Bindings sizes;
+  std::map<std::string, std::string> sources;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const Extents& given = arguments[i].shape();
+    if (std::ssize(given) != inputs[i].ndim()) refuse(i, "");
+    for (int axis = 0; axis < inputs[i].ndim(); ++axis) {
+      const std::optional<std::string> name = inputs[i].shape(axis).name();
+      if (!name) continue;
+      const std::string& source = sources.emplace(*name, inputs[i].name()).first->second;
+      const Int value = sizes.emplace(*name, given[axis]).first->second;
+      if (value != given[axis])
+        refuse(i, text(", where \"{}\" makes {} = {}", source, *name, value));
+    }
+  }
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    Shape expected = inputs[i].shape();
+    substitute(expected, sizes);
+    if (expected != to_shape(arguments[i].shape())) refuse(i, "");
+  }
+  return sizes;
+}
+
+Function make_function(Exprs inputs, const Exprs& known_outputs, Builder build,
+                       FunctionOptions options) {
+  in_context("function", [&] {
+    if (options.threads && (*options.threads < 1 || *options.threads > 1024)) {
+      fail("threads is {}, but must be from 1 to 1024", *options.threads);
+    }
+    // Refuses now what every call would refuse.
+    return with_updates(inputs, known_outputs, options.updates);
+  });
+  DevicePtr device = open_device(options);
+  return Function(std::make_shared<Function::Impl>(std::move(inputs), std::move(build),
+                                                   std::move(options), std::move(device)));
+}
+
+}  // namespace
+
+std::string to_string(Math math) { return std::string(kMathNames[static_cast<std::size_t>(math)]); }
+Math parse_math(std::string_view name) { return parse_enum<Math>("math", name, kMathNames); }
+
+Function::Impl::Impl(Exprs inputs, Builder build, FunctionOptions options, DevicePtr device)
+    : inputs(std::move(inputs)),
+      build(std::move(build)),
+      options(std::move(options)),
+      device(std::move(device)) {}
+
+Function::Impl::Specialization Function::Impl::specialize(const Arguments& arguments) const {
+  const Bindings sizes = match_shapes(inputs, arguments);
+  Specialization result;
+  Exprs bound;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    result.shapes.push_back(arguments[i].shape());
+    bound.push_back(input(inputs[i].name(), to_shape(arguments[i].shape()), inputs[i].dtype()));
+  }
+  // The outputs and updates may be written on either set of inputs.
+  Exprs both = inputs;
+  both.insert(both.end(), bound.begin(), bound.end());
+  Graph& graph = result.graph = with_updates(both, build(bound), options.updates);
+  graph.outputs = bind_sizes(graph.outputs, inputs, bound, sizes);
+  graph.inputs = bound;
+  if (device) {
+    Trace trace;
+    Graph compiled = optimized(graph, *device, options.math, trace);
+    result.executable =
+        std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, trace);
+  } else {
+    result.executable = compile_reference(graph);
+  }
+  return result;
+}
+
+Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
+  if (arguments.size() != inputs.size()) {
+    fail("the function takes {} arguments ({}) but got {}", inputs.size(), quoted_names(inputs),
+         arguments.size());
+  }
+  Call call{nullptr, {}, arguments};
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (arguments[i] && arguments[i].dtype() == inputs[i].dtype()) continue;
+    if (call.converted.empty()) call.converted = arguments;
+    call.converted[i] = in_context(text("input \"{}\"", inputs[i].name()), [&] {
+      return convert_argument(arguments[i], inputs[i].dtype());
+    });
+  }
+
+  const std::scoped_lock lock(cache_mutex);
+  const auto found = std::ranges::find_if(cache, [&](const auto& entry) {
+    return std::ranges::equal(entry->shapes, arguments, {}, {}, &Tensor::shape);
+  });
+  if (found == cache.end()) {
+    // The new plan comes first, so that it takes over the weights of one that it displaces.
+    cache.insert(cache.begin(), std::make_shared<const Specialization>(specialize(arguments)));
+    if (cache.size() > kMostPlans) cache.pop_back();
+  } else {
+    std::rotate(cache.begin(), found, found + 1);
+  }
+  call.target = cache.front();
+  return call;
+}
+
+std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
+  const Impl::Call call = impl_->prepare(arguments);
+  const std::vector<Parameter>& updated = call.target->graph.updated;
+  if (updated.empty()) return call.executable().run(call.arguments(), nullptr);
+
+  const std::scoped_lock lock(impl_->update_mutex);
+  std::vector<Tensor> outputs = call.executable().run(call.arguments(), nullptr);
+  for (std::size_t i = updated.size(); i-- > 0; outputs.pop_back()) {
+    as<State>(updated[i])->variable->store(std::move(outputs.back()));
+  }
+  return outputs;
+}
+
+const std::vector<Expr>& Function::inputs() const { return impl_->inputs; }
+
+int Function::threads() const { return impl_->device ? impl_->device->threads() : 1; }
+
+Function::Arguments Function::arrange(Arguments positional,
+                                      const std::map<std::string, Tensor>& named) const {
+  const Exprs& in = inputs();
+  if (positional.size() < in.size()) positional.resize(in.size());
+  for (const auto& [name, value] : named) {
+    const auto matches = std::ranges::count(in, name, &Expr::name);
+    if (matches == 0) fail("there is no input \"{}\"; the inputs are {}", name, quoted_names(in));
+    if (matches > 1) fail("several inputs are called \"{}\"; pass them by position", name);
+    Tensor& slot = positional[std::ranges::find(in, name, &Expr::name) - in.begin()];
+    if (slot) fail("input \"{}\" is given twice", name);
+    slot = value;
+  }
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    if (!positional[i]) fail("input \"{}\" is missing", in[i].name());
+  }
+  return positional;
+}
+
+Function function(std::vector<Expr> inputs, std::vector<Expr> outputs, FunctionOptions options) {
+  const Exprs known = outputs;
+  return make_function(
+      std::move(inputs), known, [outputs = std::move(outputs)](const Exprs&) { return outputs; },
+      std::move(options));
+}
+
+Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options) {
+  return make_function(std::move(inputs), {}, std::move(build), std::move(options));
+}
+
+}  // namespace faltung

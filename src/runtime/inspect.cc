@@ -1,0 +1,127 @@
+// Looking inside a compiled function: its steps, memory and time.
+#include <faltung/function.h>
+
+#include "runtime/function_impl.h"
+
+namespace faltung {
+namespace {
+
+using Row = std::vector<std::string>;
+
+/// Aligned columns. The first `numeric` ones are aligned on the right.
+std::string table(const std::vector<Row>& rows, std::size_t numeric) {
+  std::vector<std::size_t> widths(rows[0].size());
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  std::string result;
+  for (const Row& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      result += text(i < numeric ? "{:>{}}  " : "{:<{}}  ", row[i], widths[i]);
+    }
+    result.erase(result.find_last_not_of(' ') + 1);
+    result += '\n';
+  }
+  return result;
+}
+
+std::string human_bytes(Int bytes) {
+  const auto value = static_cast<double>(bytes);
+  if (bytes < 1000) return text("{} B", bytes);
+  return bytes < 1000000 ? text("{:.1f} kB", value / 1e3) : text("{:.1f} MB", value / 1e6);
+}
+
+Row heading(Row numbers) {
+  numbers.insert(numbers.end(),
+                 {"memory", "op", "algorithm", "device", "result", "detail", "node"});
+  return numbers;
+}
+
+Row cells(Row numbers, const Step& step) {
+  numbers.insert(numbers.end(), {human_bytes(step.bytes), step.op, step.algorithm, step.device,
+                                 text("{}{}", step.dtype, step.shape), step.detail, step.name});
+  return numbers;
+}
+
+std::string memory_line(const Memory& memory) {
+  return text("memory: {} arena, {} derived weights\n", human_bytes(memory.arena),
+              human_bytes(memory.weights));
+}
+
+}  // namespace
+
+Step describe_step(const Node& node, std::string device) {
+  const Extents shape = to_extents(node.type.shape);
+  return {.op = node.op->name(),
+          .algorithm = "",
+          .detail = node.op->attributes(),
+          .device = std::move(device),
+          .name = node.name,
+          .dtype = node.type.dtype,
+          .shape = shape,
+          .flops = node.op->flops(node),
+          .bytes = product(shape) * item_size(node.type.dtype)};
+}
+
+std::vector<Step> Function::steps(const Arguments& arguments) const {
+  return impl_->prepare(arguments).executable().steps();
+}
+
+std::map<std::string, int> Function::rewrites(const Arguments& arguments) const {
+  return impl_->prepare(arguments).executable().rewrites();
+}
+
+Memory Function::memory(const Arguments& arguments) const {
+  return impl_->prepare(arguments).executable().memory();
+}
+
+std::string Function::explain(const Arguments& arguments) const {
+  std::vector<Row> rows = {heading({"step"})};
+  double flops = 0;
+  for (const Step& step : steps(arguments)) {
+    rows.push_back(cells({std::to_string(rows.size() - 1)}, step));
+    flops += step.flops;
+  }
+  std::vector<std::string> applied;
+  for (const auto& [name, times] : rewrites(arguments))
+    applied.push_back(text("{} x{}", name, times));
+  return text("{}\n{} steps, {:.3g} GFLOP; device {}, threads {}, math {}\n{}rewrites: {}\n",
+              table(rows, 2), rows.size() - 1, flops / 1e9, impl_->options.device, threads(),
+              impl_->options.math, memory_line(memory(arguments)),
+              applied.empty() ? "none" : join(applied, ", "));
+}
+
+Profile Function::profile(const Arguments& arguments, int runs) const {
+  if (runs < 1) fail("profile: runs is {}, but must be at least 1", runs);
+  const Impl::Call call = impl_->prepare(arguments);
+  call.executable().run(call.arguments(), nullptr);  // packs the weights and warms the caches
+  std::vector<std::vector<double>> times(runs);
+  for (std::vector<double>& seconds : times) call.executable().run(call.arguments(), &seconds);
+
+  Profile profile{{}, 0, call.executable().memory()};
+  for (const Step& step : call.executable().steps()) {
+    std::vector<double> samples;
+    samples.reserve(runs);
+    for (const std::vector<double>& seconds : times)
+      samples.push_back(seconds[profile.steps.size()]);
+    std::ranges::sort(samples);
+    const double median = samples[samples.size() / 2];
+    profile.steps.push_back({step, median, median > 0 ? step.flops / median / 1e9 : 0});
+    profile.seconds += median;
+  }
+  return profile;
+}
+
+std::string to_string(const Profile& profile) {
+  std::vector<Row> rows = {heading({"step", "ms", "%", "GFLOP/s"})};
+  for (const Profile::Entry& entry : profile.steps) {
+    rows.push_back(
+        cells({std::to_string(rows.size() - 1), text("{:.3f}", entry.seconds * 1e3),
+               text("{:.1f}", 100 * entry.seconds / profile.seconds), text("{:.1f}", entry.gflops)},
+              entry.step));
+  }
+  return text("{}\n{} steps, {:.3f} ms\n{}", table(rows, 5), profile.steps.size(),
+              profile.seconds * 1e3, memory_line(profile.memory));
+}
+
+}  // namespace faltung

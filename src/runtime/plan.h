@@ -1,0 +1,64 @@
+// A graph compiled for a device.
+#pragma once
+
+#include "passes/rewrite.h"
+#include "runtime/schedule.h"
+
+namespace faltung {
+
+/// Arenas that are not in use. The plans of one function share them, and calls that run at the
+/// same time each take their own.
+class ArenaPool {
+ public:
+  Tensor take(const Device& device, Int bytes);
+  void give_back(Tensor arena);
+
+ private:
+  std::mutex mutex_;
+  std::vector<Tensor> idle_;
+};
+
+class Plan final : public Executable {
+ public:
+  /// Stands between a plan and each of its tasks. It must call `launch` to run the task.
+  using Watcher = std::function<void(const Schedule::Task& task, const Launch& memory,
+                                     const std::function<void()>& launch)>;
+
+  /// `graph` has been through the passes, which `trace` recorded.
+  Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
+       const Trace& trace);
+  /// The plan that computes a Derived node's source.
+  static Plan of_fixed(const Expr& source, const DevicePtr& device, Math math);
+
+  std::vector<Tensor> run(std::span<const Tensor> arguments,
+                          std::vector<double>* seconds) const override;
+  std::vector<Tensor> run_watched(std::span<const Tensor> arguments, const Watcher& watcher) const;
+  std::vector<Step> steps() const override;
+  std::map<std::string, int> rewrites() const override { return rewrites_; }
+  Memory memory() const override;
+
+ private:
+  struct Weights {
+    std::vector<Int> versions;
+    std::vector<Tensor> values;
+  };
+  std::shared_ptr<const Weights> current_weights() const;
+
+  Graph graph_;
+  DevicePtr device_;
+  std::shared_ptr<ArenaPool> arenas_;
+  std::map<std::string, int> rewrites_;
+  Schedule schedule_;
+  std::vector<Extents> result_shapes_, output_shapes_;
+  /// Those that any weight depends on.
+  std::vector<std::shared_ptr<Variable>> variables_;
+
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<const Weights> weights_;
+};
+
+/// The graph after every pass for this device.
+Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
+                std::span<const Rule> extra = {});
+
+}  // namespace faltung

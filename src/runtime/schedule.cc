@@ -1,0 +1,152 @@
+#include "runtime/schedule.h"
+
+#include <set>
+
+#include "graph/walk.h"
+#include "passes/fused.h"
+#include "runtime/memory_planner.h"
+
+namespace faltung {
+namespace {
+
+using Kind = Place::Kind;
+
+bool is_alias(const Expr& x) { return as<Reshape>(x) || as<Part>(x); }
+
+bool is_leaf(const Expr& x) { return as<Input>(x) || as<Derived>(x) || is_stored(x.node()); }
+
+/// How many bytes into its storage x starts.
+Int offset_of(const Expr& x) {
+  Int elements = 0;
+  for (const Expr* y = &x; is_alias(*y); y = &operand(*y)) {
+    if (const auto* part = as<Part>(*y)) elements += part->first.value();
+  }
+  return elements * item_size(x.dtype());
+}
+
+/// The outputs, with a copy of each that would otherwise share memory with a leaf or an output.
+Exprs with_own_memory(Exprs outputs) {
+  std::set<std::pair<const Node*, Int>> taken;
+  for (Expr& x : outputs) {
+    const Expr& storage = storage_of(x);
+    if (is_leaf(storage) || !taken.emplace(&storage.node(), offset_of(x)).second) {
+      x = Region::copy(x, Strided::compact(extents(x)), "copy");
+    }
+  }
+  return outputs;
+}
+
+class Scheduler {
+ public:
+  Scheduler(const Graph& graph, const DevicePtr& device, Math math) : device_(device), math_(math) {
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      places_[&graph.inputs[i].node()] = {Kind::argument, i};
+    }
+    for (std::size_t i = 0; i < graph.updated.size(); ++i) {
+      places_[&graph.updated[i].node()] = {Kind::state, i};
+    }
+  }
+
+  Schedule run(const Exprs& outputs) && {
+    for (const Expr& x : outputs) {
+      const Expr& storage = storage_of(x);
+      if (places_.emplace(&storage.node(), Place{Kind::result, result_.results.size()}).second) {
+        result_.results.push_back(storage);
+      }
+      result_.outputs.push_back(read(x));
+    }
+    for (const Expr& x : topological_order(outputs)) {
+      if (is_leaf(x) || is_alias(x)) continue;
+      if (!places_.contains(&x.node())) places_[&x.node()] = reserve(bytes(x));
+      if (count(x) > 0) add_task(x);
+    }
+    lay_out_arena();
+    return std::move(result_);
+  }
+
+ private:
+  Int now() const { return std::ssize(result_.tasks); }
+
+  /// A buffer in the arena. Until the arena is laid out, its index is that of its lifetime.
+  Place reserve(Int bytes) {
+    lifetimes_.push_back({bytes, now(), now()});
+    return {Kind::arena, lifetimes_.size() - 1};
+  }
+
+  bool is_fixed(const Expr& x) const {
+    const auto found = places_.find(&storage_of(x).node());
+    return found == places_.end() || found->second.kind == Kind::weight;
+  }
+
+  Place add_weight(const Expr& leaf, const std::optional<Packing>& packing) {
+    const auto* derived = as<Derived>(leaf);
+    result_.weights.push_back(
+        Weight::shared(derived != nullptr ? derived->source : leaf, packing, device_, math_));
+    return {Kind::weight, result_.weights.size() - 1};
+  }
+
+  Place read(const Expr& x) {
+    const Expr& storage = storage_of(x);
+    if (!places_.contains(&storage.node())) places_[&storage.node()] = add_weight(storage, {});
+    Place place = places_.at(&storage.node());
+    if (place.kind == Kind::arena) lifetimes_[place.index].last = now();
+    place.offset = offset_of(x);
+    return place;
+  }
+
+  void add_task(const Expr& x) {
+    const Exprs& inputs = x.node().inputs;
+    std::vector<bool> fixed;
+    for (const Expr& in : inputs)
+      fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
+    Schedule::Task task{x, {}, {}, places_.at(&x.node()), {}, {}};
+    try {
+      task.kernel = device_->lower(x.node(), fixed);
+    } catch (Error& error) {
+      error.add_context(x.node().op->name() + ": ", in_node(x.name()));
+      throw;
+    }
+    const std::optional<Packing>& packing = task.kernel.packing;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const bool prepacked = packing && packing->operand == i && fixed[i];
+      task.in.push_back(prepacked ? add_weight(storage_of(inputs[i]), packing) : read(inputs[i]));
+    }
+    if (packing && !fixed[packing->operand]) task.packed = reserve(packing->bytes);
+    task.scratch = reserve(task.kernel.scratch_bytes);
+    result_.tasks.push_back(std::move(task));
+  }
+
+  void lay_out_arena() {
+    const ArenaLayout layout = plan_memory(lifetimes_);
+    result_.arena_bytes = layout.bytes;
+    const auto settle = [&](Place& place) {
+      if (place.kind == Kind::arena) place.offset += layout.offsets[std::exchange(place.index, 0)];
+    };
+    for (Schedule::Task& task : result_.tasks) {
+      std::ranges::for_each(task.in, settle);
+      settle(task.out);
+      settle(task.scratch);
+      if (task.packed) settle(*task.packed);
+    }
+  }
+
+  const DevicePtr& device_;
+  Math math_;
+  NodeMap<Place> places_;
+  std::vector<Lifetime> lifetimes_;
+  Schedule result_;
+};
+
+}  // namespace
+
+const Expr& storage_of(const Expr& x) {
+  const Expr* y = &x;
+  while (is_alias(*y)) y = &operand(*y);
+  return *y;
+}
+
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math) {
+  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs));
+}
+
+}  // namespace faltung

@@ -1,0 +1,44 @@
+// An optimised graph as a list of kernels and the memory that each one reads and writes.
+#pragma once
+
+#include "runtime/device.h"
+#include "runtime/executable.h"
+#include "runtime/weights.h"
+
+namespace faltung {
+
+/// A place in one of the buffers of a call.
+struct Place {
+  enum class Kind : std::uint8_t { arena, argument, state, weight, result };
+  Kind kind = Kind::arena;
+  /// Which buffer of that kind.
+  std::size_t index = 0;
+  Int offset = 0;
+};
+
+struct Schedule {
+  struct Task {
+    Expr node;
+    Kernel kernel;
+    std::vector<Place> in;
+    Place out;
+    Place scratch;
+    /// Where the kernel's packing goes, if it has to be made at each call.
+    std::optional<Place> packed;
+  };
+
+  std::vector<Task> tasks;
+  Int arena_bytes = 0;
+  /// The fixed values that kernels read.
+  std::vector<std::shared_ptr<Weight>> weights;
+  /// The values that get new memory at each call, and where in it each output lies.
+  Exprs results;
+  std::vector<Place> outputs;
+};
+
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math);
+
+/// The node that holds the memory of x: x itself, unless it is a reshape or a part.
+const Expr& storage_of(const Expr& x);
+
+}  // namespace faltung

@@ -1,0 +1,85 @@
+#include "runtime/weights.h"
+
+#include "passes/passes.h"
+#include "runtime/plan.h"
+
+namespace faltung {
+namespace {
+
+/// Text that two expressions share only if they compute the same from the same leaves.
+std::string signature(const Expr& x) {
+  std::string result;
+  NodeMap<std::size_t> numbers;
+  for (const Expr& y : topological_order({x})) {
+    result += text("{}({});", identity(y.node()), join(lookup(numbers, y.node().inputs)));
+    numbers.emplace(&y.node(), numbers.size());
+  }
+  return result;
+}
+
+}  // namespace
+
+std::shared_ptr<Weight> Weight::shared(const Expr& source, const std::optional<Packing>& packing,
+                                       const DevicePtr& device, Math math) {
+  if (!packing && is_stored(source.node())) {
+    return std::make_shared<Weight>(source, packing, device, math);
+  }
+  static std::mutex mutex;
+  static std::unordered_map<std::string, std::weak_ptr<Weight>> living;
+  static std::size_t sweep_at = 0;
+
+  const std::string key =
+      text("{} {} {} {}", device->name(), math, packing ? packing->format : "", signature(source));
+  const std::scoped_lock lock(mutex);
+  if (living.size() >= sweep_at) {
+    std::erase_if(living, [](const auto& entry) { return entry.second.expired(); });
+    sweep_at = 2 * living.size() + 64;
+  }
+  std::shared_ptr<Weight> weight = living[key].lock();
+  if (!weight) living[key] = weight = std::make_shared<Weight>(source, packing, device, math);
+  return weight;
+}
+
+Weight::Weight(Expr source, std::optional<Packing> packing, DevicePtr device, Math math)
+    : source_(std::move(source)),
+      packing_(std::move(packing)),
+      device_(std::move(device)),
+      math_(math) {
+  for (const Expr& x : topological_order({source_})) {
+    if (const auto* state = as<State>(x)) variables_.push_back(state->variable);
+  }
+}
+
+Tensor Weight::value() {
+  const std::scoped_lock lock(mutex_);
+  // Read first: an assignment during the computation then causes another, not a stale value.
+  std::vector<Int> versions = versions_of(variables_);
+  if (!value_ || versions != versions_) {
+    value_ = {};
+    value_ = compute();
+    versions_ = std::move(versions);
+  }
+  return value_;
+}
+
+Tensor Weight::compute() const {
+  Tensor plain = stored_value(source_.node());
+  if (!plain) plain = Plan::of_fixed(source_, device_, math_).run({}, nullptr)[0];
+  if (!packing_) return plain;
+  const Tensor packed = device_->allocate(DType::uint8, {packing_->bytes});
+  device_->execute([&] { packing_->run(Address::of(plain), Address::of(packed)); });
+  return packed;
+}
+
+Int Weight::bytes() const {
+  if (packing_) return packing_->bytes;
+  return is_stored(source_.node()) ? 0 : faltung::bytes(source_);
+}
+
+std::vector<Int> versions_of(const std::vector<std::shared_ptr<Variable>>& variables) {
+  std::vector<Int> versions(variables.size());
+  std::ranges::transform(variables, versions.begin(), &Variable::version);
+  return versions;
+}
+
+}  // namespace faltung

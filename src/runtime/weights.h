@@ -1,0 +1,43 @@
+// Values derived from constants and parameters: folded, packed or transformed weights.
+#pragma once
+
+#include <mutex>
+
+#include "ops/leaves.h"
+#include "runtime/device.h"
+
+namespace faltung {
+
+class Weight {
+ public:
+  /// The value of `source`, a fixed expression, after the packing if there is one. All plans that
+  /// ask for the same value in the same form share one Weight.
+  static std::shared_ptr<Weight> shared(const Expr& source, const std::optional<Packing>& packing,
+                                        const DevicePtr& device, Math math);
+
+  Weight(Expr source, std::optional<Packing> packing, DevicePtr device, Math math);
+
+  /// The current value. It is computed at first use, and again after a parameter has changed.
+  Tensor value();
+  const std::vector<std::shared_ptr<Variable>>& variables() const { return variables_; }
+  /// The memory that it takes beyond that of the constants and parameters themselves.
+  Int bytes() const;
+
+ private:
+  Tensor compute() const;
+
+  Expr source_;
+  std::optional<Packing> packing_;
+  DevicePtr device_;
+  Math math_;
+  std::vector<std::shared_ptr<Variable>> variables_;
+
+  std::mutex mutex_;
+  std::vector<Int> versions_;
+  Tensor value_;
+};
+
+/// The current version of each variable.
+std::vector<Int> versions_of(const std::vector<std::shared_ptr<Variable>>& variables);
+
+}  // namespace faltung
