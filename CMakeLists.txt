@@ -1,6 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(faltung VERSION 0.1.0 LANGUAGES CXX)
 
+option(FALTUNG_PYTHON "Build the Python package" OFF)
 option(FALTUNG_TESTS "Build the C++ tests" OFF)
 option(FALTUNG_WERROR "Treat warnings as errors" OFF)
 
@@ -18,7 +19,12 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${FALTUNG_WERROR}>:-Werror>)
 
+include(GNUInstallDirs)
+
 add_subdirectory(src)
+if(FALTUNG_PYTHON)
+  add_subdirectory(python)
+endif()
 if(FALTUNG_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -1,0 +1,38 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/faltung/*.h)
+add_custom_command(
+  OUTPUT docstrings.inc
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docstrings.py docstrings.inc ${headers}
+  DEPENDS docstrings.py ${headers})
+
+# The build folder holds a package that can be imported as it is.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
+file(MAKE_DIRECTORY ${package})
+file(GLOB modules CONFIGURE_DEPENDS faltung/*.py faltung/py.typed)
+foreach(module IN LISTS modules)
+  cmake_path(GET module FILENAME name)
+  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+endforeach()
+
+file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc)
+target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(_core PRIVATE faltung)
+set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                                       INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+# Our warnings are not nanobind's to answer.
+target_compile_options(nanobind-static PRIVATE -w)
+
+nanobind_add_stub(stubs MODULE faltung._core OUTPUT ${package}/_core.pyi
+                  PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.pattern
+                  DEPENDS _core)
+
+# A wheel's install prefix is the package's own folder.
+if(SKBUILD)
+  install(TARGETS _core DESTINATION .)
+  install(FILES ${modules} ${package}/_core.pyi DESTINATION .)
+endif()

@@ -1,0 +1,46 @@
+"""Turns the `///` comments of the public headers into the bindings' table of docstrings.
+
+Usage: docstrings.py OUTPUT HEADER...
+"""
+
+import re
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+# A comment, and the declaration under it up to its body or its end.
+ENTRY = re.compile(r"^(?P<comment>(?: */// .*\n)+)(?P<indent> *)(?P<code>[^;{]*)", re.MULTILINE)
+TYPE = re.compile(r"^(?:class|struct) (\w+)[^;{]*\{", re.MULTILINE)
+NAME = re.compile(r"^(?:class|struct) (\w+)|(operator\S+?|\w+)\(|(\w+)\s*(?:=|$)")
+
+
+def docstrings(source: str) -> dict[str, str]:
+    """The comments by name, such as "conv" or "Expr.astype". Overloads share one."""
+    comments: dict[str, list[str]] = defaultdict(list)
+    options: dict[str, str] = {}
+    for entry in ENTRY.finditer(source):
+        if not (found := NAME.search(entry["code"])):
+            continue
+        name = found[1] or found[2] or found[3]
+        if entry["indent"]:
+            name = f"{TYPE.findall(source, 0, entry.start())[-1]}.{name}"
+        comments[name].append(re.sub(r"(?m)^ */// ", "", entry["comment"]).strip())
+        if struct := re.search(r"\w+Options", source[entry.start("code") :].partition(";")[0]):
+            options[name] = struct[0]
+
+    result = {name: "\n".join(texts) for name, texts in comments.items()}
+    # The fields of an option struct are keywords in Python.
+    for name, struct_name in options.items():
+        for field, texts in comments.items():
+            if field.startswith(f"{struct_name}."):
+                result[name] += f"\n\n{field.partition('.')[2]}: {texts[0]}"
+    return result
+
+
+def main(output: Path, *headers: Path) -> None:
+    table = docstrings("".join(header.read_text() for header in headers))
+    output.write_text("".join(f'{{"{name}", R"doc({doc})doc"}},\n' for name, doc in table.items()))
+
+
+if __name__ == "__main__":
+    main(*map(Path, sys.argv[1:]))

@@ -1,0 +1,98 @@
+// The array functions: creation, movement, reductions and products.
+#include <cstdint>
+
+#include "bind.h"
+
+namespace faltung::python {
+
+template <>
+struct Convert<AxisSet> {
+  static constexpr auto Name = make_caster<std::optional<Axes>>::Name;
+  static AxisSet load(nb::handle value) {
+    return value.is_none() ? AxisSet() : AxisSet(python::load<Axes>(value));
+  }
+};
+
+namespace {
+
+/// NumPy's forms: one width, one (before, after) pair, or a pair for each axis.
+Padding::Pairs pad_widths(nb::handle value) {
+  if (!is_collection(value) || nb::len(value) == 0 || !is_collection(value[0]))
+    return {load_sides(value)};
+  Padding::Pairs pairs;
+  for (const nb::handle entry : value) pairs.push_back(load_sides(entry));
+  return pairs;
+}
+
+void bind_creation(nb::module_& m) {
+  def(m, "full", &full, "shape"_a, "value"_a, "dtype"_a = nb::none());
+  def(m, "zeros", &zeros, "shape"_a, "dtype"_a = "float32");
+  def(m, "ones", &ones, "shape"_a, "dtype"_a = "float32");
+  def(m, "zeros_like", &zeros_like, "x"_a);
+  def(m, "ones_like", &ones_like, "x"_a);
+  def(
+      m, "arange",
+      [](const Size& start, const std::optional<Size>& stop, std::int64_t step) {
+        return stop ? arange(start, *stop, step) : arange(0, start, step);
+      },
+      "start"_a, "stop"_a = nb::none(), "step"_a = 1);
+}
+
+void bind_movement(nb::module_& m) {
+  def(m, "broadcast_to", &broadcast_to, "x"_a, "shape"_a);
+  def(m, "expand_dims", &expand_dims, "x"_a, "axis"_a);
+  def(m, "squeeze", &squeeze, "x"_a, "axis"_a = nb::none());
+  def(m, "moveaxis", &moveaxis, "x"_a, "source"_a, "destination"_a);
+  def(m, "swapaxes", &swapaxes, "x"_a, "axis1"_a, "axis2"_a);
+  def(m, "flip", &flip, "x"_a, "axis"_a = nb::none());
+  def(m, "tile", &tile, "x"_a, "reps"_a);
+  def(m, "concat", &concat, "parts"_a, "axis"_a = 0);
+  def(m, "stack", &stack, "parts"_a, "axis"_a = 0);
+  def(
+      m, "split",
+      [](const Expr& x, nb::handle cuts, int axis) {
+        return is_collection(cuts) ? split(x, load<Shape>(cuts), axis)
+                                   : split(x, load<std::int64_t>(cuts), axis);
+      },
+      "x"_a, "indices_or_sections"_a, "axis"_a = 0);
+  def(
+      m, "pad",
+      [](const Expr& x, nb::handle widths, const std::string& name, const Operand& values) {
+        const auto mode =
+            parse_enum<PadMode>("mode", name, {"constant", "edge", "reflect", "wrap"});
+        return pad(x, pad_widths(widths), {.mode = mode, .constant_values = values});
+      },
+      "x"_a, "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0);
+  def(m, "take", &take, "x"_a, "indices"_a, "axis"_a = nb::none());
+  def(m, "take_along_axis", &take_along_axis, "x"_a, "indices"_a, "axis"_a);
+}
+
+struct Reduction {
+  const char* name;
+  Expr (*function)(const Expr&, const ReduceOptions&);
+};
+constexpr Reduction kReductions[] = {
+    {"sum", sum},       {"prod", prod},     {"mean", mean},
+    {"var", var},       {"min", min},       {"max", max},
+    {"all", all},       {"any", any},       {"logsumexp", logsumexp},
+    {"argmin", argmin}, {"argmax", argmax},
+};
+
+}  // namespace
+
+void bind_array(nb::module_& m) {
+  bind_creation(m);
+  bind_movement(m);
+  for (const Reduction& reduction : kReductions) {
+    def(
+        m, reduction.name,
+        [reduce = reduction.function](const Expr& x, const AxisSet& axis, bool keepdims) {
+          return reduce(x, {.axis = axis, .keepdims = keepdims});
+        },
+        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false);
+  }
+  def(m, "cumsum", &cumsum, "x"_a, "axis"_a = nb::none());
+  def(m, "matmul", &matmul, "a"_a, "b"_a);
+}
+
+}  // namespace faltung::python

@@ -1,0 +1,251 @@
+// Compiled functions, what they tell about themselves, and ONNX models.
+#include <map>
+#include <memory>
+
+#include "bind.h"
+
+namespace faltung::python {
+
+template <>
+struct Convert<Updates> {
+  static constexpr auto Name = const_name(
+      "collections.abc.Mapping[faltung._core.Parameter, faltung._core.Expr] | "
+      "collections.abc.Iterable[tuple[faltung._core.Parameter, faltung._core.Expr]]");
+  static Updates load(nb::handle value) {
+    Updates updates;
+    for (const nb::handle pair :
+         nb::hasattr(value, "items") ? value.attr("items")() : nb::borrow(value)) {
+      if (nb::isinstance<ExprObject>(pair) || nb::len(pair) != 2) {
+        refuse(pair, "a (parameter, new value) pair");
+      }
+      updates.emplace_back(python::load<Parameter>(pair[0]), python::load<Expr>(pair[1]));
+    }
+    return updates;
+  }
+};
+
+namespace {
+
+struct FunctionObject {
+  Function function;
+  bool single;  ///< whether it returns its one result bare
+  bool keep_on_device;
+};
+
+/// Runs `work` while Python's other threads do.
+template <class Work>
+auto unlocked(const Work& work) {
+  const nb::gil_scoped_release unlock;
+  return work();
+}
+
+Function::Arguments arguments(const FunctionObject& self, const nb::args& args,
+                              const nb::kwargs& kwargs) {
+  Function::Arguments positional;
+  positional.reserve(args.size());
+  for (const nb::handle value : args) positional.push_back(load<Tensor>(value));
+  if (kwargs.empty()) return positional;
+  std::map<std::string, Tensor> named;
+  for (const auto& [name, value] : kwargs) named[load<std::string>(name)] = load<Tensor>(value);
+  return self.function.arrange(std::move(positional), named);
+}
+
+nb::any call(const FunctionObject& self, const nb::args& args, const nb::kwargs& kwargs) {
+  const Function::Arguments given = arguments(self, args, kwargs);
+  const std::vector<Tensor> results = unlocked([&] { return self.function(given); });
+  const auto wrap = [&](const Tensor& result) {
+    return self.keep_on_device ? nb::cast(TensorObject{result}) : nb::cast(result);
+  };
+  if (self.single) return nb::borrow<nb::any>(wrap(results[0]));
+  nb::list list;
+  for (const Tensor& result : results) list.append(wrap(result));
+  return nb::borrow<nb::any>(list);
+}
+
+/// The signature of a method that takes a call's arguments.
+std::string signature(const std::string& name, const std::string& result,
+                      const std::string& keywords = "") {
+  return "def " + name + "(self, /, *args: faltung.typing.ArrayLike, " + keywords +
+         "**kwargs: faltung.typing.ArrayLike) -> " + result;
+}
+
+template <class Result>
+void def_query(nb::class_<FunctionObject>& type, const std::string& name, const char* result,
+               Result (Function::*query)(const Function::Arguments&) const) {
+  type.def(
+      name.c_str(),
+      [query](const FunctionObject& self, const nb::args& args, const nb::kwargs& kwargs) {
+        const Function::Arguments given = arguments(self, args, kwargs);
+        return unlocked([&] { return (self.function.*query)(given); });
+      },
+      nb::sig(signature(name, result).c_str()), doc("Function." + name));
+}
+
+/// Binds `compile(operands..., options)`, with the options as keywords after the named operands.
+template <class... Operands, class Scope, class Compile, class... Extra>
+void def_compile(Scope& scope, const char* name, Compile compile, const Extra&... extra) {
+  scope.def(
+      name,
+      [compile](const Operands&... operands, const std::optional<Updates>& updates,
+                const std::string& device, std::optional<int> threads, const std::string& math,
+                bool keep_on_device) {
+        return compile(operands..., FunctionOptions{updates.value_or(Updates()), device, threads,
+                                                    parse_math(math), keep_on_device});
+      },
+      extra..., nb::kw_only(), "updates"_a = nb::none(), "device"_a = "cpu",
+      "threads"_a = nb::none(), "math"_a = "default", "keep_on_device"_a = false);
+}
+
+/// A Python callable as a Builder, which is called and dropped without the GIL.
+Builder builder(const nb::callable& build) {
+  const std::shared_ptr<nb::callable> held(new nb::callable(build), [](nb::callable* callable) {
+    const nb::gil_scoped_acquire lock;
+    delete callable;
+  });
+  return [held](const std::vector<Expr>& inputs) {
+    const nb::gil_scoped_acquire lock;
+    return load<Exprs>((*held)(inputs)).list;
+  };
+}
+
+/// Binds a struct whose fields Python reads, and which prints them.
+template <class T>
+class Record {
+ public:
+  Record(nb::handle scope, const char* name, const char* docstring)
+      : type_(scope, name, docstring) {}
+
+  template <class Field>
+  Record& field(const char* name, Field T::* member) {
+    type_.def_ro(name, member);
+    fields_.emplace_back(name);
+    return *this;
+  }
+
+  void printable() {
+    type_.def("__repr__", [fields = fields_](nb::pointer_and_handle<T> self) {
+      nb::list items;
+      for (const std::string& name : fields) {
+        items.append(nb::str("{}={!r}").format(name, self.h.attr(name.c_str())));
+      }
+      return nb::str("{}({})").format(self.h.type().attr("__name__"),
+                                      nb::str(", ").attr("join")(items));
+    });
+  }
+
+ private:
+  nb::class_<T> type_;
+  std::vector<std::string> fields_;
+};
+
+void bind_reports(nb::module_& m) {
+  Record<Step>(m, "Step", doc("Step"))
+      .field("op", &Step::op)
+      .field("algorithm", &Step::algorithm)
+      .field("detail", &Step::detail)
+      .field("device", &Step::device)
+      .field("name", &Step::name)
+      .field("dtype", &Step::dtype)
+      .field("shape", &Step::shape)
+      .field("flops", &Step::flops)
+      .field("bytes", &Step::bytes)
+      .printable();
+  Record<Memory>(m, "Memory", doc("Memory"))
+      .field("arena", &Memory::arena)
+      .field("weights", &Memory::weights)
+      .printable();
+  nb::class_<Profile> profile(m, "Profile", doc("Profile"));
+  Record<Profile::Entry>(profile, "Entry", "A step, its median time and its GFLOP/s.")
+      .field("step", &Profile::Entry::step)
+      .field("seconds", &Profile::Entry::seconds)
+      .field("gflops", &Profile::Entry::gflops)
+      .printable();
+  profile.def_ro("steps", &Profile::steps)
+      .def_ro("seconds", &Profile::seconds)
+      .def_ro("memory", &Profile::memory)
+      .def("__repr__", [](const Profile& self) { return to_string(self); });
+  Record<DeviceInfo>(m, "DeviceInfo", "A device's name, as `device=` takes it, and its hardware.")
+      .field("name", &DeviceInfo::name)
+      .field("description", &DeviceInfo::description)
+      .printable();
+  def(m, "devices", &devices);
+}
+
+void bind_model(nb::module_& m) {
+  nb::class_<Model> model(m, "Model", doc("Model"));
+  Record<Model::Value>(model, "Value", doc("Model.Value"))
+      .field("name", &Model::Value::name)
+      .field("dtype", &Model::Value::dtype)
+      .field("shape", &Model::Value::shape)
+      .printable();
+  model.def_prop_ro("inputs", &Model::inputs, doc("Model.inputs"))
+      .def_prop_ro("outputs", &Model::outputs, "The outputs.")
+      .def_prop_ro("parameters", &Model::parameters, doc("Model.parameters"))
+      .def(
+          "__call__",
+          [](const Model& self, const nb::args& inputs,
+             const std::optional<std::vector<std::string>>& outputs) {
+            return self(load_each<Expr>(inputs),
+                        {.outputs = outputs.value_or(std::vector<std::string>())});
+          },
+          "inputs"_a, "outputs"_a = nb::none(),
+          nb::sig("def __call__(self, *inputs: faltung.typing.ExprLike, outputs: "
+                  "collections.abc.Iterable[str] | None = None) -> list[faltung._core.Expr]"),
+          doc("Model.operator()"));
+  def_compile<Model>(
+      model, "compile",
+      [](const Model& self, const FunctionOptions& options) {
+        return FunctionObject{unlocked([&] { return self.compile(options); }), false,
+                              options.keep_on_device};
+      },
+      doc("Model.compile"));
+  def(m, "load", &faltung::load, "path"_a, nb::call_guard<nb::gil_scoped_release>());
+}
+
+}  // namespace
+
+void bind_function(nb::module_& m) {
+  bind_reports(m);
+
+  nb::class_<FunctionObject> type(m, "Function", doc("Function"));
+  type.def("__call__", &call, nb::sig(signature("__call__", "typing.Any").c_str()),
+           doc("Function.operator()"))
+      .def_prop_ro(
+          "inputs", [](const FunctionObject& self) { return self.function.inputs(); },
+          "The inputs, in the order of the arguments.")
+      .def_prop_ro(
+          "threads", [](const FunctionObject& self) { return self.function.threads(); },
+          doc("Function.threads"))
+      .def(
+          "profile",
+          [](const FunctionObject& self, const nb::args& args, int runs, const nb::kwargs& kwargs) {
+            const Function::Arguments given = arguments(self, args, kwargs);
+            return unlocked([&] { return self.function.profile(given, runs); });
+          },
+          "args"_a, "runs"_a = 10, "kwargs"_a,
+          nb::sig(signature("profile", "faltung._core.Profile", "runs: int = 10, ").c_str()),
+          doc("Function.profile"));
+  def_query(type, "steps", "list[faltung._core.Step]", &Function::steps);
+  def_query(type, "rewrites", "dict[str, int]", &Function::rewrites);
+  def_query(type, "memory", "faltung._core.Memory", &Function::memory);
+  def_query(type, "explain", "str", &Function::explain);
+
+  def_compile<Exprs, Exprs>(
+      m, "function",
+      [](const Exprs& inputs, const Exprs& outputs, const FunctionOptions& options) {
+        return FunctionObject{function(inputs.list, outputs.list, options), outputs.single,
+                              options.keep_on_device};
+      },
+      "inputs"_a, "outputs"_a, doc("function"));
+  def_compile<Exprs, nb::callable>(
+      m, "function_per_shape",
+      [](const Exprs& inputs, const nb::callable& build, const FunctionOptions& options) {
+        return FunctionObject{function_per_shape(inputs.list, builder(build), options), false,
+                              options.keep_on_device};
+      },
+      "inputs"_a, "build"_a, doc("function_per_shape"));
+
+  bind_model(m);
+}
+
+}  // namespace faltung::python

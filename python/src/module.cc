@@ -1,0 +1,56 @@
+// The extension module: its errors, docstrings and files.
+#include <map>
+
+#include "bind.h"
+
+namespace faltung::python {
+
+const char* doc(std::string_view name) {
+  static const std::map<std::string_view, const char*> table = {
+#include "docstrings.inc"
+  };
+  const auto found = table.find(name);
+  return found == table.end() ? "" : found->second;
+}
+
+namespace {
+
+template <class E>
+nb::object bind_error(nb::module_& m, const char* name, nb::handle bases) {
+  nb::object type = nb::exception<E>(m, name, bases);
+  type.attr("__doc__") = doc(name);
+  return type;
+}
+
+void bind_errors(nb::module_& m) {
+  const nb::object error = bind_error<Error>(m, "Error", PyExc_Exception);
+  bind_error<ShapeError>(m, "ShapeError", nb::make_tuple(error, nb::handle(PyExc_ValueError)));
+  bind_error<ModelError>(m, "ModelError", error);
+  bind_error<DeviceError>(m, "DeviceError", error);
+}
+
+void bind_io(nb::module_& m) {
+  def(m, "load_npy", &load_npy, "path"_a);
+  def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
+  def(m, "load_image", &load_image, "path"_a, "channels"_a = 3);
+  def(m, "preprocess_imagenet", &preprocess_imagenet, "image"_a, "height"_a = 224, "width"_a = 224);
+}
+
+}  // namespace
+}  // namespace faltung::python
+
+NB_MODULE(_core, m) {
+  namespace python = faltung::python;
+  // Objects that a traceback or a daemon thread keeps until exit are no news to the user.
+  nanobind::set_leak_warnings(false);
+  python::bind_errors(m);
+  python::bind_size(m);
+  python::bind_tensor(m);
+  python::bind_expr(m);
+  python::bind_elementwise(m);
+  python::bind_array(m);
+  python::bind_network(m);
+  python::bind_function(m);
+  python::bind_io(m);
+  python::def(m, "version", &faltung::version);
+}

@@ -1,0 +1,132 @@
+// Convolution, pooling, softmax, norms and resizing.
+#include <cstdint>
+
+#include "bind.h"
+
+namespace faltung::python {
+
+template <>
+struct Convert<PerAxis> {
+  static constexpr auto Name = make_caster<Extents>::Name;
+  static PerAxis load(nb::handle value) {
+    if (is_collection(value)) return python::load<Extents>(value);
+    return python::load<std::int64_t>(value);
+  }
+};
+
+template <>
+struct Convert<Padding> {
+  static constexpr auto Name = const_name("faltung.typing.PaddingLike");
+  static Padding load(nb::handle value) {
+    if (nb::isinstance<nb::str>(value)) return Padding::parse(python::load<std::string>(value));
+    if (!is_collection(value)) return python::load<std::int64_t>(value);
+    Padding::Pairs pairs;
+    for (const nb::handle entry : value) pairs.push_back(load_sides(entry));
+    return Padding::pairs(pairs);
+  }
+};
+
+namespace {
+
+/// Binds `f(operands..., options)`, with the options as keywords after the named operands.
+template <class... Operands, class F, class... Names>
+void def_conv(nb::module_& m, const char* name, F f, const Names&... names) {
+  def(
+      m, name,
+      [f](const Operands&... operands, const PerAxis& stride, const Padding& padding,
+          const PerAxis& dilation, std::int64_t groups, bool flip, const std::string& algorithm) {
+        return f(operands...,
+                 {stride, padding, dilation, groups, flip, parse_algorithm(algorithm)});
+      },
+      names..., nb::kw_only(), "stride"_a = 1, "padding"_a = "valid", "dilation"_a = 1,
+      "groups"_a = 1, "flip"_a = false, "algorithm"_a = "auto");
+}
+
+void bind_conv(nb::module_& m) {
+  const auto bias = "bias"_a = nb::none();
+  def_conv<Expr, Expr, Optional>(
+      m, "conv", nb::overload_cast<const Expr&, const Expr&, const Expr&, const ConvOptions&>(conv),
+      "x"_a, "w"_a, bias);
+  def_conv<Expr, Expr, Shape>(m, "conv_input_grad", conv_input_grad, "dy"_a, "w"_a, "input_size"_a);
+  def_conv<Expr, Expr, Shape>(m, "conv_weight_grad", conv_weight_grad, "x"_a, "dy"_a,
+                              "kernel_size"_a);
+  def_conv<Expr, Expr, Optional, PerAxis>(m, "conv_transpose", conv_transpose, "x"_a, "w"_a, bias,
+                                          "output_padding"_a = 0);
+  def_conv<Expr, Expr, Optional>(m, "conv_unshared", conv_unshared, "x"_a, "w"_a, bias);
+  def_conv<Expr, Expr, Expr, Optional>(m, "conv_separable", conv_separable, "x"_a, "depthwise"_a,
+                                       "pointwise"_a, bias);
+}
+
+/// Binds a pool, with any keywords that it alone has at the end.
+template <class... Own, class... Names>
+void def_pool(nb::module_& m, const char* name, decltype(&max_pool) pool, const Names&... names) {
+  def(
+      m, name,
+      [pool](const Expr& x, const PerAxis& window, const std::optional<PerAxis>& stride,
+             const Padding& padding, const PerAxis& dilation, bool ceil_mode, Own... own) {
+        return pool(x, window, {stride, padding, dilation, ceil_mode, own...});
+      },
+      "x"_a, "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
+      "ceil_mode"_a = false, names...);
+}
+
+void bind_norms(nb::module_& m) {
+  const auto scale = "scale"_a = nb::none();
+  const auto bias = "bias"_a = nb::none();
+  const auto epsilon = "epsilon"_a = NormOptions().epsilon;
+  def(
+      m, "batch_norm",
+      [](const Expr& x, const Optional& scale, const Optional& bias, const Optional& mean,
+         const Optional& var,
+         double epsilon) { return batch_norm(x, scale, bias, mean, var, {.epsilon = epsilon}); },
+      "x"_a, scale, bias, "mean"_a = nb::none(), "var"_a = nb::none(), nb::kw_only(), epsilon);
+  def(
+      m, "layer_norm",
+      [](const Expr& x, const Optional& scale, const Optional& bias, int axis, double epsilon) {
+        return layer_norm(x, scale, bias, {.axis = axis, .epsilon = epsilon});
+      },
+      "x"_a, scale, bias, nb::kw_only(), "axis"_a = -1, epsilon);
+  def(
+      m, "group_norm",
+      [](const Expr& x, const Size& groups, const Optional& scale, const Optional& bias,
+         double epsilon) { return group_norm(x, groups, scale, bias, {.epsilon = epsilon}); },
+      "x"_a, "groups"_a, scale, bias, nb::kw_only(), epsilon);
+}
+
+void bind_resize(nb::module_& m) {
+  def(
+      m, "resize",
+      [](const Expr& x, const std::optional<Shape>& size,
+         const std::optional<std::vector<double>>& scale, const std::string& mode,
+         const std::string& coordinates, const std::string& rounding, double cubic_a) {
+        return resize(
+            x, {.size = size.value_or(Shape()),
+                .scale = scale.value_or(std::vector<double>()),
+                .mode = parse_enum<Interpolation>("mode", mode, {"nearest", "linear", "cubic"}),
+                .coordinates = parse_enum<Coordinates>(
+                    "coordinates", coordinates, {"half_pixel", "asymmetric", "align_corners"}),
+                .rounding = parse_enum<Rounding>(
+                    "rounding", rounding,
+                    {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
+                .cubic_a = cubic_a});
+      },
+      "x"_a, "size"_a = nb::none(), nb::kw_only(), "scale"_a = nb::none(), "mode"_a = "nearest",
+      "coordinates"_a = "half_pixel", "rounding"_a = "round_prefer_ceil",
+      "cubic_a"_a = ResizeOptions().cubic_a);
+}
+
+}  // namespace
+
+void bind_network(nb::module_& m) {
+  bind_conv(m);
+  def_pool(m, "max_pool", max_pool);
+  def_pool<bool>(m, "avg_pool", avg_pool, "count_include_pad"_a = true);
+  def_pool(m, "sum_pool", sum_pool);
+  def(m, "softmax", &softmax, "x"_a, "axis"_a = -1);
+  def(m, "log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
+  def(m, "cross_entropy", &cross_entropy, "logits"_a, "labels"_a);
+  bind_norms(m);
+  bind_resize(m);
+}
+
+}  // namespace faltung::python

@@ -1,0 +1,168 @@
+// Tensor, and the passage of arrays between Python and C++.
+#include <nanobind/ndarray.h>
+
+#include <cstdint>
+#include <limits>
+#include <memory>
+
+#include "bind.h"
+
+namespace faltung::python {
+namespace {
+
+/// A hold on an object's memory, which any thread may let go of.
+class Buffer {
+ public:
+  explicit Buffer(nb::handle value) {
+    if (PyObject_GetBuffer(value.ptr(), &view, PyBUF_RECORDS_RO) != 0) PyErr_Clear();
+  }
+  ~Buffer() {
+    const nb::gil_scoped_acquire lock;
+    PyBuffer_Release(&view);
+  }
+  Buffer(const Buffer&) = delete;
+  Buffer& operator=(const Buffer&) = delete;
+
+  /// The element type, if there is a buffer and it holds one of ours in this machine's byte order.
+  std::optional<DType> dtype() const {
+    if (view.obj == nullptr || view.format == nullptr) return {};
+    const std::string_view format = view.format + (view.format[0] == '=' ? 1 : 0);
+    if (format.size() != 1) return {};
+    switch (format[0]) {
+      case 'f': return DType::float32;
+      case 'd': return DType::float64;
+      case 'e': return DType::float16;
+      case 'i':
+      case 'l':
+      case 'q': return view.itemsize == 8 ? DType::int64 : DType::int32;
+      case 'b': return DType::int8;
+      case 'B': return DType::uint8;
+      case '?': return DType::boolean;
+      default: return {};
+    }
+  }
+
+  Py_buffer view{};
+};
+
+/// The object's buffer as a tensor: a view if it is compact and aligned, else a copy.
+std::optional<Tensor> from_buffer(nb::handle value) {
+  if (PyObject_CheckBuffer(value.ptr()) == 0) return {};
+  const auto buffer = std::make_shared<const Buffer>(value);
+  const std::optional<DType> dtype = buffer->dtype();
+  if (!dtype) return {};
+  const Py_buffer& view = buffer->view;
+  const void* data = view.buf;
+  Extents shape(view.shape, view.shape + view.ndim);
+  if (PyBuffer_IsContiguous(&view, 'C') != 0 &&
+      reinterpret_cast<std::uintptr_t>(data) % view.itemsize == 0) {
+    return Tensor::view(data, *dtype, std::move(shape), buffer);
+  }
+  return Tensor::from_strided(data, *dtype, std::move(shape),
+                              {view.strides, view.strides + view.ndim});
+}
+
+/// The narrowest of our element types that holds the array's values.
+const char* holding_type(nb::handle array) {
+  const nb::object dtype = array.attr("dtype");
+  const auto kind = load<std::string>(dtype.attr("kind"));
+  if (kind == "u" && load<int>(dtype.attr("itemsize")) == 8) {
+    const auto largest = load<std::uint64_t>(array.attr("max")("initial"_a = 0).attr("item")());
+    if (largest <= std::numeric_limits<std::int64_t>::max()) return "int64";
+    throw Error("the value " + std::to_string(largest) + " does not fit in int64");
+  }
+  for (const char* type : {"bool", "int8", "uint8", "int32", "int64", "float16", "float32"}) {
+    if (load<bool>(numpy().attr("can_cast")(dtype, type))) return type;
+  }
+  if (kind == "f") return "float64";
+  throw nb::type_error(
+      nb::str("expected real numbers, but got data of type {}").format(dtype).c_str());
+}
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  using Code = nb::dlpack::dtype_code;
+  Code code = is_float(dtype) ? Code::Float : Code::Int;
+  if (dtype == DType::uint8) code = Code::UInt;
+  if (dtype == DType::boolean) code = Code::Bool;
+  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+}
+
+template <class... Access>
+nb::object to_numpy(const Tensor& tensor) {
+  static_assert(sizeof(std::size_t) == sizeof(std::int64_t));
+  const nb::object owner = nb::cast(TensorObject{tensor});
+  return nb::cast(
+      nb::ndarray<nb::numpy, Access...>(const_cast<void*>(tensor.data()), tensor.shape().size(),
+                                        reinterpret_cast<const std::size_t*>(tensor.shape().data()),
+                                        owner, nullptr, dlpack_type(tensor.dtype())));
+}
+
+}  // namespace
+
+bool is_array(nb::handle value) {
+  return PyObject_CheckBuffer(value.ptr()) != 0 || nb::isinstance<TensorObject>(value) ||
+         nb::hasattr(value, "__dlpack__");
+}
+
+Tensor load_data(nb::handle value, std::optional<DType> dtype) {
+  const auto tensor = load<Tensor>(value);
+  if (!dtype && tensor.dtype() == DType::float64 && !is_array(value)) dtype = DType::float32;
+  return tensor.astype(dtype.value_or(tensor.dtype()));
+}
+
+Tensor Convert<Tensor>::load(nb::handle value) {
+  if (std::optional<Tensor> tensor = from_buffer(value)) return std::move(*tensor);
+  if (nb::isinstance<TensorObject>(value)) return nb::cast<const TensorObject&>(value).tensor;
+  if (value.is_none()) refuse(value, "an array or a number");
+  const bool dlpack = PyObject_CheckBuffer(value.ptr()) == 0 && nb::hasattr(value, "__dlpack__");
+  const nb::object array = numpy().attr(dlpack ? "from_dlpack" : "asarray")(value);
+  if (std::optional<Tensor> tensor = from_buffer(array)) return std::move(*tensor);
+  return load(array.attr("astype")(holding_type(array)));
+}
+
+nb::object Convert<Tensor>::dump(const Tensor& tensor) {
+  return tensor.read_only() ? to_numpy<nb::ro>(tensor) : to_numpy(tensor);
+}
+
+void bind_tensor(nb::module_& m) {
+  using Self = const TensorObject&;
+  const auto on_host = [](Self self) { return self.tensor.to("cpu"); };
+  nb::class_<TensorObject>(m, "Tensor", "A compact row-major array in the memory of a device.")
+      .def(
+          "__init__",
+          [](TensorObject* self, nb::handle data, std::optional<DType> dtype) {
+            new (self) TensorObject{load_data(data, dtype).copy()};
+          },
+          "data"_a, "dtype"_a = nb::none(), "A copy of an array, a list or a number.")
+      .def_prop_ro("shape", [](Self self) { return self.tensor.shape(); })
+      .def_prop_ro("dtype", [](Self self) { return self.tensor.dtype(); })
+      .def_prop_ro(
+          "size", [](Self self) { return self.tensor.size(); }, doc("Tensor.size"))
+      .def_prop_ro(
+          "device", [](Self self) { return self.tensor.device(); }, doc("Tensor.device"))
+      .def("numpy", on_host, "The values as a NumPy array, which shares memory that is the CPU's.")
+      .def(
+          "__array__",
+          [=](Self self, nb::handle dtype, nb::handle copy) {
+            return numpy().attr("array")(on_host(self), dtype, "copy"_a = copy);
+          },
+          "dtype"_a = nb::none(), "copy"_a = nb::none())
+      .def(
+          "to",
+          [](Self self, const std::string& device) { return TensorObject{self.tensor.to(device)}; },
+          "device"_a, doc("Tensor.to"))
+      .def(
+          "astype", [](Self self, DType dtype) { return TensorObject{self.tensor.astype(dtype)}; },
+          "dtype"_a, doc("Tensor.astype"))
+      .def(
+          "reshape",
+          [](Self self, const Extents& shape) { return TensorObject{self.tensor.reshape(shape)}; },
+          "shape"_a, doc("Tensor.reshape"))
+      .def(
+          "copy", [](Self self) { return TensorObject{self.tensor.copy()}; }, doc("Tensor.copy"))
+      .def("__repr__", [](Self self) {
+        return "<Tensor " + to_string(self.tensor) + " on " + self.tensor.device() + ">";
+      });
+}
+
+}  // namespace faltung::python
