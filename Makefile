@@ -1,0 +1,78 @@
+# make setup      install what is missing: Debian packages, and a virtual environment in .venv
+# make build      build everything; `. .venv/bin/activate` then gives the command and the package
+# make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
+# make demo       classify a photo with ResNet-18
+# make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
+# make peer-test  compare results with PyTorch
+# make bench      compare speed with the peers           (BENCH_ARGS='resnet18 --threads 2')
+#
+# The last two install the peers in build/peers, unless PEER_PYTHON names an interpreter of the
+# same Python version that has requirements/peers.txt.
+
+BUILD := build/dev
+VENV := .venv/bin
+JOBS ?= $(shell nproc)
+# Debian's, since it is the one that python3-dev matches.
+SYSTEM_PYTHON ?= /usr/bin/python3
+PEER_PYTHON ?= build/peers/bin/python
+PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
+CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h'))
+
+export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
+
+.PHONY: build packages setup test demo lint format peers peer-test bench clean
+.DELETE_ON_ERROR:
+
+build: setup
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  -DFALTUNG_TESTS=ON -DFALTUNG_WERROR=ON -DFALTUNG_PYTHON=ON \
+	  -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
+	cmake --build $(BUILD) --parallel $(JOBS)
+	@ln -sf ../../$(BUILD)/bin/faltung $(VENV)/faltung
+	@for site in .venv/lib/python*/site-packages; do \
+	  echo "$(CURDIR)/$(BUILD)/python" > $$site/faltung.pth; done
+
+packages:
+	@tools/install-packages packages.txt
+
+setup: .venv/installed
+
+.venv/installed: requirements/dev.txt | packages
+build/peers/installed: requirements/peers.txt | packages
+.venv/installed build/peers/installed:
+	$(SYSTEM_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $^
+	@touch $@
+
+test: build
+	ctest --test-dir $(BUILD) --output-on-failure
+	$(VENV)/python -m pytest $(PYTEST_ARGS)
+
+demo: build
+	$(VENV)/python examples/fetch_resnet18.py build/demo
+	faltung run build/demo/resnet18.onnx build/demo/cat.png --preprocess imagenet --top 5 \
+	  --labels build/demo/labels.txt
+
+lint: build
+	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/ruff check
+	$(VENV)/ruff format --check
+	$(VENV)/mypy --package faltung
+	$(VENV)/mypy python/*.py bench examples tools
+	$(VENV)/python tools/tidy.py $(BUILD) --jobs $(JOBS)
+
+format: setup
+	@clang-format-19 -i $(CXX_FILES)
+	$(VENV)/ruff check --select I --fix
+	$(VENV)/ruff format
+
+peers: build $(if $(filter build/peers/%,$(PEER_PYTHON)),build/peers/installed)
+
+peer-test: peers
+	$(PEER_ENV) $(PEER_PYTHON) -m pytest tests/peer --capture=no $(PYTEST_ARGS)
+
+bench: peers
+	$(PEER_ENV) $(PEER_PYTHON) -m bench $(BENCH_ARGS)
+
+clean:
+	rm -rf build .venv
