@@ -1,0 +1,1 @@
+"""Faltung's speed beside its peers. Run it with `make bench`."""

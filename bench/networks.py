@@ -1,0 +1,52 @@
+"""The networks that are timed, and their export to ONNX."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+import torchvision
+
+Exporter = Literal["dynamo", "torchscript"]
+
+
+@dataclass(frozen=True)
+class Network:
+    build: Callable[[], Any]
+    shape: tuple[int, ...] = (3, 224, 224)  # of one sample
+
+    def seeded(self) -> Any:
+        """The network for inference, with random weights and batch norms that fit them."""
+        torch.manual_seed(0)
+        module = self.build()
+        for layer in module.modules():
+            if getattr(layer, "track_running_stats", False):
+                layer.momentum = 1.0
+        with torch.no_grad():
+            module.train()(torch.randn(2, *self.shape))
+        return module.eval()
+
+
+NETWORKS = {
+    name: Network(partial(torchvision.models.get_model, name))
+    for name in ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny")
+}
+DEFAULT = ["resnet18", "resnet50", "vgg16"]
+
+
+def export(
+    module: Any, x: Any, path: Path, exporter: Exporter = "dynamo", dynamic_batch: bool = False
+) -> Path:
+    """Exports as a user would: with the exporter's defaults."""
+    options: dict[str, Any] = {}
+    if dynamic_batch and exporter == "dynamo":
+        options = {"dynamic_shapes": [{0: torch.export.Dim("batch")}]}
+    elif dynamic_batch:
+        options = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.onnx.export(module, (x,), path, dynamo=exporter == "dynamo", verbose=False, **options)
+    return path
