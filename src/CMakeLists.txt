@@ -22,6 +22,8 @@ target_link_libraries(faltung_objects PUBLIC JPEG::JPEG PNG::PNG)
 file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
+add_subdirectory(onnx)
+
 add_library(faltung SHARED)
 add_library(faltung::faltung ALIAS faltung)
 target_link_libraries(faltung PRIVATE faltung_objects)

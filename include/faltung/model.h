@@ -39,7 +39,8 @@ class Model {
   /// statistics or structural constants.
   const std::map<std::string, Parameter>& parameters() const;
 
-  /// The model's outputs as expressions of these inputs.
+  /// The model's outputs as expressions of these inputs. Further ones replace the initializers of
+  /// their names, where the file lists those as inputs too.
   std::vector<Expr> operator()(const std::vector<Expr>& inputs,
                                const ApplyOptions& options = {}) const;
   /// A function from the inputs to the outputs.

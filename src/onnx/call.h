@@ -1,0 +1,78 @@
+// What an operator sees of its node. A Call notes what is read, and the interpreter refuses a node
+// with an input or attribute left over, so that nothing in a file is ever ignored by accident.
+#pragma once
+
+#include "graph/check.h"
+#include "onnx/value.h"
+
+namespace faltung::onnx {
+
+class Call {
+ public:
+  Call(const Node& node, const Values& values) : node_(node), values_(values) {}
+
+  Int opset() const { return node_.opset; }
+  std::size_t input_count() const { return node_.inputs.size(); }
+  /// How many outputs the node has, without those that it leaves out.
+  std::size_t output_count() const;
+
+  /// Whether the optional input `i` is given.
+  bool has(std::size_t i) const { return i < input_count() && !node_.inputs[i].empty(); }
+  const Value& value(std::size_t i);
+  Expr operator[](std::size_t i) { return value(i).expr(); }
+  /// An empty Expr if the input is left out.
+  Expr optional(std::size_t i) { return has(i) ? (*this)[i] : Expr(); }
+  /// The elements of an input that must not depend on data, such as a shape.
+  Shape sizes(std::size_t i);
+  /// A list that was the attribute `name` until opset `since` made it input `i`.
+  std::optional<Shape> moved_to_input(const std::string& name, Int since, std::size_t i);
+
+  /// An attribute, as one of Attribute's types.
+  template <class T>
+  std::optional<T> find(const std::string& name) {
+    const Attribute* attribute = read(name);
+    if (attribute == nullptr) return std::nullopt;
+    if (const T* value = std::get_if<T>(attribute)) return *value;
+    fail<ModelError>("the attribute \"{}\" has the wrong type", name);
+  }
+  template <class T>
+  T get(const std::string& name) {
+    return required(find<T>(name), name);
+  }
+  Int integer(const std::string& name, Int otherwise) {
+    return find<Int>(name).value_or(otherwise);
+  }
+  double real(const std::string& name, double otherwise) {
+    return find<double>(name).value_or(otherwise);
+  }
+  /// An attribute that is 0 or 1.
+  bool flag(const std::string& name, bool otherwise = false);
+  /// A string attribute that is one of `choices`; by default, the first.
+  std::string choice(const std::string& name, const std::vector<std::string>& choices);
+  /// Accepts an attribute that cannot change the result.
+  void accept(const std::string& name) { read(name); }
+
+  /// Refuses the node if it has an input or an attribute that was not read.
+  void finish() const;
+
+  template <class T>
+  static T required(std::optional<T> given, const std::string& name) {
+    if (!given) fail<ModelError>("\"{}\" is missing", name);
+    return *std::move(given);
+  }
+
+ private:
+  const Attribute* read(const std::string& name);
+
+  const Node& node_;
+  const Values& values_;
+  std::set<std::size_t> inputs_read_;
+  Names attributes_read_;
+};
+
+/// An axis, counted from the first. A ShapeError if there are not that many.
+int to_axis(Int axis, int ndim);
+/// The same for several, none of which may be repeated.
+Axes to_axes(const Shape& axes, int ndim);
+
+}  // namespace faltung::onnx

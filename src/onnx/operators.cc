@@ -1,0 +1,55 @@
+#include "onnx/operators.h"
+
+#include <algorithm>
+
+namespace faltung::onnx {
+namespace {
+
+const std::map<std::string_view, Operator>& table() {
+  static const auto rows = [] {
+    std::map<std::string_view, Operator> all;
+    for (const auto family : {elementwise_operators, indexing_operators, network_operators,
+                              reduction_operators, shape_operators, window_operators}) {
+      for (const Operator& row : family()) all.emplace(row.name, row);
+    }
+    return all;
+  }();
+  return rows;
+}
+
+/// The node's operator as a message names it, if it is not supported.
+std::optional<std::string> unsupported(const Node& node) {
+  std::string note;
+  if (node.is_local) {
+    note = ", a local function";
+  } else if (node.domain.empty() && table().contains(node.op)) {
+    const Int since = std::max(operator_of(node).since, kOldestOpset);
+    if (node.opset >= since && node.opset <= kNewestOpset) return std::nullopt;
+    note = text(", supported at opsets {} to {}", since, kNewestOpset);
+  }
+  return text("{} (domain {}, opset {}{})", node.op, node.domain.empty() ? "ai.onnx" : node.domain,
+              node.opset, note);
+}
+
+}  // namespace
+
+void check_operators(const Graph& graph) {
+  std::map<std::string, std::vector<std::string>> users;
+  for (const Node& node : graph.nodes) {
+    if (const auto what = unsupported(node)) users[*what].push_back(node.name);
+  }
+  if (users.empty()) return;
+  constexpr std::size_t kMostNames = 8;
+  std::string message = "unsupported operators:";
+  for (const auto& [what, nodes] : users) {
+    const std::span shown(nodes.data(), std::min(nodes.size(), kMostNames));
+    message +=
+        text("\n  {} in node{} \"{}\"", what, nodes.size() == 1 ? "" : "s", join(shown, "\", \""));
+    if (nodes.size() > kMostNames) message += text(" and {} more", nodes.size() - kMostNames);
+  }
+  throw ModelError(message);
+}
+
+const Operator& operator_of(const Node& node) { return table().at(node.op); }
+
+}  // namespace faltung::onnx

@@ -1,0 +1,55 @@
+// The operator table. An operator is one row in its family's file under operators/:
+//
+//   {"PRelu", 6, "-w", [](Call& in) { return where(less(in[0], 0), in[0] * in[1], in[0]); }},
+#pragma once
+
+#include "onnx/call.h"
+
+namespace faltung::onnx {
+
+constexpr Int kOldestOpset = 6;
+constexpr Int kNewestOpset = 29;
+
+/// A node's results, in order.
+struct Outputs {
+  Outputs(const Expr& only) : values{only} {}
+  Outputs(const Value& only) : values{only} {}
+  Outputs(const HostArray& only) : values{only} {}
+  Outputs(std::initializer_list<Value> all) : values(all) {}
+  std::vector<Value> values;
+};
+
+/// What an input means for a stored float tensor that reaches it.
+enum class Role : char {
+  data = '-',       ///< nothing
+  weight = 'w',     ///< it is a parameter
+  operand = 'o',    ///< it is a parameter if it is an initializer with axes, such as an added bias
+  structure = 's',  ///< this use is never trained: a running statistic, a bound, a shape
+};
+
+struct Operator {
+  using Convert = std::function<Outputs(Call&)>;
+
+  std::string_view name;
+  Int since;  ///< the first opset that has it
+  /// A Role for each input. The last also stands for any further ones.
+  std::string_view roles;
+  Convert convert;
+
+  Role role(std::size_t input) const { return Role{roles[std::min(input, roles.size() - 1)]}; }
+};
+using Operators = std::vector<Operator>;
+
+Operators elementwise_operators();
+Operators indexing_operators();
+Operators network_operators();
+Operators reduction_operators();
+Operators shape_operators();
+Operators window_operators();
+
+/// Refuses a graph with operators that the table lacks, and lists them all.
+void check_operators(const Graph& graph);
+/// The row for a node of a graph that passed that check.
+const Operator& operator_of(const Node& node);
+
+}  // namespace faltung::onnx

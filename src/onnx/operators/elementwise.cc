@@ -1,0 +1,235 @@
+// Arithmetic, comparisons, activations and casts.
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "onnx/operators.h"
+
+namespace faltung::onnx {
+namespace {
+
+using Unary = Expr (*)(const Operand&);
+using Binary = Expr (*)(const Operand&, const Operand&);
+/// A Binary on the host. It gives nothing where only the graph can compute the result.
+using OnHost = std::optional<Size> (*)(const Size&, const Size&);
+
+Operator::Convert unary(Unary f) {
+  return [f](Call& in) { return f(in[0]).astype(in.value(0).dtype()); };
+}
+
+/// Before opset 7 the second operand broadcasts on request, lined up at an axis of the first.
+Value second_operand(Call& in) {
+  const Value& b = in.value(1);
+  if (in.opset() >= 7 || !in.flag("broadcast")) return b;
+  const std::optional<Int> axis = in.find<Int>("axis");
+  if (!axis) return b;
+  const int ndim = in.value(0).ndim();
+  Shape shape = b.shape();
+  shape.resize(std::max(ndim - to_axis(*axis, ndim), b.ndim()), 1);
+  return b.reshaped([&](const Expr& x) { return x.reshape(shape); });
+}
+
+/// An integer converted to a host array's type.
+Size converted(const Size& size, DType dtype) {
+  if (dtype == DType::boolean) return size.known() ? size != 0 : minimum(maximum(size, -size), 1);
+  return size.known() && dtype == DType::int32 ? static_cast<std::int32_t>(size.value()) : size;
+}
+
+/// Whether host arithmetic, which refuses to overflow, is safe. The graph's wraps.
+bool is_modest(const Size& size) {
+  constexpr Int kLimit = Int{1} << 31;
+  return !size.known() || (size.value() >= -kLimit && size.value() <= kLimit);
+}
+
+Operator::Convert binary(Binary f, OnHost on_host = nullptr) {
+  return [f, on_host](Call& in) -> Value {
+    const Value& a = in.value(0);
+    const Value b = second_operand(in);
+    if (a.dtype() != b.dtype()) {
+      fail<ModelError>("the operands, {} and {}, must have one type", a.expr(), b.expr());
+    }
+    Expr y = f(a.expr(), b.expr());
+    if (on_host == nullptr || a.host() == nullptr || b.host() == nullptr ||
+        y.dtype() == DType::boolean || !HostArray::suits(y.dtype(), y.shape())) {
+      return y;
+    }
+    bool exact = true;
+    HostArray array = HostArray::generate(y.dtype(), to_extents(y.shape()), [&](const Extents& i) {
+      const Size& p = a.host()->at(i);
+      const Size& q = b.host()->at(i);
+      const std::optional<Size> r = is_modest(p) && is_modest(q) ? on_host(p, q) : std::nullopt;
+      exact = exact && r;
+      return converted(r.value_or(0), y.dtype());
+    });
+    return exact ? Value(std::move(array)) : Value(y);
+  };
+}
+
+template <class F>
+std::optional<Size> on_sizes(const Size& a, const Size& b) {
+  return F()(a, b);
+}
+
+std::optional<Size> divide_sizes(const Size& a, const Size& b) {
+  if (b == 0) return 0;
+  if (a.known() && b.known()) return a.value() / b.value();
+  if (maximum(b, 0) != b) return std::nullopt;
+  // Toward zero, whatever sign a turns out to have.
+  return floor_divide(maximum(a, 0), b) - floor_divide(maximum(-a, 0), b);
+}
+
+Expr divide_in_type(const Operand& a, const Operand& b) {
+  return is_float(std::get<Expr>(a.value()).dtype()) ? divide(a, b) : trunc_divide(a, b);
+}
+
+Outputs modulo(Call& in) { return binary(in.flag("fmod") ? Binary{fmod} : Binary{remainder})(in); }
+
+Expr raise(Call& in) {
+  const Expr x = in[0];
+  const Expr exponent = second_operand(in).expr();
+  const DType dtype =
+      is_float(x.dtype()) || !is_float(exponent.dtype()) ? x.dtype() : DType::float64;
+  return power(x.astype(dtype), exponent.astype(dtype)).astype(x.dtype());
+}
+
+Expr fold(Call& in, Binary f) {
+  Expr y = in[0];
+  for (std::size_t i = 1; i < in.input_count(); ++i) y = f(y, in[i]);
+  return y;
+}
+
+Value cast(Call& in, DType dtype) {
+  // These two concern only 8-bit floats, which are refused.
+  in.accept("saturate");
+  in.accept("round_mode");
+  const Value& x = in.value(0);
+  if (x.host() == nullptr || !HostArray::suits(dtype, x.shape())) return x.expr().astype(dtype);
+  HostArray array = *x.host();
+  array.dtype = dtype;
+  for (Size& size : array.elements) size = converted(size, dtype);
+  return array;
+}
+
+Expr limit(Call& in) {
+  const auto bound = [&](const std::string& name, std::size_t i) {
+    if (in.opset() >= 11) return in.optional(i);
+    const std::optional<double> given = in.find<double>(name);
+    return given ? full({}, *given, in[0].dtype()) : Expr();
+  };
+  Expr y = in[0];
+  if (const Expr low = bound("min", 1)) y = maximum(y, low);
+  if (const Expr high = bound("max", 2)) y = minimum(y, high);
+  return y;
+}
+
+Expr is_infinite(Call& in) {
+  return logical_or(logical_and(equal(in[0], HUGE_VAL), in.flag("detect_positive", true)),
+                    logical_and(equal(in[0], -HUGE_VAL), in.flag("detect_negative", true)));
+}
+
+Expr leaky(const Expr& x, const Operand& slope) { return where(less(x, 0), x * slope, x); }
+
+Expr prelu(Call& in) {
+  Expr slope = in[1];
+  // Before opset 7 a vector of slopes has one for each channel.
+  if (in.opset() < 7 && slope.ndim() == 1 && in[0].ndim() > 2) {
+    Shape shape(in[0].ndim() - 1, 1);
+    shape[0] = slope.shape(0);
+    slope = slope.reshape(shape);
+  }
+  return leaky(in[0], slope);
+}
+
+/// The branch that is not taken stays finite, so that it cannot spoil a gradient.
+Expr elu(const Expr& x, double alpha) {
+  const Expr below = less(x, 0);
+  return where(below, alpha * expm1(where(below, x, 0)), x);
+}
+
+Expr selu(Call& in) {
+  return in.real("gamma", 1.05070102214813232) * elu(in[0], in.real("alpha", 1.67326319217681885));
+}
+
+Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }
+
+Expr gelu_of_kind(Call& in) {
+  const Expr x = in[0];
+  if (in.choice("approximate", {"none", "tanh"}) == "none") return gelu(x);
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * x * square(x))));
+}
+
+}  // namespace
+
+Operators elementwise_operators() {
+  return {
+      {"Add", 6, "o", binary(add, on_sizes<std::plus<>>)},
+      {"Sub", 6, "o-", binary(subtract, on_sizes<std::minus<>>)},
+      {"Mul", 6, "o", binary(multiply, on_sizes<std::multiplies<>>)},
+      {"Div", 6, "o-", binary(divide_in_type, divide_sizes)},
+      {"Mod", 10, "-", modulo},
+      {"Pow", 1, "-s", raise},
+      {"Min", 6, "-", [](Call& in) { return fold(in, minimum); }},
+      {"Max", 6, "-", [](Call& in) { return fold(in, maximum); }},
+      {"Sum", 6, "o", [](Call& in) { return fold(in, add); }},
+      {"Mean", 6, "-", [](Call& in) { return fold(in, add) / in.input_count(); }},
+      {"Clip", 6, "-s", limit},
+      {"Where", 9, "-", [](Call& in) { return where(in[0], in[1], in[2]); }},
+      {"Cast", 6, "o", [](Call& in) { return cast(in, element_type(in.get<Int>("to"))); }},
+      {"CastLike", 15, "o-", [](Call& in) { return cast(in, in.value(1).dtype()); }},
+
+      {"Equal", 1, "-", binary(equal)},
+      {"Less", 1, "-", binary(less)},
+      {"LessOrEqual", 12, "-", binary(less_equal)},
+      {"Greater", 1, "-", binary(greater)},
+      {"GreaterOrEqual", 12, "-", binary(greater_equal)},
+      {"And", 1, "-", binary(logical_and)},
+      {"Or", 1, "-", binary(logical_or)},
+      {"Xor", 1, "-", binary(logical_xor)},
+      {"Not", 1, "-", unary(logical_not)},
+      {"IsNaN", 9, "-", [](Call& in) { return isnan(in[0]); }},
+      {"IsInf", 10, "-", is_infinite},
+
+      {"Neg", 6, "-", unary(negative)},
+      {"Abs", 6, "-", unary(abs)},
+      {"Sign", 9, "-", unary(sign)},
+      {"Floor", 6, "-", unary(floor)},
+      {"Ceil", 6, "-", unary(ceil)},
+      {"Round", 11, "-", unary(round)},
+      {"Reciprocal", 6, "-", [](Call& in) { return 1 / in[0]; }},
+      {"Sqrt", 6, "-", unary(sqrt)},
+      {"Exp", 6, "-", unary(exp)},
+      {"Log", 6, "-", unary(log)},
+      {"Erf", 9, "-", unary(erf)},
+      {"Sin", 7, "-", unary(sin)},
+      {"Cos", 7, "-", unary(cos)},
+      {"Tan", 7, "-", unary(tan)},
+      {"Asin", 7, "-", unary(arcsin)},
+      {"Acos", 7, "-", unary(arccos)},
+      {"Atan", 7, "-", unary(arctan)},
+      {"Sinh", 9, "-", unary(sinh)},
+      {"Cosh", 9, "-", unary(cosh)},
+      {"Tanh", 6, "-", unary(tanh)},
+      {"Asinh", 9, "-", unary(arcsinh)},
+      {"Acosh", 9, "-", unary(arccosh)},
+      {"Atanh", 9, "-", unary(arctanh)},
+
+      {"Relu", 6, "-", unary(relu)},
+      {"LeakyRelu", 6, "-", [](Call& in) { return leaky(in[0], in.real("alpha", 0.01)); }},
+      {"PRelu", 6, "-w", prelu},
+      {"Elu", 6, "-", [](Call& in) { return elu(in[0], in.real("alpha", 1)); }},
+      {"Selu", 6, "-", selu},
+      {"Gelu", 20, "-", gelu_of_kind},
+      {"Sigmoid", 6, "-", unary(sigmoid)},
+      {"Softplus", 1, "-", unary(softplus)},
+      {"Softsign", 1, "-", [](Call& in) { return in[0] / (1 + abs(in[0])); }},
+      {"Mish", 18, "-", [](Call& in) { return in[0] * tanh(softplus(in[0])); }},
+      {"HardSwish", 14, "-", [](Call& in) { return in[0] * hard_sigmoid(in[0], 1.0 / 6, 0.5); }},
+      {"HardSigmoid", 6, "-",
+       [](Call& in) { return hard_sigmoid(in[0], in.real("alpha", 0.2), in.real("beta", 0.5)); }},
+  };
+}
+
+}  // namespace faltung::onnx

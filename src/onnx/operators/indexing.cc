@@ -1,0 +1,157 @@
+// Picking, joining and padding.
+#include <faltung/array.h>
+
+#include <algorithm>
+
+#include "onnx/operators.h"
+
+namespace faltung::onnx {
+namespace {
+
+bool is_known(const Value& x) {
+  return x.host() != nullptr && std::ranges::all_of(x.host()->elements, &Size::known);
+}
+
+bool is_negative(const Size& size) { return size.known() && size.value() < 0; }
+
+/// `axes` counted from the first; without them, the first `count`.
+Axes axes_or_leading(const std::optional<Shape>& axes, std::size_t count, int ndim) {
+  Shape leading;
+  for (std::size_t i = 0; i < count; ++i) leading.emplace_back(i);
+  return to_axes(axes.value_or(leading), ndim);
+}
+
+Value gather(Call& in) {
+  const Value& x = in.value(0);
+  const Value& indices = in.value(1);
+  const int axis = to_axis(in.integer("axis", 0), x.ndim());
+  Expr y = take(x.expr(), indices.expr(), axis);
+  const Size size = x.shape()[axis];
+  if (!is_known(indices) || !size.known()) return y;
+  for (const Int i : to_extents(indices.host()->elements)) {
+    if (i < -size.value() || i >= size.value()) {
+      fail<ShapeError>("index {} is out of range for axis {} of {}", i, axis, x.expr());
+    }
+  }
+  if (x.host() == nullptr || !HostArray::suits(y.dtype(), y.shape())) return y;
+  return HostArray::generate(y.dtype(), to_extents(y.shape()), [&](Extents index) {
+    const auto first = index.begin() + axis;
+    const auto last = first + indices.ndim();
+    const Int picked = indices.host()->at({first, last}).value();
+    index.insert(index.erase(first, last), picked < 0 ? picked + size.value() : picked);
+    return x.host()->at(index);
+  });
+}
+
+/// Exporters write "to the end" as the ends of int64, which leave no room for arithmetic.
+Size tamed(const Size& size) {
+  constexpr Int kFar = Int{1} << 61;
+  return size.known() ? std::clamp(size.value(), -kFar, kFar) : size;
+}
+
+Value slice(Call& in) {
+  const Value& x = in.value(0);
+  const Shape shape = x.shape();
+  const Shape starts = Call::required(in.moved_to_input("starts", 10, 1), "starts");
+  const Shape ends = Call::required(in.moved_to_input("ends", 10, 2), "ends");
+  const Axes axes = axes_or_leading(in.moved_to_input("axes", 10, 3), starts.size(), x.ndim());
+  const Shape steps = in.opset() >= 10 && in.has(4) ? in.sizes(4) : Shape(axes.size(), 1);
+  if (starts.size() != axes.size() || ends.size() != axes.size() || steps.size() != axes.size()) {
+    fail<ModelError>("starts {}, ends {} and steps {} must each have {} entries", starts, ends,
+                     steps, axes.size());
+  }
+  std::vector<Index> ranges(shape.size(), Range{});
+  Shape first(shape.size(), 0);
+  Shape stride(shape.size(), 1);
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Size& size = shape[axes[i]];
+    // Unlike in Python, a start before the beginning is the first element in both directions.
+    const Size start = is_negative(starts[i]) ? maximum(tamed(starts[i]), -size) : tamed(starts[i]);
+    stride[axes[i]] = tamed(steps[i]);
+    first[axes[i]] = is_negative(start) ? start + size : minimum(start, size - 1);
+    ranges[axes[i]] = Range{start, tamed(ends[i]), stride[axes[i]].value()};
+  }
+  Expr y = x.expr()[ranges];
+  if (x.host() == nullptr || !HostArray::suits(y.dtype(), y.shape()) ||
+      !std::ranges::all_of(first, &Size::known)) {
+    return y;
+  }
+  return HostArray::generate(y.dtype(), to_extents(y.shape()), [&](Extents index) {
+    for (std::size_t i = 0; i < index.size(); ++i) {
+      index[i] = (first[i] + stride[i] * index[i]).value();
+    }
+    return x.host()->at(index);
+  });
+}
+
+Value concatenate(Call& in) {
+  const int axis = to_axis(in.get<Int>("axis"), in.value(0).ndim());
+  std::vector<Expr> parts;
+  bool on_host = true;
+  for (std::size_t i = 0; i < in.input_count(); ++i) {
+    parts.push_back(in[i]);
+    on_host = on_host && in.value(i).host() != nullptr;
+  }
+  Expr y = concat(parts, axis);
+  if (!on_host || !HostArray::suits(y.dtype(), y.shape())) return y;
+  return HostArray::generate(y.dtype(), to_extents(y.shape()), [&](Extents index) {
+    for (std::size_t i = 0;; ++i) {
+      const HostArray& part = *in.value(i).host();
+      if (index[axis] < part.shape[axis]) return part.at(index);
+      index[axis] -= part.shape[axis];
+    }
+  });
+}
+
+PadOptions pad_options(Call& in) {
+  const std::string mode = in.choice("mode", {"constant", "edge", "reflect", "wrap"});
+  PadOptions options;
+  if (mode == "edge") options.mode = PadMode::edge;
+  if (mode == "reflect") options.mode = PadMode::reflect;
+  if (mode == "wrap") options.mode = PadMode::wrap;
+  if (in.opset() < 11) {
+    options.constant_values = in.real("value", 0);
+  } else if (in.has(2)) {
+    options.constant_values = in[2].reshape({});
+  }
+  return options;
+}
+
+/// Negative pads crop, before the others are applied.
+Expr pad_or_crop(Call& in) {
+  const Expr x = in[0];
+  const Shape pads = Call::required(in.moved_to_input("pads", 11, 1), "pads");
+  const Axes axes =
+      axes_or_leading(in.opset() >= 18 && in.has(3) ? std::optional(in.sizes(3)) : std::nullopt,
+                      x.ndim(), x.ndim());
+  if (pads.size() != 2 * axes.size()) {
+    fail<ModelError>("pads {} must have two entries for each of {} axes", pads, axes.size());
+  }
+  std::vector<Index> kept(x.ndim(), Range{});
+  std::vector<std::pair<Size, Size>> widths(x.ndim(), {0, 0});
+  bool crops = false;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Size& before = pads[i];
+    const Size& after = pads[i + axes.size()];
+    const Size start = maximum(-before, 0);
+    const Size stop = x.shape(axes[i]) - maximum(-after, 0);
+    if (is_negative(stop - start)) fail<ShapeError>("pads {} crop more than all of {}", pads, x);
+    crops = crops || stop - start != x.shape(axes[i]);
+    kept[axes[i]] = Range{start, stop};
+    widths[axes[i]] = {maximum(before, 0), maximum(after, 0)};
+  }
+  return pad(crops ? x[kept] : x, widths, pad_options(in));
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  return {
+      {"Gather", 1, "os", gather},
+      {"Slice", 1, "os", slice},
+      {"Concat", 4, "o", concatenate},
+      {"Pad", 2, "os", pad_or_crop},
+  };
+}
+
+}  // namespace faltung::onnx

@@ -1,0 +1,76 @@
+// Reductions and matrix products.
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+
+#include "onnx/operators.h"
+
+namespace faltung::onnx {
+namespace {
+
+using Reduction = Expr (*)(const Expr&, const ReduceOptions&);
+
+/// The mean, which for integers is rounded toward zero and never passes through a float.
+Expr mean_in_type(const Expr& x, const ReduceOptions& options) {
+  if (is_float(x.dtype())) return mean(x, options);
+  return trunc_divide(sum(x.astype(DType::int64), options),
+                      sum(ones(x.shape(), DType::int64), options));
+}
+
+/// `since` is the opset that made the axes an input.
+Operator::Convert reduce(Reduction f, Int since) {
+  return [f, since](Call& in) {
+    Expr x = in[0];
+    const Axes axes = to_axes(in.moved_to_input("axes", since, 1).value_or(Shape()), x.ndim());
+    const bool keepdims = in.flag("keepdims", true);
+    if (in.opset() >= since && in.flag("noop_with_empty_axes") && axes.empty()) return x;
+    return f(x, {.axis = axes.empty() ? AxisSet() : axes, .keepdims = keepdims}).astype(x.dtype());
+  };
+}
+
+Operator::Convert global_pool(Reduction f) {
+  return [f](Call& in) {
+    const Expr x = in[0];
+    if (x.ndim() < 2) fail<ShapeError>("x is {}, but must be (N, C, ...)", x);
+    Axes spatial;
+    for (int axis = 2; axis < x.ndim(); ++axis) spatial.push_back(axis);
+    return f(x, {.axis = spatial, .keepdims = true});
+  };
+}
+
+Expr gemm(Call& in) {
+  const auto matrix = [&](std::size_t i, const std::string& transposed) {
+    const Expr x = in[i];
+    if (x.ndim() != 2 && (i != 0 || in.opset() < 29)) {
+      fail<ShapeError>("input {} is {}, but must be a matrix", i, x);
+    }
+    return in.flag(transposed) && x.ndim() > 1 ? swapaxes(x, -1, -2) : x;
+  };
+  const auto scaled = [](const Expr& x, double factor) {
+    if (factor == 1) return x;
+    return (is_float(x.dtype()) ? x : x.astype(DType::float64)) * factor;
+  };
+  // A C that needs no broadcasting gives the same result with it.
+  if (in.opset() < 7) in.accept("broadcast");
+  Expr y = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), in.real("alpha", 1));
+  const double beta = in.real("beta", 1);
+  if (const Expr c = in.optional(2); c && beta != 0)
+    y = y + broadcast_to(scaled(c, beta), y.shape());
+  return y.astype(in[0].dtype());
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  return {
+      {"ReduceSum", 1, "-s", reduce(sum, 13)},
+      {"ReduceMean", 1, "-s", reduce(mean_in_type, 18)},
+      {"ReduceMax", 1, "-s", reduce(max, 18)},
+      {"ReduceMin", 1, "-s", reduce(min, 18)},
+      {"GlobalAveragePool", 1, "-", global_pool(mean)},
+      {"GlobalMaxPool", 1, "-", global_pool(max)},
+      {"MatMul", 1, "w", [](Call& in) { return matmul(in[0], in[1]); }},
+      {"Gemm", 6, "w", gemm},
+  };
+}
+
+}  // namespace faltung::onnx

@@ -1,0 +1,146 @@
+#include "onnx/weights.h"
+
+#include <algorithm>
+
+#include "onnx/operators.h"
+
+namespace faltung::onnx {
+namespace {
+
+struct Stored {
+  StoredTensor read;
+  std::string origin;
+  bool is_initializer;
+};
+using Store = std::map<std::string, Stored>;
+
+StoredTensor constant_of(const Node& node) {
+  if (node.attributes.size() != 1 || !node.inputs.empty()) {
+    fail<ModelError>("Constant: it takes one attribute and no input, in node \"{}\"", node.name);
+  }
+  return [attribute = *node.attributes.begin()] {
+    const auto& [name, value] = attribute;
+    if (const auto* stored = std::get_if<StoredTensor>(&value)) return (*stored)();
+    if (const auto* one = std::get_if<Int>(&value)) return Tensor::from<Int>({*one}, {});
+    if (const auto* one = std::get_if<double>(&value)) {
+      return Tensor::from<double>({*one}, {}).astype(DType::float32);
+    }
+    if (const auto* list = std::get_if<Extents>(&value)) {
+      return Tensor::from(*list, {std::ssize(*list)});
+    }
+    if (const auto* list = std::get_if<std::vector<float>>(&value)) {
+      return Tensor::from(*list, {std::ssize(*list)});
+    }
+    fail<ModelError>("a Constant with \"{}\" is not supported", name);
+  };
+}
+
+Store take_stored(Graph& graph) {
+  Store store;
+  for (auto& [name, read] : std::exchange(graph.initializers, {})) {
+    store[name] = {std::move(read), name, true};
+  }
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    const bool is_copy = node.op == "Identity" && node.attributes.empty() &&
+                         node.inputs.size() == 1 && store.contains(node.inputs[0]);
+    if (node.outputs.size() == 1 && node.op == "Constant") {
+      store[node.outputs[0]] = {constant_of(node), node.outputs[0], false};
+    } else if (node.outputs.size() == 1 && is_copy) {
+      // Exporters store equal tensors once, and write the others as an Identity of that one.
+      store[node.outputs[0]] = store.at(node.inputs[0]);
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
+  }
+  return store;
+}
+
+bool any_in(const std::vector<std::string>& names, const Names& set) {
+  return std::ranges::any_of(names, [&](const std::string& name) { return set.contains(name); });
+}
+
+/// The values that depend on the inputs' elements, rather than on sizes and stored tensors alone.
+Names activations(const Graph& graph, const Store& store) {
+  Names result;
+  for (const Declaration& input : graph.inputs) {
+    if (!store.contains(input.name)) result.insert(input.name);
+  }
+  for (const Node& node : graph.nodes) {
+    if (node.op == "Shape" || !any_in(node.inputs, result)) continue;
+    result.insert(node.outputs.begin(), node.outputs.end());
+    result.erase("");
+  }
+  return result;
+}
+
+/// The values that reach an activation in each trainable Role.
+struct Uses {
+  Names weights;
+  Names operands;
+};
+
+Uses find_uses(const Graph& graph, const Store& store) {
+  const Names active = activations(graph, store);
+  Uses uses;
+  for (std::size_t n = graph.nodes.size(); n-- > 0;) {
+    const Node& node = graph.nodes[n];
+    // A node off the activations' path counts if it prepares a weight, as a Transpose may.
+    const bool counts = any_in(node.outputs, active) || any_in(node.outputs, uses.weights) ||
+                        any_in(node.outputs, uses.operands);
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      const Role role = operator_of(node).role(i);
+      if (role == Role::weight) uses.weights.insert(node.inputs[i]);
+      if (role == Role::operand && counts) uses.operands.insert(node.inputs[i]);
+    }
+  }
+  return uses;
+}
+
+/// Gives structural uses of a weight a copy: training a norm's scale must not move a running
+/// variance that the exporter found equal to it.
+void separate_structure(Graph& graph, const Uses& uses, Store& store) {
+  Names taken;
+  for (const Declaration& input : graph.inputs) taken.insert(input.name);
+  for (const Node& node : graph.nodes) taken.insert(node.outputs.begin(), node.outputs.end());
+  for (Node& node : graph.nodes) {
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+      std::string& name = node.inputs[i];
+      if (operator_of(node).role(i) != Role::structure || !store.contains(name)) continue;
+      if (!uses.weights.contains(name) && !uses.operands.contains(name)) continue;
+      const Stored& original = store.at(name);
+      name = text("{}:{}", node.name, i);
+      while (store.contains(name) || taken.contains(name)) name += '\'';
+      store[name] = original;
+    }
+  }
+}
+
+}  // namespace
+
+Weights take_weights(Graph& graph) {
+  Store store = take_stored(graph);
+  const Uses uses = find_uses(graph, store);
+  separate_structure(graph, uses, store);
+  Names used;
+  for (const Node& node : graph.nodes) used.insert(node.inputs.begin(), node.inputs.end());
+  for (const Declaration& output : graph.outputs) used.insert(output.name);
+
+  Weights weights;
+  for (auto& [name, stored] : store) {
+    if (!used.contains(name)) continue;
+    // The file's copy is freed as soon as ours is made.
+    const Tensor tensor = in_context(text("tensor \"{}\"", name), std::exchange(stored.read, {}));
+    const bool is_operand =
+        uses.operands.contains(name) && stored.is_initializer && !tensor.shape().empty();
+    if (is_float(tensor.dtype()) && (uses.weights.contains(name) || is_operand)) {
+      weights.values.emplace(name, weights.parameters[name] = parameter(tensor, name));
+    } else {
+      const NameScope scope(name);
+      weights.values.emplace(name, Value::constant(tensor));
+    }
+    if (stored.origin != name) weights.origins[name] = stored.origin;
+  }
+  return weights;
+}
+
+}  // namespace faltung::onnx
