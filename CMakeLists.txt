@@ -22,10 +22,12 @@ add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${FALTUNG_WERROR}>:-Werror
 include(GNUInstallDirs)
 
 add_subdirectory(src)
+add_subdirectory(cli)
 if(FALTUNG_PYTHON)
   add_subdirectory(python)
 endif()
 if(FALTUNG_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()

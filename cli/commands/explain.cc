@@ -1,0 +1,78 @@
+// faltung explain
+#include <faltung/model.h>
+#include <faltung/print.h>
+
+#include <limits>
+#include <memory>
+
+#include "command.h"
+#include "input_shapes.h"
+#include "model_options.h"
+#include "plan_json.h"
+
+namespace faltung::cli {
+namespace {
+
+struct Options {
+  ModelOptions model;
+  std::vector<std::string> shapes;
+  bool dot = false;
+};
+
+/// The model's graph as imported, before any rewrite.
+std::vector<Expr> graph_of(const Model& model, const Function::Arguments& arguments) {
+  std::vector<Expr> inputs;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const Tensor& argument = arguments[i];
+    inputs.push_back(input(model.inputs()[i].name, to_shape(argument.shape()), argument.dtype()));
+  }
+  return model(inputs);
+}
+
+Json::Fields plan_fields(const Function& function, const Function::Arguments& arguments) {
+  std::vector<Json> steps;
+  for (const Step& step : function.steps(arguments)) {
+    steps.push_back(Json::object(step_fields(step)));
+  }
+  const std::map<std::string, int> rewrites = function.rewrites(arguments);
+  return {{"steps", steps},
+          {"rewrites", Json::object({rewrites.begin(), rewrites.end()})},
+          {"memory", Json::object(memory_fields(function.memory(arguments)))}};
+}
+
+Status explain(const Options& options) {
+  if (options.dot && options.model.json) fail("--dot and --json exclude each other");
+  const Model model = load(options.model.path);
+  const Function function = model.compile(options.model.function_options());
+  about(options.model.path, [&] {
+    const Function::Arguments arguments = make_arguments(options.shapes, model.inputs());
+    if (options.dot) {
+      fmt::print("{}", to_dot(graph_of(model, arguments)));
+    } else if (options.model.json) {
+      Json::Fields fields = call_fields(options.model, function, model.inputs(), arguments);
+      for (auto& field : plan_fields(function, arguments)) fields.push_back(std::move(field));
+      Json::object(fields).print();
+    } else {
+      const FormatOptions whole{.depth = std::numeric_limits<int>::max()};
+      fmt::print("Graph\n{}\nSteps\n{}", format_graph(graph_of(model, arguments), whole),
+                 function.explain(arguments));
+    }
+  });
+  return Status::done;
+}
+
+}  // namespace
+
+Command explain_command() {
+  const auto options = std::make_shared<Options>();
+  return {.name = "explain",
+          .summary = "Show a model's graph, and the steps that it compiles to",
+          .example = "faltung explain resnet18.onnx --dot | dot -Tsvg > resnet18.svg",
+          .options = options->model.with({
+              shape_option(options->shapes),
+              {.names = "--dot", .target = &options->dot, .help = "Print the graph for Graphviz"},
+          }),
+          .run = [options] { return explain(*options); }};
+}
+
+}  // namespace faltung::cli

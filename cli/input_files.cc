@@ -1,0 +1,137 @@
+#include "input_files.h"
+
+#include <faltung/io.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <filesystem>
+#include <fstream>
+#include <system_error>
+
+#include "input_image.h"
+
+namespace faltung::cli {
+namespace {
+
+bool exists(const std::string& path) {
+  std::error_code ignored;  // Reading the file reports it.
+  return std::filesystem::exists(path, ignored);
+}
+
+/// The input and the file that a word names; nothing if the whole word is a file's name.
+std::optional<Assignment> parse_word(const std::string& word, const std::vector<Input>& inputs) {
+  std::optional<Assignment> named = parse_assignment(word, inputs);
+  if (word.empty() || (named && named->value.empty())) fail("\"{}\" names no file", word);
+  if (exists(word)) {
+    if (!named || !exists(named->value)) return {};
+    fail("{0}: both \"{0}\" and \"{1}\" are files; write \"./{0}\" or \"{2}=./{1}\"", word,
+         named->value, inputs[named->input].name);
+  }
+  if (const std::size_t equals = word.find('='); !named && equals != std::string::npos) {
+    fail("{}: there is no such file, and no input \"{}\": {}", word, word.substr(0, equals),
+         describe(inputs));
+  }
+  return named;
+}
+
+/// Tells an image from an array by its first bytes, since names often mislead.
+bool is_image(const std::string& path) {
+  if (exists(path) && !std::filesystem::is_regular_file(path)) fail("this is not a regular file");
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail("cannot read it: {}", std::generic_category().message(errno));
+  std::string start(2, '\0');
+  if (file.read(start.data(), 2).gcount() == 0) fail("the file is empty");
+  if (start == "\xff\xd8" || start == "\x89P") return true;
+  if (start == "\x93N" || start == "PK") return false;  // load_npy explains the second, a .npz.
+  fail("this is not a .npy, JPEG or PNG file");
+}
+
+/// Refuses a conversion that changes any value as `changed` judges it, comparing both as Wide.
+template <class Wide, class Changed>
+Tensor convert_unless(const Tensor& array, const Input& input, const Changed& changed) {
+  Tensor converted = array.astype(input.dtype);
+  const Tensor before = array.astype(dtype_of<Wide>());
+  const Tensor after = converted.astype(dtype_of<Wide>());
+  const std::span<const Wide> given = before.values<Wide>();
+  const auto lost = std::ranges::mismatch(given, after.values<Wide>(), std::not_fn(changed)).in1;
+  if (lost != given.end()) {
+    fail("its value {} (element {}) does not fit {}", *lost, lost - given.begin(), describe(input));
+  }
+  return converted;
+}
+
+/// The array as the input's type. A float may round; nothing else may change.
+Tensor convert(const Tensor& array, const Input& input) {
+  if (array.dtype() == input.dtype) return array;
+  if (is_float(input.dtype)) {
+    const auto overflows = [](double a, double b) { return std::isinf(a) != std::isinf(b); };
+    return convert_unless<double>(array, input, overflows);
+  }
+  if (!is_float(array.dtype())) return convert_unless<Int>(array, input, std::not_equal_to<>());
+  // 2^63 saturates to the largest int64, which rounds back to 2^63.
+  return convert_unless<double>(array, input,
+                                [](double a, double b) { return a != b || a == 0x1p63; });
+}
+
+}  // namespace
+
+std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
+                                    const std::vector<Input>& inputs) {
+  std::vector<CallFiles> calls;
+  CallFiles files(inputs.size());
+  std::vector<std::string> unnamed;
+  for (const std::string& word : words) {
+    const std::optional<Assignment> named = parse_word(word, inputs);
+    if (inputs.size() == 1) {
+      calls.push_back({named ? named->value : word});
+    } else if (!named) {
+      unnamed.push_back(word);
+    } else if (!std::exchange(files[named->input], named->value).empty()) {
+      fail("{}: {} is given twice", word, describe(inputs[named->input]));
+    }
+  }
+  if (!calls.empty()) return calls;
+
+  auto next = unnamed.begin();
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (!files[i].empty()) continue;
+    if (next == unnamed.end()) fail("no file is given for {}", describe(inputs[i]));
+    files[i] = *next++;
+  }
+  if (next != unnamed.end()) fail("{}: one file too many: {}", *next, describe(inputs));
+  return {files};
+}
+
+Option preprocess_option(std::string& preprocess) {
+  return {.names = "--preprocess",
+          .target = &preprocess,
+          .help = "Resize, crop and normalise images (default: only scale to 0..1)",
+          .placeholder = "KIND",
+          .choices = {"imagenet"}};
+}
+
+Function::Arguments read_arguments(const CallFiles& files, const std::vector<Input>& inputs,
+                                   const std::string& preprocess) {
+  Function::Arguments arguments;
+  bool has_image = false;
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    arguments.push_back(about(files[i], [&] {
+      if (is_image(files[i])) {
+        has_image = true;
+        return read_image(files[i], inputs[i], preprocess == "imagenet");
+      }
+      const Tensor array = load_npy(files[i]);
+      if (!fits(array.shape(), inputs[i])) {
+        fail("its shape {} does not fit {}", to_string(array.shape()), describe(inputs[i]));
+      }
+      return convert(array, inputs[i]);
+    }));
+  }
+  if (!preprocess.empty() && !has_image && !files.empty()) {
+    fail("{}: --preprocess applies to JPEG and PNG files, and this is an array", files.front());
+  }
+  return arguments;
+}
+
+}  // namespace faltung::cli

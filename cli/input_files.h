@@ -1,0 +1,25 @@
+// From [NAME=]FILE words to a model's arguments.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "inputs.h"
+
+namespace faltung::cli {
+
+/// The files of one call, in the order of the model's inputs.
+using CallFiles = std::vector<std::string>;
+
+/// The calls that the words ask for: one for each file if the model has one input, else one in all.
+std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
+                                    const std::vector<Input>& inputs);
+
+/// The --preprocess option.
+Option preprocess_option(std::string& preprocess);
+
+/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape.
+Function::Arguments read_arguments(const CallFiles& files, const std::vector<Input>& inputs,
+                                   const std::string& preprocess);
+
+}  // namespace faltung::cli

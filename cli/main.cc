@@ -1,0 +1,101 @@
+// Parses the command line and turns errors into an exit status. Only this file sees CLI11.
+#include <faltung/function.h>
+
+#include <CLI/CLI.hpp>
+#include <cerrno>
+#include <cstdio>
+#include <iostream>
+#include <limits>
+#include <new>
+#include <system_error>
+
+#include "command.h"
+
+namespace faltung::cli {
+namespace {
+
+CLI::Option* bind(CLI::App& app, const Option& option, bool* flag) {
+  return app.add_flag(option.names, *flag, option.help);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::optional<int>* count) {
+  const auto store = [count](const int& value) { *count = value; };
+  return app.add_option_function<int>(option.names, store, option.help)
+      ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::string* text) {
+  // An unset shell variable must not pass for an option that was left out.
+  const auto filled = [](const std::string& value) -> std::string {
+    return value.empty() ? "the value is empty" : "";
+  };
+  return app.add_option(option.names, *text, option.help)->check(filled);
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, std::vector<std::string>* list) {
+  // A repeated option takes one value at a time, so that it cannot swallow what follows it.
+  return app.add_option(option.names, *list, option.help)
+      ->allow_extra_args(!option.names.starts_with('-'));
+}
+
+void add_command(CLI::App& parent, const Command& command, Status& status) {
+  CLI::App& app = *parent.add_subcommand(command.name, command.summary);
+  app.footer("Example:\n  " + command.example);
+  app.callback([&] { status = command.run(); });
+  for (const Option& option : command.options) {
+    CLI::Option* added =
+        std::visit([&](auto* target) { return bind(app, option, target); }, option.target);
+    added->type_name(option.placeholder)->required(option.required);
+    if (!option.choices.empty()) added->check(CLI::IsMember(option.choices));
+  }
+}
+
+Status parse_and_run(int argc, char** argv) {
+  const std::vector<Command> commands = {
+      run_command(),
+      bench_command(),
+      explain_command(),
+      devices_command(),
+  };
+  CLI::App app("Runs convolutional networks from ONNX files.", "faltung");
+  app.set_version_flag("--version", "faltung " + version());
+  app.footer("`faltung SUBCOMMAND --help` lists a command's options.");
+  app.require_subcommand(0, 1);
+  Status status = Status::done;
+  for (const Command& command : commands) add_command(app, command, status);
+
+  try {
+    app.parse(argc, argv);
+    if (app.get_subcommands().empty()) fail("no command was given\n\n{}", app.help());
+  } catch (const CLI::Success& request) {  // --help or --version
+    app.exit(request);
+  } catch (const CLI::ParseError& error) {
+    const std::vector<CLI::App*> chosen = app.get_subcommands();
+    fail("{}\nSee `faltung {}--help`.", error.what(),
+         chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  }
+  if (std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", std::generic_category().message(errno));
+  }
+  return status;
+}
+
+}  // namespace
+
+void report(const std::string& message) {
+  std::cerr << "faltung: " << message << '\n';  // cerr flushes standard output first.
+}
+
+}  // namespace faltung::cli
+
+int main(int argc, char** argv) {
+  namespace cli = faltung::cli;
+  try {
+    return static_cast<int>(cli::parse_and_run(argc, argv));
+  } catch (const std::bad_alloc&) {
+    cli::report("out of memory");
+  } catch (const std::exception& error) {
+    cli::report(error.what());
+  }
+  return static_cast<int>(cli::Status::bad_input);
+}

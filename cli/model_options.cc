@@ -1,0 +1,33 @@
+#include "model_options.h"
+
+#include "json.h"
+
+namespace faltung::cli {
+
+std::vector<Option> ModelOptions::with(const std::vector<Option>& own) {
+  std::vector<Option> options = {
+      {.names = "MODEL", .target = &path, .help = "An ONNX file", .required = true},
+      {.names = "--device",
+       .target = &device,
+       .help = "One that `faltung devices` lists (default: cpu)",
+       .placeholder = "NAME"},
+      {.names = "--threads",
+       .target = &threads,
+       .help = "CPU threads (default: all that this process may use)",
+       .placeholder = "N"},
+      {.names = "--math",
+       .target = &math,
+       .help = "How much accuracy may be traded for speed",
+       .placeholder = "MODE",
+       .choices = {"strict", "default", "fast"}},
+      json_option(json),
+  };
+  options.insert(options.begin() + 1, own.begin(), own.end());
+  return options;
+}
+
+FunctionOptions ModelOptions::function_options() const {
+  return {.device = device, .threads = threads, .math = parse_math(math)};
+}
+
+}  // namespace faltung::cli

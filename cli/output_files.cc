@@ -1,0 +1,75 @@
+#include "output_files.h"
+
+#include <algorithm>
+#include <cctype>
+#include <filesystem>
+#include <set>
+#include <system_error>
+
+namespace faltung::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The name as a visible file's, on any file system. ONNX names are often like "/fc/Gemm:0".
+std::string safe_name(std::string name) {
+  std::size_t length = std::min<std::size_t>(name.size(), 200);  // File systems allow 255.
+  while (length > 0 && (name[length] & 0xc0) == 0x80) --length;  // Cut between characters.
+  name.resize(length);
+  const auto unsafe = [](unsigned char c) {
+    return c < 0x80 && std::isalnum(c) == 0 && c != '-' && c != '.';
+  };
+  std::ranges::replace_if(name, unsafe, '_');
+  if (name.empty() || name[0] == '.' || name[0] == '-') name.insert(0, "_");
+  return name;
+}
+
+/// Safe names that differ even where case does not count. One that is safe already has first claim.
+std::vector<std::string> distinct_names(const std::vector<std::string>& wanted) {
+  std::set<std::string> taken;
+  const auto claim = [&](std::string name) {
+    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+    return taken.insert(name).second;
+  };
+  std::vector<std::string> names(wanted.size());
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (safe_name(wanted[i]) == wanted[i] && claim(wanted[i])) names[i] = wanted[i];
+  }
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    if (!names[i].empty()) continue;
+    const std::string base = names[i] = safe_name(wanted[i]);
+    for (int n = 2; !claim(names[i]); ++n) names[i] = fmt::format("{}-{}", base, n);
+  }
+  return names;
+}
+
+}  // namespace
+
+std::vector<std::vector<std::string>> prepare_output_files(const std::string& directory,
+                                                           const std::vector<Model::Value>& outputs,
+                                                           const std::vector<CallFiles>& calls) {
+  std::error_code error;
+  fs::create_directories(directory, error);
+  if (error) fail("{}: cannot make this directory: {}", directory, error.message());
+
+  std::vector<std::string> wanted;
+  std::set<fs::path> inputs;
+  for (const CallFiles& files : calls) {
+    const std::string prefix = calls.size() > 1 ? fs::path(files[0]).stem().string() + "." : "";
+    for (const Model::Value& output : outputs) wanted.push_back(prefix + output.name);
+    for (const std::string& file : files) inputs.insert(fs::weakly_canonical(file, error));
+  }
+
+  const std::vector<std::string> names = distinct_names(wanted);
+  std::vector<std::vector<std::string>> paths(calls.size());
+  for (std::size_t i = 0; i < names.size(); ++i) {
+    const std::string path = fs::path(directory) / (names[i] + ".npy");
+    if (fs::exists(path, error) && inputs.contains(fs::weakly_canonical(path))) {
+      fail("{}: an output would overwrite this input; choose another directory for -o", path);
+    }
+    paths[i / outputs.size()].push_back(path);
+  }
+  return paths;
+}
+
+}  // namespace faltung::cli

@@ -1,0 +1,19 @@
+// Where `-o DIR` puts each output.
+#pragma once
+
+#include <faltung/model.h>
+
+#include <string>
+#include <vector>
+
+#include "input_files.h"
+
+namespace faltung::cli {
+
+/// Makes the directory, and gives a path in it for each output of each call: OUTPUT.npy, or
+/// FILE.OUTPUT.npy if there are several calls. All differ, and none is one of the calls' files.
+std::vector<std::vector<std::string>> prepare_output_files(const std::string& directory,
+                                                           const std::vector<Model::Value>& outputs,
+                                                           const std::vector<CallFiles>& calls);
+
+}  // namespace faltung::cli
