@@ -31,7 +31,7 @@ namespace {
 using Binary = Expr (*)(const Operand&, const Operand&);
 
 /// The operand of `&`, `|`, `^` or `~`. On integers NumPy's work bit by bit, which ours do not.
-const Expr& boolean(const Expr& x) {
+Expr boolean(const Expr& x) {
   if (x.dtype() == DType::boolean) return x;
   throw Error("&, |, ^ and ~ take bool, but got " + to_string(x) +
               "; logical_and and the like take any type");
