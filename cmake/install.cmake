@@ -1,0 +1,26 @@
+# What `cmake --install` and pip install: the library, its headers, the command, and a package for
+# find_package(faltung).
+include(CMakePackageConfigHelpers)
+
+install(TARGETS faltung EXPORT faltung INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(DIRECTORY include/faltung TYPE INCLUDE)
+
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(faltung_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+install(TARGETS faltung_cli)
+
+# Every MODULE library of src/ is a device module, and lives beside the library.
+get_directory_property(targets DIRECTORY src BUILDSYSTEM_TARGETS)
+foreach(target IN LISTS targets)
+  get_target_property(type ${target} TYPE)
+  if(type STREQUAL MODULE_LIBRARY)
+    set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)
+    install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+  endif()
+endforeach()
+
+# The public headers need no other package, so the exported target is the whole configuration.
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/faltung)
+install(EXPORT faltung NAMESPACE faltung:: FILE faltungConfig.cmake DESTINATION ${package_dir})
+write_basic_package_version_file(faltungConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/faltungConfigVersion.cmake DESTINATION ${package_dir})
