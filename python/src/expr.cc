@@ -37,6 +37,13 @@ Expr boolean(const Expr& x) {
               "; logical_and and the like take any type");
 }
 
+/// The other operand of `@`. An array of floats takes the type of x, as it does at `*`.
+Expr beside(const Expr& x, nb::handle value) {
+  const auto other = load<Expr>(value);
+  const bool adapts = !nb::isinstance<ExprObject>(value) && is_float(other.dtype());
+  return adapts ? other.astype(is_float(x.dtype()) ? x.dtype() : DType::float32) : other;
+}
+
 /// `==` or `!=`. Between two expressions, its truth says whether they are the same one.
 ExprObject compare(const Expr& a, const Operand& b, bool want_equal) {
   const Binary rule = want_equal ? equal : not_equal;
@@ -54,7 +61,6 @@ ExprObject compare(const Expr& a, const Operand& b, bool want_equal) {
 /// The arguments of `reshape(2, 3)` or of `reshape((2, 3))`.
 template <class Items>
 Items spread(const nb::args& args) {
-  if (args.size() == 1 && args[0].is_none()) return {};
   return load<Items>(args.size() == 1 ? nb::handle(args[0]) : nb::handle(args));
 }
 
@@ -78,7 +84,6 @@ void bind_operators(nb::class_<ExprObject>& type) {
   both_ways("floordiv", Binary{floor_divide});
   both_ways("mod", Binary{remainder});
   both_ways("pow", power);
-  both_ways("matmul", matmul);
   both_ways(
       "and", +[](const Expr& a, const Expr& b) { return logical_and(boolean(a), boolean(b)); });
   both_ways("or", +[](const Expr& a, const Expr& b) { return logical_or(boolean(a), boolean(b)); });
@@ -94,6 +99,8 @@ void bind_operators(nb::class_<ExprObject>& type) {
       .def(
           "__ne__", [](const Expr& a, const Operand& b) { return compare(a, b, false); },
           nb::is_operator())
+      .def("__matmul__", [](const Expr& a, nb::handle b) { return matmul(a, beside(a, b)); })
+      .def("__rmatmul__", [](const Expr& b, nb::handle a) { return matmul(beside(b, a), b); })
       .def("__neg__", [](const Expr& x) { return negative(x); })
       .def("__pos__", [](const Expr& x) { return x; })
       .def("__abs__", [](const Expr& x) { return abs(x); })
@@ -133,7 +140,7 @@ void bind_members(nb::class_<ExprObject>& type) {
       .def(
           "transpose",
           [](const Expr& x, const nb::args& axes) { return x.transpose(spread<Axes>(axes)); },
-          nb::sig("def transpose(self, *axes: int | collections.abc.Sequence[int] | None) -> "
+          nb::sig("def transpose(self, *axes: int | collections.abc.Sequence[int]) -> "
                   "faltung._core.Expr"),
           doc("Expr.transpose"))
       .def(

@@ -18,6 +18,16 @@ namespace {
 template <class E>
 nb::object bind_error(nb::module_& m, const char* name, nb::handle bases) {
   nb::object type = nb::exception<E>(m, name, bases);
+  // Outranks nanobind's translator, which loses a message that quotes bytes other than UTF-8.
+  nb::register_exception_translator(
+      [](const std::exception_ptr& thrown, void* python_type) {
+        try {
+          std::rethrow_exception(thrown);
+        } catch (const E& error) {
+          PyErr_Format(static_cast<PyObject*>(python_type), "%s", error.what());
+        }
+      },
+      type.ptr());
   type.attr("__doc__") = doc(name);
   return type;
 }

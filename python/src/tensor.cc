@@ -105,8 +105,9 @@ bool is_array(nb::handle value) {
 }
 
 Tensor load_data(nb::handle value, std::optional<DType> dtype) {
+  if (dtype && !is_array(value)) return load<Tensor>(numpy().attr("asarray")(value, *dtype));
   const auto tensor = load<Tensor>(value);
-  if (!dtype && tensor.dtype() == DType::float64 && !is_array(value)) dtype = DType::float32;
+  if (tensor.dtype() == DType::float64 && !is_array(value)) dtype = DType::float32;
   return tensor.astype(dtype.value_or(tensor.dtype()));
 }
 

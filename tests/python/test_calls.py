@@ -127,6 +127,8 @@ def test_new_values_take_their_type_from_arrays_only():
     )
     assert ft.constant(np.ones(2)).dtype == ft.constant(0.1, "float64").dtype == np.float64
     assert (ft.constant([1, 2]).dtype, ft.constant(True).dtype) == ("int64", "bool")
+    with pytest.raises(OverflowError, match="300"):
+        ft.constant(300, "uint8")
 
 
 def test_parameters_are_read_assigned_and_updated(sample, device):
@@ -211,8 +213,8 @@ def test_models(sample, device, tmp_path):
     assert_allclose(
         ft.function([x], model(x, outputs=["h"]), device=device)(a), [a @ -w], atol=1e-5
     )
-    with pytest.raises(ft.ModelError, match=r"missing\.onnx"):
-        ft.load(tmp_path / "missing.onnx")
+    with pytest.raises(ft.ModelError, match=r"missing.\.onnx"):
+        ft.load(tmp_path / "missing\udce9.onnx")  # a name in Latin-1
 
 
 def test_files(sample, tmp_path):

@@ -34,7 +34,7 @@ def test_division_powers_products_and_signs(sample, agree):
     ):
         agree(f, [a], f(a))
     agree(op.matmul, [a, b], a @ b)
-    agree(lambda x: x @ b, [a], a @ b)
+    agree(lambda x: x @ b.astype("float64"), [a], a @ b)
     agree(lambda y: a @ y, [b], a @ b)
 
 
@@ -142,7 +142,7 @@ def test_shapes_hold_ints_and_sizes():
     with pytest.raises(TypeError, match="expected a size"):
         ft.input("x", (2.0,))
     with pytest.raises(TypeError, match="but got None"):
-        x.reshape(None, 3)
+        x.reshape(None)
 
 
 def test_sizes_serve_as_sizes_and_as_scalars(sample, agree):
