@@ -1,9 +1,8 @@
 """Small ONNX models, written to files."""
 
 import numpy as np
-import onnxruntime
-
 import onnx
+import onnxruntime
 from onnx import helper, numpy_helper
 
 

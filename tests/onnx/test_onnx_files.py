@@ -4,12 +4,12 @@ import re
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
+from onnx import TensorProto, helper
 from onnx_models import assert_same, model, node, single
 
 import faltung as ft
-import onnx
-from onnx import TensorProto, helper
 
 WEIGHTS = np.float32([1, -2, 3, -4])
 

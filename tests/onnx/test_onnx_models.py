@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from onnx_models import assert_same, model, node, run_onnxruntime
 
 import faltung as ft
-from onnx import numpy_helper
 
 
 @pytest.fixture

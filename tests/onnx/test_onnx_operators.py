@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from onnx import TensorProto, numpy_helper
 from onnx_models import assert_same, model, node, run_onnxruntime, single
 
 import faltung as ft
-from onnx import TensorProto, numpy_helper
 
 IMAGE = (2, 4, 7, 6)
 END = 2**63 - 1
