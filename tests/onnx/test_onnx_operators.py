@@ -88,6 +88,7 @@ CASES = [
     case("Slice", IMAGE, [-99], [-END - 1], [1], [-1]),
     case("Slice", IMAGE, starts=[1, 1], ends=[2, -1], opset=9),
     case("Pad", IMAGE, [0, 0, 1, -2, 0, 1, -1, 3], np.float32(1.5)),
+    case("Pad", IMAGE, [-3, 2], None, [2], mode="wrap"),
     case("Pad", IMAGE, pads=[0, 0, 1, 2, 0, 0, 2, 0], value=2.0, opset=10),
     *(case("Pad", IMAGE, [2, 1, 0, 3], None, [-1, 2], mode=m) for m in ["edge", "reflect", "wrap"]),
 ]

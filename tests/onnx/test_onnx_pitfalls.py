@@ -106,6 +106,14 @@ def test_empty_tensors(run):
     x = np.zeros((2, 0), np.float32)
     assert_same(run(single("MatMul", x, x.T), x), np.zeros((2, 2), np.float32))
     assert_same(run(single("ReduceSum", x, [1]), x), np.zeros((2, 1), np.float32))
+    assert_same(run(single("ReduceMax", x), x), floats([-np.inf], (1, 1)))
+    x = x.astype(np.int32)
+    assert_same(run(single("ReduceMin", x), x), np.int32([[2**31 - 1]]))
+
+
+def test_a_crop_reaches_into_the_border(run):
+    x = np.int32([1, 2, 3])
+    assert_same(run(single("Pad", x, [-4, 2], np.int32(7)), x), np.int32([7]))
 
 
 def test_strict_math_keeps_inf_in_its_patch(run):

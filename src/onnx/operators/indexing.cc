@@ -8,6 +8,8 @@
 namespace faltung::onnx {
 namespace {
 
+using Sides = std::vector<std::pair<Size, Size>>;
+
 bool is_known(const Value& x) {
   return x.host() != nullptr && std::ranges::all_of(x.host()->elements, &Size::known);
 }
@@ -117,30 +119,39 @@ PadOptions pad_options(Call& in) {
   return options;
 }
 
-/// Negative pads crop, before the others are applied.
+/// x without as many elements at each side as its pads are negative.
+Expr crop(const Expr& x, const Sides& pads) {
+  std::vector<Index> kept;
+  bool crops = false;
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    const Size start = maximum(-pads[axis].first, 0);
+    const Size stop = x.shape(axis) - maximum(-pads[axis].second, 0);
+    if (is_negative(stop - start)) fail<ShapeError>("the pads crop more than all of {}", x);
+    crops = crops || stop - start != x.shape(axis);
+    kept.emplace_back(Range{start, stop});
+  }
+  return crops ? x[kept] : x;
+}
+
 Expr pad_or_crop(Call& in) {
   const Expr x = in[0];
-  const Shape pads = Call::required(in.moved_to_input("pads", 11, 1), "pads");
+  const Shape given = Call::required(in.moved_to_input("pads", 11, 1), "pads");
+  const bool has_axes = in.opset() >= 18 && in.has(3);
   const Axes axes =
-      axes_or_leading(in.opset() >= 18 && in.has(3) ? std::optional(in.sizes(3)) : std::nullopt,
-                      x.ndim(), x.ndim());
-  if (pads.size() != 2 * axes.size()) {
-    fail<ModelError>("pads {} must have two entries for each of {} axes", pads, axes.size());
+      axes_or_leading(has_axes ? std::optional(in.sizes(3)) : std::nullopt, x.ndim(), x.ndim());
+  if (given.size() != 2 * axes.size()) {
+    fail<ModelError>("pads {} must have two entries for each of {} axes", given, axes.size());
   }
-  std::vector<Index> kept(x.ndim(), Range{});
-  std::vector<std::pair<Size, Size>> widths(x.ndim(), {0, 0});
-  bool crops = false;
+  Sides pads(x.ndim(), {0, 0});
+  Sides widths = pads;
   for (std::size_t i = 0; i < axes.size(); ++i) {
-    const Size& before = pads[i];
-    const Size& after = pads[i + axes.size()];
-    const Size start = maximum(-before, 0);
-    const Size stop = x.shape(axes[i]) - maximum(-after, 0);
-    if (is_negative(stop - start)) fail<ShapeError>("pads {} crop more than all of {}", pads, x);
-    crops = crops || stop - start != x.shape(axes[i]);
-    kept[axes[i]] = Range{start, stop};
+    const auto [before, after] = pads[axes[i]] = {given[i], given[i + axes.size()]};
     widths[axes[i]] = {maximum(before, 0), maximum(after, 0)};
   }
-  return pad(crops ? x[kept] : x, widths, pad_options(in));
+  // A crop may reach into a constant border. The other modes repeat only what it leaves.
+  const PadOptions options = pad_options(in);
+  return options.mode == PadMode::constant ? crop(pad(x, widths, options), pads)
+                                           : pad(crop(x, pads), widths, options);
 }
 
 }  // namespace

@@ -2,6 +2,9 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "onnx/operators.h"
 
 namespace faltung::onnx {
@@ -14,6 +17,18 @@ Expr mean_in_type(const Expr& x, const ReduceOptions& options) {
   if (is_float(x.dtype())) return mean(x, options);
   return trunc_divide(sum(x.astype(DType::int64), options),
                       sum(ones(x.shape(), DType::int64), options));
+}
+
+/// The largest or smallest element. Of none, it is the type's limit on the other side.
+template <bool kLargest>
+Expr extreme(const Expr& x, const ReduceOptions& options) {
+  if (std::ranges::count(x.shape(), Size(0)) == 0) return (kLargest ? max : min)(x, options);
+  const Shape shape = sum(x, options).shape();
+  if (is_float(x.dtype())) return full(shape, kLargest ? -HUGE_VAL : HUGE_VAL, x.dtype());
+  if (x.dtype() == DType::boolean) return full(shape, !kLargest);
+  if (x.dtype() == DType::uint8) return full(shape, kLargest ? 0 : UINT8_MAX, x.dtype());
+  const Int top = INT64_MAX >> (64 - 8 * item_size(x.dtype()));
+  return full(shape, kLargest ? -top - 1 : top, x.dtype());
 }
 
 /// `since` is the opset that made the axes an input.
@@ -64,8 +79,8 @@ Operators reduction_operators() {
   return {
       {"ReduceSum", 1, "-s", reduce(sum, 13)},
       {"ReduceMean", 1, "-s", reduce(mean_in_type, 18)},
-      {"ReduceMax", 1, "-s", reduce(max, 18)},
-      {"ReduceMin", 1, "-s", reduce(min, 18)},
+      {"ReduceMax", 1, "-s", reduce(extreme<true>, 18)},
+      {"ReduceMin", 1, "-s", reduce(extreme<false>, 18)},
       {"GlobalAveragePool", 1, "-", global_pool(mean)},
       {"GlobalMaxPool", 1, "-", global_pool(max)},
       {"MatMul", 1, "w", [](Call& in) { return matmul(in[0], in[1]); }},
