@@ -86,7 +86,7 @@ Function::Arguments make_arguments(const std::vector<std::string>& words,
 
   std::vector<std::string> notes;
   Function::Arguments arguments;
-  std::mt19937 rng;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same values at every run
+  std::mt19937 rng;  // the same values at every run
   std::normal_distribution<float> normal;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const Input& input = inputs[i];

@@ -71,8 +71,8 @@ Status parse_and_run(int argc, char** argv) {
     app.exit(request);
   } catch (const CLI::ParseError& error) {
     const std::vector<CLI::App*> chosen = app.get_subcommands();
-    fail("{}\nSee `faltung {}--help`.", error.what(),
-         chosen.empty() ? "" : chosen.front()->get_name() + " ");
+    if (chosen.empty()) fail("\"{}\" is not a command\n\n{}", argv[1], app.help());
+    fail("{}\nSee `faltung {} --help`.", error.what(), chosen.front()->get_name());
   }
   if (std::fflush(stdout) != 0) {
     fail("cannot write to standard output: {}", std::generic_category().message(errno));

@@ -2,7 +2,6 @@
 #include <faltung/model.h>
 #include <faltung/print.h>
 
-#include <limits>
 #include <memory>
 
 #include "command.h"
@@ -13,9 +12,13 @@
 namespace faltung::cli {
 namespace {
 
+// The tree indents once for each operation, so the whole of a deep network fits no screen.
+constexpr int kDefaultDepth = 24;
+
 struct Options {
   ModelOptions model;
   std::vector<std::string> shapes;
+  std::optional<int> depth;
   bool dot = false;
 };
 
@@ -53,8 +56,9 @@ Status explain(const Options& options) {
       for (auto& field : plan_fields(function, arguments)) fields.push_back(std::move(field));
       Json::object(fields).print();
     } else {
-      const FormatOptions whole{.depth = std::numeric_limits<int>::max()};
-      fmt::print("Graph\n{}\nSteps\n{}", format_graph(graph_of(model, arguments), whole),
+      const int depth = options.depth.value_or(kDefaultDepth);
+      fmt::print("Graph, from the outputs to --depth {}\n{}\nSteps\n{}", depth,
+                 format_graph(graph_of(model, arguments), {.depth = depth}),
                  function.explain(arguments));
     }
   });
@@ -65,14 +69,19 @@ Status explain(const Options& options) {
 
 Command explain_command() {
   const auto options = std::make_shared<Options>();
-  return {.name = "explain",
-          .summary = "Show a model's graph, and the steps that it compiles to",
-          .example = "faltung explain resnet18.onnx --dot | dot -Tsvg > resnet18.svg",
-          .options = options->model.with({
-              shape_option(options->shapes),
-              {.names = "--dot", .target = &options->dot, .help = "Print the graph for Graphviz"},
-          }),
-          .run = [options] { return explain(*options); }};
+  return {
+      .name = "explain",
+      .summary = "Show a model's graph, and the steps that it compiles to",
+      .example = "faltung explain resnet18.onnx --dot | dot -Tsvg > resnet18.svg",
+      .options = options->model.with({
+          shape_option(options->shapes),
+          {.names = "--depth",
+           .target = &options->depth,
+           .help = fmt::format("Levels of the graph to print (default: {})", kDefaultDepth),
+           .placeholder = "N"},
+          {.names = "--dot", .target = &options->dot, .help = "Print the whole graph for Graphviz"},
+      }),
+      .run = [options] { return explain(*options); }};
 }
 
 }  // namespace faltung::cli

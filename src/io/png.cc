@@ -36,8 +36,8 @@ struct Decoder {
 }  // namespace
 
 Raster decode_png(std::string_view bytes) {
-  const Decoder decoder;
-  const auto& [png, info] = decoder;
+  Decoder decoder;
+  auto& [png, info] = decoder;
   if (info == nullptr) fail("libpng cannot start a decoder");
   png_set_read_fn(png, &bytes, read_bytes);
   png_read_info(png, info);

@@ -27,7 +27,7 @@ def test_the_manual_lists_every_option(cli):
     ("words", "cause"),
     [
         ([], "no command"),
-        (["walk"], "walk"),
+        (["walk", "model.onnx"], '"walk" is not a command'),
         (["run"], "MODEL"),
         (["run", "model.onnx", "--tops", 5], "--tops"),
         (["run", "model.onnx", "--top", 0], "--top"),
@@ -113,6 +113,7 @@ def test_explain(cli, models):
     graph, steps = cli.text("explain", model).split("\nSteps\n")
     assert '"stem": float32[1,8,32,32]' in graph
     assert conv["algorithm"] in steps
+    assert '"stem"' not in cli.text("explain", model, "--depth", 1).split("\nSteps\n")[0]
 
     dot = cli.text("explain", model, "--dot")
     assert dot.startswith("digraph")
