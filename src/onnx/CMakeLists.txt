@@ -14,6 +14,10 @@ add_library(faltung_onnx_schema STATIC ${generated}/faltung_onnx.pb.cc)
 target_include_directories(faltung_onnx_schema SYSTEM PUBLIC ${generated})
 target_link_libraries(faltung_onnx_schema PUBLIC protobuf::libprotobuf-lite)
 target_compile_options(faltung_onnx_schema PRIVATE -w -Os)
+file(REAL_PATH ${Protobuf_LITE_LIBRARY} runtime)
+string(REGEX MATCH "\\.so\\.[0-9]+" abi ${runtime})
+set_source_files_properties(read.cc TARGET_DIRECTORY faltung_objects
+                            PROPERTIES COMPILE_DEFINITIONS FALTUNG_PROTOBUF_ABI="${abi}")
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cc)
 target_sources(faltung_objects PRIVATE ${sources})

@@ -1,4 +1,5 @@
 // From a file's bytes to a Graph.
+#include <dlfcn.h>
 #include <faltung_onnx.pb.h>
 #include <google/protobuf/io/zero_copy_stream_impl.h>
 
@@ -34,6 +35,22 @@ std::string diagnose(const fs::path& path) {
     return "it is over 2 GB, which an ONNX file cannot be; larger models use external data";
   }
   return "it is truncated, damaged or not an ONNX model";
+}
+
+/// Another release of protobuf in the process's global scope takes over our calls, and would crash
+/// in them. Debian's static library cannot go into a shared one, so all we can do is to say so.
+void check_protobuf() {
+  Dl_info symbol{};
+  if (dladdr(reinterpret_cast<void*>(&google::protobuf::ShutdownProtobufLibrary), &symbol) == 0) {
+    return;
+  }
+  const std::string library = fs::weakly_canonical(symbol.dli_fname).string();
+  if (library.find(FALTUNG_PROTOBUF_ABI) == std::string::npos) {
+    fail<ModelError>(
+        "cannot read it while {} overrides Faltung's protobuf; load that library "
+        "with RTLD_LOCAL",
+        library);
+  }
 }
 
 proto::ModelProto parse(const fs::path& path) {
@@ -146,6 +163,7 @@ Declaration declaration(const proto::ValueInfoProto& value) {
 }  // namespace
 
 Graph read_graph(const fs::path& path) {
+  check_protobuf();
   proto::ModelProto model = parse(path);
   std::map<std::string, Int> opsets;
   for (const auto& opset : model.opset_import()) {

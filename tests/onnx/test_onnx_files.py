@@ -1,6 +1,8 @@
 """Files as they are really stored, and files that are damaged."""
 
 import re
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
@@ -102,6 +104,22 @@ def test_tensors_that_do_not_match_their_shapes(fields, cause, load):
     proto.graph.initializer.append(TensorProto(name="b", data_type=TensorProto.FLOAT, **fields))
     with pytest.raises(ft.ModelError, match=f'tensor "b": .*{cause}'):
         load(proto)
+
+
+def test_another_protobuf_in_the_process(tmp_path):
+    source = "namespace google::protobuf { void ShutdownProtobufLibrary() {} }"
+    compiler = ["c++", "-std=c++20", "-shared", "-xc++", "-", "-o", "libprotobuf.so.1"]
+    subprocess.run(compiler, input=source, text=True, cwd=tmp_path, check=True)
+    onnx.save(single("Relu", WEIGHTS), tmp_path / "m.onnx")
+
+    def errors(scope):
+        script = f"import ctypes; ctypes.CDLL('./libprotobuf.so.1', ctypes.{scope})\n"
+        script += "import faltung; faltung.load('m.onnx')"
+        command = [sys.executable, "-c", script]
+        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stderr
+
+    assert errors("RTLD_LOCAL") == ""
+    assert "libprotobuf.so.1 overrides Faltung's protobuf" in errors("RTLD_GLOBAL")
 
 
 def save_external(path, **entries):
