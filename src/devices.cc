@@ -1,11 +1,15 @@
 // The one place that knows every device.
+#include "cpu/device.h"
 #include "runtime/device.h"
 
 namespace faltung {
 
-std::vector<DeviceInfo> devices() { return {{"reference", "plain float64 loops, for checking"}}; }
+std::vector<DeviceInfo> devices() {
+  return {cpu::describe(), {"reference", "plain float64 loops, for checking"}};
+}
 
 DevicePtr open_device(const FunctionOptions& options) {
+  if (options.device == "cpu") return cpu::open(options);
   if (options.device == "reference") return nullptr;
   std::vector<std::string> names;
   for (const DeviceInfo& device : devices()) names.push_back(device.name);

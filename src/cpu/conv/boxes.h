@@ -1,0 +1,47 @@
+// Dividing a slide into tasks: boxes of output pixels times runs of output channels.
+#pragma once
+
+#include <functional>
+
+#include "cpu/conv/slide.h"
+
+namespace faltung::cpu {
+
+/// What an algorithm tells the division about itself.
+struct Workload {
+  /// Boxes start at multiples of this, so that the division never changes a result.
+  Dims granule{1, 1, 1, 1};
+  /// Whether a box of this size stays in the cache. One granule is used even if it does not.
+  std::function<bool(const Dims& size)> fits{};
+  /// The estimated cycles for a box of this size and this share of the channel blocks.
+  std::function<double(const Dims& size, double share)> cycles{};
+};
+
+class Boxes {
+ public:
+  struct Task {
+    Dims origin, size;
+    Int first_block, end_block;
+  };
+
+  /// The division that should finish soonest on this many threads.
+  Boxes(const Dims& size, Int channel_blocks, const Workload& workload, int threads);
+
+  Int tasks() const { return product(parts_) * channel_parts_; }
+  Task operator[](Int task) const;
+  /// A size that no box exceeds.
+  Dims largest() const { return largest(parts_); }
+  /// The estimated time until the last thread is done.
+  double cycles() const { return cycles_; }
+
+ private:
+  Dims largest(const Dims& parts) const;
+  void consider(const Dims& parts, const Workload& workload, int threads);
+
+  Dims size_, granule_, granules_{}, parts_{};
+  Int blocks_;
+  Int channel_parts_ = 1;
+  double cycles_ = std::numeric_limits<double>::infinity();
+};
+
+}  // namespace faltung::cpu

@@ -1,0 +1,131 @@
+// Forward convolution, its input gradient and pooling: from a node to sweeps, by way of the choice
+// of algorithm.
+#include "ops/conv.h"
+
+#include "cpu/conv/sweep.h"
+#include "cpu/epilogue.h"
+#include "functions/pool.h"
+
+namespace faltung::cpu {
+namespace {
+
+// Algorithms are compared as if on this many threads, whatever the real number, because the choice
+// decides the rounding.
+constexpr int kNominalThreads = 2;
+// Cycles to pack one weight, which a call pays if the weights are not fixed.
+constexpr double kPackCycles = 1;
+
+template <class T>
+std::vector<Method<T>> candidates(const DenseConv& conv, Algorithm algorithm, Math math) {
+  if (algorithm == Algorithm::gemm) return {direct<T>(conv, true)};
+  std::vector<Method<T>> methods;
+  if (algorithm != Algorithm::winograd) {
+    methods.push_back(conv.filter.depthwise() ? depthwise<T>(conv) : direct<T>(conv, false));
+  }
+  if constexpr (std::is_same_v<T, float>) {
+    const bool allowed = algorithm == Algorithm::winograd ||
+                         (algorithm == Algorithm::automatic && math != Math::strict);
+    if (allowed && suits_winograd(conv.slide)) {
+      for (const int m : {2, 4, 6}) methods.push_back(winograd(conv, m));
+    }
+  }
+  return methods;
+}
+
+template <class T>
+Method<T> choose(const DenseConv& conv, Algorithm algorithm, const Request& request) {
+  std::vector<Method<T>> methods = candidates<T>(conv, algorithm, request.math);
+  if (methods.size() == 1) return methods[0];
+  std::vector<double> costs;
+  for (const Method<T>& method : methods) {
+    const double packing =
+        request.fixed[1] ? 0 : kPackCycles * static_cast<double>(method.packed_size);
+    costs.push_back(Sweep<T>(conv.slide, method, kNominalThreads).cycles() +
+                    packing / kNominalThreads);
+  }
+  return methods[std::ranges::min_element(costs) - costs.begin()];
+}
+
+/// Everything that the packed form of a phase's weights depends on.
+template <class T>
+std::string format_of(const DenseConv& conv, const Method<T>& method) {
+  const Filter& f = conv.filter;
+  return text("{} {} {} {};{} {} {} {} {} {} {};", method.algorithm, method.detail,
+              simd::target_name(), join(conv.slide.kernel), f.groups, f.inputs, f.outputs, f.offset,
+              join(f.tap_stride), f.input_stride, f.output_stride);
+}
+
+template <class T>
+Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm algorithm,
+                    const std::vector<DenseConv>& phases) {
+  const Threads& threads = request.threads;
+  // Each sweep, and where its weights start.
+  const auto sweeps = std::make_shared<std::vector<std::pair<Sweep<T>, Int>>>();
+  Kernel kernel;
+  std::string format;
+  Int packed_size = 0;
+  Int most_taps = -1;
+  for (DenseConv phase : phases) {
+    phase.slide = phase.slide.flattened();
+    const Method<T> method = choose<T>(phase, algorithm, request);
+    sweeps->emplace_back(Sweep<T>(phase.slide, method, threads.count()), packed_size);
+    packed_size += round_up(method.packed_size, 16);
+    format += format_of(phase, method);
+    kernel.scratch_bytes =
+        std::max(kernel.scratch_bytes, sweeps->back().first.scratch_bytes(threads.count()));
+    if (phase.slide.taps() <= most_taps) continue;
+    most_taps = phase.slide.taps();
+    kernel.algorithm = method.algorithm;
+    kernel.detail = method.detail + (phases.size() > 1 ? text(", {} phases", phases.size()) : "");
+  }
+  kernel.packing = {1, format, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
+                      for (const auto& [sweep, start] : *sweeps) {
+                        sweep.pack(threads, from.as<const T>(), to.as<T>() + start);
+                      }
+                    }};
+  kernel.run = [=](const Launch& launch) {
+    for (const auto& [sweep, start] : *sweeps) {
+      sweep.run(threads, launch, launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch));
+    }
+  };
+  return kernel;
+}
+
+}  // namespace
+
+Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
+  const Conv& op = *as<Conv>(*fused.product);
+  const DenseConv forward = DenseConv::forward(op, request.node.inputs);
+  if (op.algorithm == Algorithm::winograd) {
+    if (!suits_winograd(forward.slide) || product(forward.slide.stride) != 1) {
+      fail("algorithm winograd serves 3x3 kernels with stride 1, not {} with stride {}",
+           op.sizes(request.node.inputs).kernel, op.window.stride);
+    }
+    if (request.dtype() != DType::float32)
+      fail("algorithm winograd serves float32, not {}", request.dtype());
+  }
+  const std::vector<DenseConv> phases =
+      op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);
+  return with_float(request.dtype(), [&]<class T>(T) {
+    return sweep_phases<T>(request, fused, op.algorithm, phases);
+  });
+}
+
+Kernel pool_kernel(const Request& request) {
+  const Pool& op = *as<Pool>(request.node);
+  const auto grid = [](const Shape& shape, Channels layout) {
+    return Grid::of(Activation::of(shape, layout), layout);
+  };
+  const Slide slide =
+      Slide::of(grid(request.node.inputs[0].shape(), op.layouts.x),
+                grid(request.node.type.shape, op.layouts.y), to_shape(op.kernel), op.window);
+  const Threads& threads = request.threads;
+  return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
+    const Sweep<T> sweep(slide, pooling<T>(slide, op.is_max), threads.count());
+    return {.run = [=](const Launch& launch) { sweep.run(threads, launch, nullptr, {}); },
+            .detail = text("window {}", join(op.kernel, "x")),
+            .scratch_bytes = sweep.scratch_bytes(threads.count())};
+  });
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,82 @@
+#include "cpu/conv/method.h"
+
+namespace faltung::cpu {
+namespace {
+
+// With fewer channels than this, a tap is too short a run for the micro-kernel. Such an input is
+// copied with its padding, and a whole row of taps is read as one run.
+constexpr Int kFewChannels = 16;
+// Enough to share each block of weights among 64 tiles.
+constexpr Int kMostPixels = 384;
+
+}  // namespace
+
+template <class T>
+Method<T> direct(const DenseConv& conv, bool unfold) {
+  const Slide slide = conv.slide;
+  const Filter filter = conv.filter;
+  const simd::Products<T> simd = simd::products<T>();
+  const ChannelBlocks blocks{filter.groups, filter.outputs, simd.panel_width};
+  const Int depth = slide.taps() * filter.inputs;
+  const Int padded = round_up(filter.outputs, simd.lanes);
+
+  Method<T> method{.algorithm = unfold ? "gemm" : "direct",
+                   .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+                   .blocks = blocks};
+  const bool short_runs = filter.groups == 1 && filter.inputs < kFewChannels &&
+                          slide.kernel[kWidth] > 1 && slide.dilation[kWidth] == 1;
+  if (depth > 0 && (unfold || short_runs || !slide.in.channels_adjacent())) {
+    method.staging = unfold ? Staging::all_unfolded() : Staging::compact(slide);
+  }
+  Dims segments = slide.kernel;
+  if (method.staging && filter.groups == 1 && method.staging->staged(slide).dilation[kWidth] == 1) {
+    segments[kWidth] = 1;
+  }
+  const Int taps = product(segments);
+
+  method.packed_size = filter.groups * padded * depth;
+  method.pack = [=](const T* w, Int block, T* packed) {
+    const Int group = block / blocks.per_group();
+    const Panel panel = panel_at(simd, block % blocks.per_group() * blocks.width, filter.outputs);
+    pack_taps(conv, group, panel, w, packed + (group * padded + panel.first) * depth);
+  };
+
+  method.scratch_bytes = [=](const Dims& size) { return tables_bytes(product(size), taps); };
+  method.run = [=](Job<T> job) {
+    const Int pixels = job.box.out.pixels();
+    auto** inputs = job.scratch.template take<const T*>(pixels * taps);
+    Int* outputs = job.scratch.template take<Int>(pixels);
+    point_at_inputs(job.box, segments, job.x, job.padding, inputs);
+    list_pixels(job.box.out, outputs);
+    const simd::Output<T> y{job.y, outputs, job.epilogue};
+    blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
+      simd.gemm({.rows = pixels,
+                 .columns = columns,
+                 .segments = taps,
+                 .depth = taps > 0 ? depth / taps : 1,
+                 .a = inputs,
+                 .a_offset = group * filter.inputs,
+                 .b = job.weights + (group * padded + first) * depth,
+                 .c = y.from_column(group * filter.outputs + first)});
+    });
+  };
+
+  // A box's input is read again for every panel of weights, so it should stay in L2.
+  const Int reread = filter.inputs * Int{sizeof(T)} * std::min(slide.taps(), product(slide.stride));
+  const Int most =
+      std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows, kMostPixels);
+  method.workload.fits = [=](const Dims& size) { return product(size) <= most; };
+  method.workload.cycles = [=, weights = method.packed_size](const Dims& size, double share) {
+    // A tile's start and end take about as long as 8 more terms would.
+    const auto stores =
+        static_cast<double>(4 * product(size) * filter.groups * padded / simd.lanes);
+    return product_cycles(simd, product(size), share * static_cast<double>(weights)) +
+           share * stores + static_cast<double>(2 * product(size) * taps);
+  };
+  return method;
+}
+
+template Method<float> direct(const DenseConv&, bool);
+template Method<double> direct(const DenseConv&, bool);
+
+}  // namespace faltung::cpu

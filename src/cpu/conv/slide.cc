@@ -1,0 +1,125 @@
+#include "cpu/conv/slide.h"
+
+namespace faltung::cpu {
+namespace {
+
+/// The values on the last axes, and `rest` on the others.
+Dims spatial_dims(const Extents& values, Int rest) {
+  Dims dims{rest, rest, rest, rest};
+  std::copy_backward(values.begin(), values.end(), dims.end());
+  return dims;
+}
+
+Dims strides_of(const Dims& size, Int innermost) {
+  Dims stride{};
+  for (int axis = kWidth; axis >= 0; innermost *= size[axis--]) stride[axis] = innermost;
+  return stride;
+}
+
+}  // namespace
+
+Grid Grid::compact(const Dims& size, Int channels) {
+  return {size, strides_of(size, channels), channels, 1};
+}
+
+Grid Grid::of(const Activation& sizes, Channels layout) {
+  Dims size = spatial_dims(to_extents(sizes.spatial), 1);
+  size[0] = sizes.batch.value();
+  const Int channels = sizes.channels.value();
+  if (layout == Channels::last) return compact(size, channels);
+  Dims stride = strides_of(size, 1);
+  const Int plane = stride[0];
+  stride[0] *= channels;
+  return {size, stride, channels, plane};
+}
+
+Slide Slide::of(const Grid& in, const Grid& out, const Shape& kernel, const Window& window) {
+  return {in,
+          out,
+          spatial_dims(to_extents(kernel), 1),
+          spatial_dims(window.stride, 1),
+          spatial_dims(window.dilation, 1),
+          spatial_dims(to_extents(window.before), 0)};
+}
+
+Slide Slide::box(const Dims& origin, const Dims& size) const {
+  Slide part = *this;
+  part.out.offset = out.at(origin);
+  part.out.size = size;
+  for (int axis = 0; axis <= kWidth; ++axis) part.before[axis] -= origin[axis] * stride[axis];
+  return part;
+}
+
+Slide Slide::flattened() const {
+  constexpr Dims kOnes{1, 1, 1, 1};
+  if (kernel != kOnes || stride != kOnes || before != Dims{} || in.size != out.size) return *this;
+  Slide flat = *this;
+  for (int axis = kWidth - 1; axis >= 0; --axis) {
+    const auto follows = [&](const Grid& grid) {
+      return grid.stride[axis] == grid.stride[kWidth] * grid.size[kWidth];
+    };
+    if (!follows(flat.in) || !follows(flat.out)) break;
+    for (Grid* grid : {&flat.in, &flat.out})
+      grid->size[kWidth] *= std::exchange(grid->size[axis], 1);
+  }
+  return flat;
+}
+
+Filter Filter::of(const Slide& slide, Int groups, bool flip) {
+  const Int inputs = slide.in.channels / groups;
+  const Int outputs = slide.out.channels / groups;
+  const Int taps = slide.taps();
+  return {.groups = groups,
+          .inputs = inputs,
+          .outputs = outputs,
+          .offset = flip ? taps - 1 : 0,
+          .tap_stride = strides_of(slide.kernel, flip ? -1 : 1),
+          .group_stride = outputs * inputs * taps,
+          .input_stride = taps,
+          .output_stride = inputs * taps};
+}
+
+DenseConv DenseConv::forward(const Conv& op, Operands operands) {
+  const ConvSizes sizes = op.sizes(operands);
+  const Slide slide = Slide::of(Grid::of(sizes.x, op.layouts.x), Grid::of(sizes.y, op.layouts.y),
+                                sizes.kernel, op.window);
+  return {slide, Filter::of(slide, op.groups, op.flip)};
+}
+
+std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {
+  const Slide& f = forward.slide;
+  DenseConv reversed = forward;
+  std::swap(reversed.slide.in, reversed.slide.out);
+  std::swap(reversed.filter.inputs, reversed.filter.outputs);
+  std::swap(reversed.filter.input_stride, reversed.filter.output_stride);
+  Dims phases{};
+  for (int axis = 0; axis <= kWidth; ++axis)
+    phases[axis] = std::min(f.stride[axis], f.in.size[axis]);
+
+  std::vector<DenseConv> result;
+  for_each_point(phases, [&](const Dims& phase) {
+    auto& [slide, filter] = result.emplace_back(reversed);
+    slide.out.offset = f.in.at(phase);
+    for (int axis = 0; axis <= kWidth; ++axis) {
+      // Tap t reaches position phase + j * s of dx from position j + (phase + before - t * d) / s
+      // of dy, if that is whole. Those taps are evenly spaced, and we take the last one first.
+      const Int s = f.stride[axis];
+      const Int d = f.dilation[axis];
+      const Int spacing = s / std::gcd(s, d);
+      const auto reach = [&](Int t) { return phase[axis] + f.before[axis] - t * d; };
+      Int last = f.kernel[axis] - 1;
+      while (last >= 0 && reach(last) % s != 0) --last;
+      slide.kernel[axis] = last < 0 ? 0 : last / spacing + 1;
+      slide.stride[axis] = 1;
+      slide.dilation[axis] = d / std::gcd(s, d);
+      slide.before[axis] = -reach(last) / s;
+      slide.out.size[axis] = ceil_div(f.in.size[axis] - phase[axis], s);
+      slide.out.stride[axis] *= s;
+      filter.offset += last * filter.tap_stride[axis];
+      filter.tap_stride[axis] *= -spacing;
+    }
+  });
+  return result;
+}
+
+}  // namespace faltung::cpu

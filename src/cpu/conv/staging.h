@@ -1,0 +1,78 @@
+// Copying a box's input into scratch: channels-last, without gaps, and with its padding written
+// out.
+#pragma once
+
+#include "cpu/conv/slide.h"
+#include "cpu/copy.h"
+
+namespace faltung::cpu {
+
+struct Staging {
+  /// An unfolded axis holds each output's taps side by side, as im2col does, rather than the run of
+  /// input that the box spans.
+  std::array<bool, 4> unfolded{};
+
+  /// Unfolds the axes along which most of that run would not be read.
+  static Staging compact(const Slide& slide);
+  static Staging all_unfolded() { return {{true, true, true, true}}; }
+
+  /// The box's problem, reading from the copy.
+  Slide staged(Slide box) const;
+
+  template <class T>
+  void copy(const Slide& box, const T* x, T padding, T* to) const {
+    const Grid target = staged(box).in;
+    const Int channels = target.channels;
+    // A row is one run of pixels, or if it is unfolded, one for each tap.
+    const Int runs = unfolded[kWidth] ? box.kernel[kWidth] : 1;
+    const Int step = unfolded[kWidth] ? box.stride[kWidth] : 1;
+    const Int length = target.size[kWidth] / runs;
+    for_each_row(target.size, [&](const Dims& row) {
+      Dims q{};
+      bool inside = true;
+      for (int axis = 0; axis < kWidth; ++axis) {
+        q[axis] = source(box, axis, row[axis]);
+        inside &= q[axis] >= 0 && q[axis] < box.in.size[axis];
+      }
+      for (Int run = 0; run < runs; ++run) {
+        const Int start = source(box, kWidth, run);
+        const auto reaching = [&](Int column) {
+          return inside ? std::clamp<Int>(-floor_div(start - column, step), 0, length) : 0;
+        };
+        const Int first = reaching(0);
+        const Int end = reaching(box.in.size[kWidth]);
+        const Int pitch = runs * channels;
+        T* out = to + target.at(row) + run * channels;
+        copy_matrix(&padding, out, {first, 0, pitch}, {channels, 0, 1});
+        copy_matrix(&padding, out + end * pitch, {length - end, 0, pitch}, {channels, 0, 1});
+        if (first == end) continue;
+        q[kWidth] = start + first * step;
+        copy_matrix(x + box.in.at(q), out + first * pitch,
+                    {end - first, step * box.in.stride[kWidth], pitch},
+                    {channels, box.in.channel_stride, 1});
+      }
+    });
+  }
+
+ private:
+  /// The input position that position i of the copy holds.
+  Int source(const Slide& box, int axis, Int i) const {
+    if (!unfolded[axis]) return i - box.before[axis];
+    const Int k = box.kernel[axis];
+    return i / k * box.stride[axis] + i % k * box.dilation[axis] - box.before[axis];
+  }
+};
+
+/// Copies `channels` channels, from `first` on, between two grids of the same size.
+template <class T>
+void copy_channels(const T* from, const Grid& source, T* to, const Grid& target, Int first,
+                   Int channels) {
+  for_each_row(source.size, [&](const Dims& row) {
+    copy_matrix(from + source.at(row) + first * source.channel_stride,
+                to + target.at(row) + first * target.channel_stride,
+                {source.size[kWidth], source.stride[kWidth], target.stride[kWidth]},
+                {channels, source.channel_stride, target.channel_stride});
+  });
+}
+
+}  // namespace faltung::cpu

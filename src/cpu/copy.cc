@@ -1,0 +1,156 @@
+#include "cpu/copy.h"
+
+#include <cstring>
+
+#include "cpu/kernels.h"
+#include "ops/movement.h"
+
+namespace faltung::cpu {
+namespace {
+
+// A block of 64 x 64 floats is 16 kB, so both sides of a transposition stay in L1.
+constexpr Int kBlock = 64;
+
+template <class Bits>
+void copy_elements(const void* source, void* target, CopyAxis outer, CopyAxis inner) {
+  using Word [[gnu::may_alias]] = Bits;
+  for (Int i = 0; i < outer.size; ++i) {
+    const Word* from = static_cast<const Word*>(source) + i * outer.from;
+    Word* to = static_cast<Word*>(target) + i * outer.to;
+    if (inner.from == 1 && inner.to == 1) {
+      std::memcpy(to, from, inner.size * sizeof(Bits));
+    } else if (inner.from == 0 && inner.to == 1) {
+      const Bits value = *from;
+      for (Int j = 0; j < inner.size; ++j) to[j] = value;
+    } else {
+      for (Int j = 0; j < inner.size; ++j) to[j * inner.to] = from[j * inner.from];
+    }
+  }
+}
+
+/// `read` is contiguous in the source and `written` in the target.
+void transpose(const float* from, float* to, CopyAxis read, CopyAxis written) {
+  const simd::Transpose block = simd::transpose_loop();
+  for (Int i = 0; i < written.size; i += kBlock) {
+    for (Int j = 0; j < read.size; j += kBlock) {
+      block(from + i * written.from + j, written.from, to + j * read.to + i, read.to,
+            std::min(kBlock, written.size - i), std::min(kBlock, read.size - j));
+    }
+  }
+}
+
+}  // namespace
+
+void copy_matrix(Int item, const void* from, void* to, CopyAxis a, CopyAxis b) {
+  if (a.size <= 0 || b.size <= 0) return;
+  if (b.size == 1 || (a.size > 1 && std::abs(a.to) < std::abs(b.to))) std::swap(a, b);
+  if (a.from == b.size * b.from && a.to == b.size * b.to) b.size *= std::exchange(a.size, 1);
+  if (item == 4 && a.from == 1 && b.to == 1 && b.from > 1 && a.size > 1) {
+    transpose(static_cast<const float*>(from), static_cast<float*>(to), a, b);
+    return;
+  }
+  // A handful of elements is not worth an inner loop.
+  if (b.size < 4 && a.size > b.size) std::swap(a, b);
+  switch (item) {
+    case 1: copy_elements<std::uint8_t>(from, to, a, b); break;
+    case 2: copy_elements<std::uint16_t>(from, to, a, b); break;
+    case 4: copy_elements<std::uint32_t>(from, to, a, b); break;
+    default: copy_elements<std::uint64_t>(from, to, a, b);
+  }
+}
+
+void merge_axes(Extents& shape, std::vector<Extents>& strides) {
+  std::size_t kept = 0;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    const bool merges = kept > 0 && std::ranges::all_of(strides, [&](const Extents& s) {
+                          return s[kept - 1] == s[axis] * shape[axis];
+                        });
+    const Int size = shape[axis] * (merges ? shape[--kept] : 1);
+    for (Extents& s : strides) s[kept] = s[axis];
+    shape[kept++] = size;
+  }
+  shape.resize(kept);
+  for (Extents& s : strides) s.resize(kept);
+}
+
+StridedCopy::StridedCopy(Int item, Extents shape, const Extents& from_strides,
+                         const Extents& to_strides)
+    : item_(item) {
+  std::vector<Extents> strides = {from_strides, to_strides};
+  merge_axes(shape, strides);
+  for (std::size_t i = 0; i < shape.size(); ++i)
+    outer_.push_back({shape[i], strides[0][i], strides[1][i]});
+  if (outer_.empty()) return;
+  columns_ = outer_.back();
+  outer_.pop_back();
+  if (outer_.empty()) return;
+  // The other axis of the matrix is the one along which the source is contiguous, if any is.
+  auto rows = std::ranges::find(outer_, 1, &CopyAxis::from);
+  if (rows == outer_.end()) --rows;
+  rows_ = *rows;
+  outer_.erase(rows);
+}
+
+void StridedCopy::operator()(const Threads& threads, const std::byte* from, std::byte* to) const {
+  if (rows_.size == 0 || columns_.size == 0) return;
+  const Int least_rows = columns_.from == 1 ? 1 : std::min(rows_.size, kBlock);
+  const Int width = std::min(columns_.size, Threads::kTaskElements / least_rows);
+  const Int height = std::min(rows_.size, Threads::kTaskElements / width);
+  const Int across = ceil_div(columns_.size, width);
+  const Int down = ceil_div(rows_.size, height);
+  Int blocks = across * down;
+  for (const CopyAxis& axis : outer_) blocks *= axis.size;
+  threads.for_runs(blocks, width * height, [&](Int begin, Int end) {
+    for (Int block = begin; block < end; ++block) {
+      const Int column = block % across * width;
+      const Int row = block / across % down * height;
+      Int source = row * rows_.from + column * columns_.from;
+      Int target = row * rows_.to + column * columns_.to;
+      Int rest = block / across / down;
+      for (auto axis = outer_.rbegin(); axis != outer_.rend(); rest /= axis++->size) {
+        source += rest % axis->size * axis->from;
+        target += rest % axis->size * axis->to;
+      }
+      copy_matrix(item_, from + source * item_, to + target * item_,
+                  {std::min(height, rows_.size - row), rows_.from, rows_.to},
+                  {std::min(width, columns_.size - column), columns_.from, columns_.to});
+    }
+  });
+}
+
+Kernel concat_kernel(const Request& request) {
+  const int axis = as<Concat>(request.node)->axis;
+  const Int item = item_size(request.dtype());
+  const Extents strides = compact_strides(request.shape());
+  std::vector<std::pair<StridedCopy, Int>> parts;
+  Int start = 0;
+  for (const Expr& x : request.node.inputs) {
+    const Extents shape = extents(x);
+    parts.emplace_back(StridedCopy(item, shape, compact_strides(shape), strides), start);
+    start += shape[axis] * strides[axis] * item;
+  }
+  return {[parts, threads = request.threads](const Launch& launch) {
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      parts[i].first(threads, launch.in[i].as<std::byte>(),
+                     launch.out.as<std::byte>() + parts[i].second);
+    }
+  }};
+}
+
+Kernel pad_kernel(const Request& request) {
+  const Pad& op = *as<Pad>(request.node);
+  const Int item = item_size(request.dtype());
+  const Extents inner = extents(request.node.inputs[0]);
+  Extents strides = compact_strides(request.shape());
+  const Int start = product(inner) > 0 ? dot(to_extents(op.start), strides) * item : 0;
+  for (std::size_t axis = 0; axis < strides.size(); ++axis) strides[axis] *= op.step[axis];
+  const StridedCopy fill(item, {product(request.shape())}, {0}, {1});
+  const StridedCopy place(item, inner, compact_strides(inner), strides);
+  return {[=, threads = request.threads](const Launch& launch) {
+    fill(threads, launch.in[1].as<std::byte>(), launch.out.as<std::byte>());
+    place(threads, launch.in[0].as<std::byte>(), launch.out.as<std::byte>() + start);
+  }};
+}
+
+}  // namespace faltung::cpu

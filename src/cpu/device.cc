@@ -1,0 +1,88 @@
+#include "cpu/device.h"
+
+#include <unistd.h>
+
+#include <fstream>
+
+#include "cpu/kernels.h"
+#include "functions/pool.h"
+#include "ops/conv.h"
+#include "ops/gather.h"
+#include "ops/matmul.h"
+#include "ops/reduce.h"
+#include "passes/fused.h"
+
+namespace faltung::cpu {
+namespace {
+
+class Cpu final : public Device {
+ public:
+  Cpu(int threads, Math math) : threads_(threads, math != Math::strict), math_(math) {}
+
+  std::string name() const override { return "cpu"; }
+  int threads() const override { return threads_.count(); }
+
+  bool has_kernel(const Node& node) const override {
+    return as<Pool>(node) && is_float(node.type.dtype);
+  }
+
+  Kernel lower(const Node& node, const std::vector<bool>& fixed) const override {
+    const Request request{node, fixed, threads_, math_};
+    const auto* fused = as<WithEpilogue>(node);
+    const WithEpilogue product = fused != nullptr ? *fused : WithEpilogue{node.op};
+    if (const auto* conv = as<Conv>(*product.product)) {
+      return conv->pass == ConvPass::weight_grad ? conv_weight_grad_kernel(request)
+                                                 : conv_kernel(request, product);
+    }
+    if (as<Matmul>(*product.product)) return matmul_kernel(request, product);
+    if (as<Pool>(node)) return pool_kernel(request);
+    if (as<Region>(node)) return region_kernel(request);
+    if (as<Concat>(node)) return concat_kernel(request);
+    if (as<Pad>(node)) return pad_kernel(request);
+    if (as<Reduce>(node)) return reduce_kernel(request);
+    if (as<ArgReduce>(node)) return arg_reduce_kernel(request);
+    if (as<Scan>(node)) return scan_kernel(request);
+    if (as<Gather>(node)) return gather_kernel(request);
+    if (as<Scatter>(node)) return scatter_kernel(request);
+    if (as<Iota>(node)) return iota_kernel(request);
+    bug("the cpu device has no kernel for {}", node.op->name());
+  }
+
+  Tensor allocate(DType dtype, const Extents& shape) const override {
+    return Tensor::empty(dtype, shape);
+  }
+
+  void execute(const std::function<void()>& launches) const override { threads_.session(launches); }
+
+ private:
+  Threads threads_;
+  Math math_;
+};
+
+std::string model_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "CPU";
+}
+
+}  // namespace
+
+Int l2_bytes() {
+  // Where the system does not say, or the cache is tiny or shared by a cluster, assume a usual one.
+  static const Int bytes = std::clamp<Int>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
+  return bytes;
+}
+
+DeviceInfo describe() {
+  return {"cpu",
+          text("{}, {}, {} threads", model_name(), simd::target_name(), available_threads())};
+}
+
+DevicePtr open(const FunctionOptions& options) {
+  return std::make_shared<Cpu>(options.threads ? *options.threads : available_threads(),
+                               options.math);
+}
+
+}  // namespace faltung::cpu

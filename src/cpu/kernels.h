@@ -1,0 +1,69 @@
+// The kernels of the `cpu` device, one function for each kind of node.
+#pragma once
+
+#include "cpu/simd/kernels.h"
+#include "cpu/threads.h"
+#include "runtime/device.h"
+
+namespace faltung {
+struct WithEpilogue;
+}
+
+namespace faltung::cpu {
+
+/// What a kernel is made for.
+struct Request {
+  const Node& node;
+  /// For each operand, whether a packed form of it would be kept between calls.
+  const std::vector<bool>& fixed;
+  Threads threads;
+  Math math;
+
+  Extents shape() const { return to_extents(node.type.shape); }
+  DType dtype() const { return node.type.dtype; }
+};
+
+Kernel conv_kernel(const Request& request, const WithEpilogue& fused);
+Kernel conv_weight_grad_kernel(const Request& request);
+Kernel pool_kernel(const Request& request);
+Kernel matmul_kernel(const Request& request, const WithEpilogue& fused);
+Kernel region_kernel(const Request& request);
+Kernel concat_kernel(const Request& request);
+Kernel pad_kernel(const Request& request);
+Kernel reduce_kernel(const Request& request);
+Kernel arg_reduce_kernel(const Request& request);
+Kernel scan_kernel(const Request& request);
+Kernel gather_kernel(const Request& request);
+Kernel scatter_kernel(const Request& request);
+Kernel iota_kernel(const Request& request);
+
+/// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
+simd::Loop map_loop(Scalar op, DType dtype);
+
+/// The size of one core's L2 cache.
+Int l2_bytes();
+
+/// Calls `f` with a float or a double, whichever stores `dtype`.
+template <class F>
+Kernel with_float(DType dtype, const F& f) {
+  return dtype == DType::float64 ? f(double{}) : f(float{});
+}
+
+/// Hands out pieces of scratch memory. Without memory, it only adds up their sizes.
+class Scratch {
+ public:
+  explicit Scratch(std::byte* memory = nullptr) : memory_(memory) {}
+
+  template <class T>
+  T* take(Int count) {
+    const Int offset = std::exchange(used_, used_ + round_up(count * Int{sizeof(T)}, 64));
+    return memory_ != nullptr ? reinterpret_cast<T*>(memory_ + offset) : nullptr;
+  }
+  Int used() const { return used_; }
+
+ private:
+  std::byte* memory_;
+  Int used_ = 0;
+};
+
+}  // namespace faltung::cpu

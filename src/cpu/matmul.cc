@@ -1,0 +1,123 @@
+#include "ops/matmul.h"
+
+#include "cpu/epilogue.h"
+#include "cpu/kernels.h"
+#include "cpu/panels.h"
+
+namespace faltung::cpu {
+namespace {
+
+// Each panel of b is fetched once for this many rows of a.
+constexpr Int kMostRows = 96;
+// Multiply-adds that are worth a task: a few microseconds.
+constexpr Int kLeastWork = 100000;
+
+struct Sizes {
+  Int batch, m, n, k;
+  Int a_row, a_step, b_step, b_column;
+};
+
+Sizes sizes_of(const Request& request, const Matmul& op) {
+  const Extents shape = request.shape();
+  const Int m = shape.end()[-2];
+  const Int n = shape.back();
+  const Int k = op.depth(request.node.inputs[0]).value();
+  return {product(shape) / (m * n),
+          m,
+          n,
+          k,
+          op.transpose_a ? 1 : k,
+          op.transpose_a ? m : 1,
+          op.transpose_b ? 1 : n,
+          op.transpose_b ? k : 1};
+}
+
+template <class T>
+Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Sizes& s) {
+  const simd::Products<T> simd = simd::products<T>();
+  const Threads& threads = request.threads;
+  const Int padded = round_up(s.n, simd.lanes);
+  const Int panels = ceil_div(s.n, simd.panel_width);
+
+  const auto pack = [=](Address from, Address to) {
+    threads.for_runs(s.batch * panels, s.k * simd.panel_width, [&](Int begin, Int end) {
+      for (Int i = begin; i < end; ++i) {
+        const Panel panel = panel_at(simd, i % panels * simd.panel_width, s.n);
+        fill_panel(panel, from.as<const T>() + i / panels * s.k * s.n, s.k, s.b_step, s.b_column,
+                   to.as<T>() + (i / panels * padded + panel.first) * s.k);
+      }
+    });
+  };
+
+  // Columns are divided only as far as it takes to give every thread some tasks.
+  const Int down = ceil_div(s.m, kMostRows);
+  const Int worth = std::max<Int>(s.batch * s.m * s.n / ceil_div(kLeastWork, s.k), 1);
+  const Int wanted = std::min<Int>(threads.count() > 1 ? 4 * threads.count() : 1, worth);
+  const Int across = std::min(panels, ceil_div(wanted, s.batch * down));
+  const Int tasks = s.batch * down * across;
+  const auto multiply = [=](const Launch& launch, Int task) {
+    const Int part = task % across;
+    const Int block = task / across % down;
+    const Int batch = task / across / down;
+    const Int row = s.m * block / down;
+    const Int rows = s.m * (block + 1) / down - row;
+    const Int first = panels * part / across * simd.panel_width;
+    const Int end = std::min(s.n, panels * (part + 1) / across * simd.panel_width);
+    const T* a[kMostRows];
+    Int c[kMostRows];
+    for (Int i = 0; i < rows; ++i) {
+      a[i] = launch.in[0].as<const T>() + batch * s.m * s.k + (row + i) * s.a_row;
+      c[i] = (batch * s.m + row + i) * s.n;
+    }
+    const simd::Output<T> out{launch.out.as<T>(), c, epilogue_of<T>(fused, launch)};
+    simd.gemm({.rows = rows,
+               .columns = end - first,
+               .segments = 1,
+               .depth = s.k,
+               .a = a,
+               .a_step = s.a_step,
+               .b = launch.in[1].as<const T>() + (batch * padded + first) * s.k,
+               .c = out.from_column(first)});
+  };
+  const auto run = [=](const Launch& launch) {
+    threads.for_runs(tasks, Threads::kTaskElements * worth / tasks, [&](Int begin, Int end) {
+      for (Int task = begin; task < end; ++task) multiply(launch, task);
+    });
+  };
+  const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
+                                  simd.lanes, s.batch, s.k, s.n, s.b_step);
+  return {.run = run,
+          .algorithm = "gemm",
+          .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+          .packing = Packing{1, format, s.batch * padded * s.k * Int{sizeof(T)}, pack}};
+}
+
+/// T is unsigned, so that sums wrap.
+template <class T>
+Kernel integer_matmul(const Request& request, const Sizes& s) {
+  return {[s, threads = request.threads](const Launch& launch) {
+    threads.for_runs(s.batch * s.m, s.n * s.k, [&](Int begin, Int end) {
+      for (Int row = begin; row < end; ++row) {
+        const T* a = launch.in[0].as<const T>() + row / s.m * s.m * s.k + row % s.m * s.a_row;
+        const T* b = launch.in[1].as<const T>() + row / s.m * s.k * s.n;
+        T* y = launch.out.as<T>() + row * s.n;
+        std::fill_n(y, s.n, 0);
+        for (Int p = 0; p < s.k; ++p) {
+          for (Int j = 0; j < s.n; ++j) y[j] += a[p * s.a_step] * b[p * s.b_step + j * s.b_column];
+        }
+      }
+    });
+  }};
+}
+
+}  // namespace
+
+Kernel matmul_kernel(const Request& request, const WithEpilogue& fused) {
+  const Sizes sizes = sizes_of(request, *as<Matmul>(*fused.product));
+  if (request.dtype() == DType::int32) return integer_matmul<std::uint32_t>(request, sizes);
+  if (request.dtype() == DType::int64) return integer_matmul<std::uint64_t>(request, sizes);
+  return with_float(request.dtype(),
+                    [&]<class T>(T) { return float_matmul<T>(request, fused, sizes); });
+}
+
+}  // namespace faltung::cpu

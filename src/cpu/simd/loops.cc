@@ -1,0 +1,170 @@
+// Elementwise loops over contiguous runs, and the transposition of a block.
+#include <algorithm>
+#include <cstring>
+
+#include "cpu/simd/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/loops.cc"
+#include <hwy/foreach_target.h>
+#include "cpu/simd/math-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::simd::HWY_NAMESPACE {
+namespace {
+
+template <class T, class F>
+void vector_loop(const void* first, const void* second, const void* /*third*/, void* result,
+                 Int count) {
+  const hn::ScalableTag<T> d;
+  const auto* a = static_cast<const T*>(first);
+  const auto* b = static_cast<const T*>(second);
+  auto* y = static_cast<T*>(result);
+  Int i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) {
+    hn::StoreU(F{}(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, y + i);
+  }
+  if (i == count) return;
+  // The last elements go through the same instructions, so a value's position never matters.
+  T rest[2][kLanes<T>] = {};
+  std::copy(a + i, a + count, rest[0]);
+  std::copy(b + i, b + count, rest[1]);
+  hn::StoreU(F{}(d, hn::LoadU(d, rest[0]), hn::LoadU(d, rest[1])), d, rest[0]);
+  std::copy_n(rest[0], count - i, y + i);
+}
+
+// The compiler vectorises the next two, whose types differ in width, better than we could by hand.
+template <class T, class Compare>
+void compare_loop(const void* first, const void* second, const void* /*third*/, void* result,
+                  Int count) {
+  const auto* a = static_cast<const T*>(first);
+  const auto* b = static_cast<const T*>(second);
+  for (Int i = 0; i < count; ++i) static_cast<bool*>(result)[i] = Compare{}(a[i], b[i]);
+}
+
+template <class Bits>
+void select_loop(const void* condition, const void* first, const void* second, void* result,
+                 Int count) {
+  using Word [[gnu::may_alias]] = Bits;
+  for (Int i = 0; i < count; ++i) {
+    const Bits a = static_cast<const Word*>(first)[i];
+    const Bits b = static_cast<const Word*>(second)[i];
+    static_cast<Word*>(result)[i] = static_cast<const std::uint8_t*>(condition)[i] != 0 ? a : b;
+  }
+}
+
+#define FALTUNG_LOOP(op, value)                                                        \
+  case Scalar::op: {                                                                   \
+    struct Apply {                                                                     \
+      HWY_INLINE V operator()([[maybe_unused]] D d, V a, [[maybe_unused]] V b) const { \
+        return value;                                                                  \
+      }                                                                                \
+    };                                                                                 \
+    return vector_loop<T, Apply>;                                                      \
+  }
+
+template <class T>
+Loop arithmetic_loop(Scalar op) {
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  switch (op) {
+    FALTUNG_LOOP(negative, hn::Neg(a))
+    FALTUNG_LOOP(abs, hn::Abs(a))
+    FALTUNG_LOOP(square, hn::Mul(a, a))
+    FALTUNG_LOOP(relu, hn::IfThenZeroElse(hn::Lt(a, hn::Zero(d)), a))
+    FALTUNG_LOOP(sqrt, hn::Sqrt(a))
+    FALTUNG_LOOP(add, hn::Add(a, b))
+    FALTUNG_LOOP(subtract, hn::Sub(a, b))
+    FALTUNG_LOOP(multiply, hn::Mul(a, b))
+    FALTUNG_LOOP(divide, hn::Div(a, b))
+    FALTUNG_LOOP(minimum, minimum(a, b))
+    FALTUNG_LOOP(maximum, maximum(a, b))
+    case Scalar::equal: return compare_loop<T, std::equal_to<>>;
+    case Scalar::not_equal: return compare_loop<T, std::not_equal_to<>>;
+    case Scalar::less: return compare_loop<T, std::less<>>;
+    case Scalar::less_equal: return compare_loop<T, std::less_equal<>>;
+    default: return nullptr;
+  }
+}
+
+Loop float_loop(Scalar op) {
+  using T = float;
+  using D = hn::ScalableTag<T>;
+  using V = hn::Vec<D>;
+  switch (op) {
+    FALTUNG_LOOP(exp, exp(d, a))
+    FALTUNG_LOOP(log, log(d, a))
+    FALTUNG_LOOP(log1p, log1p(d, a))
+    FALTUNG_LOOP(sigmoid, sigmoid(d, a))
+    FALTUNG_LOOP(softplus, softplus(d, a))
+    FALTUNG_LOOP(tanh, tanh(d, a))
+    FALTUNG_LOOP(erf, erf(d, a))
+    default: return arithmetic_loop<T>(op);
+  }
+}
+#undef FALTUNG_LOOP
+
+Loop find_map(Scalar op, DType dtype) {
+  if (dtype == DType::float32) return float_loop(op);
+  return dtype == DType::float64 ? arithmetic_loop<double>(op) : nullptr;
+}
+
+Loop find_where(Int item_size) {
+  if (item_size == 1) return select_loop<std::uint8_t>;
+  if (item_size == 2) return select_loop<std::uint16_t>;
+  return item_size == 4 ? select_loop<std::uint32_t> : select_loop<std::uint64_t>;
+}
+
+void transpose(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows, Int columns) {
+  Int i = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<float> d;
+  for (; i + 4 <= rows; i += 4) {
+    const float* source = from + i * from_pitch;
+    Int j = 0;
+    for (; j + 4 <= columns; j += 4) {
+      hn::Vec<decltype(d)> v[4];
+      for (int k = 0; k < 4; ++k) v[k] = hn::LoadU(d, source + k * from_pitch + j);
+      const auto low02 = hn::InterleaveLower(d, v[0], v[2]);
+      const auto low13 = hn::InterleaveLower(d, v[1], v[3]);
+      const auto high02 = hn::InterleaveUpper(d, v[0], v[2]);
+      const auto high13 = hn::InterleaveUpper(d, v[1], v[3]);
+      float* target = to + j * to_pitch + i;
+      hn::StoreU(hn::InterleaveLower(d, low02, low13), d, target);
+      hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, target + to_pitch);
+      hn::StoreU(hn::InterleaveLower(d, high02, high13), d, target + 2 * to_pitch);
+      hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, target + 3 * to_pitch);
+    }
+    for (; j < columns; ++j) {
+      for (int k = 0; k < 4; ++k)
+        std::memcpy(to + j * to_pitch + i + k, source + k * from_pitch + j, 4);
+    }
+  }
+#endif
+  for (; i < rows; ++i) {
+    for (Int j = 0; j < columns; ++j)
+      std::memcpy(to + j * to_pitch + i, from + i * from_pitch + j, 4);
+  }
+}
+
+Transpose find_transpose() { return transpose; }
+
+}  // namespace
+}  // namespace faltung::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace faltung::simd {
+
+HWY_EXPORT(find_map);
+HWY_EXPORT(find_where);
+HWY_EXPORT(find_transpose);
+
+Loop map_loop(Scalar op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_map)(op, dtype); }
+Loop where_loop(Int item_size) { return HWY_DYNAMIC_DISPATCH(find_where)(item_size); }
+Transpose transpose_loop() { return HWY_DYNAMIC_DISPATCH(find_transpose)(); }
+
+}  // namespace faltung::simd
+#endif

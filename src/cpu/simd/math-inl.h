@@ -1,0 +1,92 @@
+// Functions of float32 vectors, within a few units in the last place over the whole range, and
+// with the C library's results for NaN, infinities and arguments outside the domain. Highway's own
+// cover a limited range, so these clamp the argument and patch the result.
+#if defined(FALTUNG_SIMD_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FALTUNG_SIMD_MATH_INL_H
+#undef FALTUNG_SIMD_MATH_INL_H
+#else
+#define FALTUNG_SIMD_MATH_INL_H
+#endif
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <array>
+
+#include "cpu/simd/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::simd::HWY_NAMESPACE {
+
+/// The polynomial with these coefficients, the constant first.
+template <class D, class V, std::size_t N>
+HWY_INLINE V polynomial(D d, V x, const std::array<float, N>& coefficients) {
+  V sum = hn::Set(d, coefficients[N - 1]);
+  for (std::size_t i = N - 1; i-- > 0;) sum = hn::MulAdd(sum, x, hn::Set(d, coefficients[i]));
+  return sum;
+}
+
+template <class D, class V>
+HWY_INLINE V exp(D d, V x) {
+  // Past these bounds the result has already become 0 or overflowed.
+  const V y = hn::Exp(d, clamp(x, hn::Set(d, -105.0F), hn::Set(d, 100.0F)));
+  return hn::IfThenElse(hn::IsNaN(x), x, y);
+}
+
+/// Patches a logarithm y whose argument, a, may be 0, negative, infinite or NaN.
+template <class D, class V>
+HWY_INLINE V patch_log(D d, V a, V y) {
+  y = hn::IfThenElse(hn::Eq(a, hn::Inf(d)), a, y);
+  y = hn::IfThenElse(hn::Eq(a, hn::Zero(d)), hn::Neg(hn::Inf(d)), y);
+  return hn::IfThenElse(hn::Ge(a, hn::Zero(d)), y, hn::NaN(d));
+}
+
+template <class D, class V>
+HWY_INLINE V log(D d, V x) {
+  return patch_log(d, x, hn::Log(d, x));
+}
+
+template <class D, class V>
+HWY_INLINE V log1p(D d, V x) {
+  // The logarithm of the rounded sum, corrected by what the rounding lost.
+  const V one = hn::Set(d, 1.0F);
+  const V sum = hn::Add(x, one);
+  const V lost = hn::Sub(x, hn::Sub(sum, one));
+  return patch_log(d, sum, hn::Add(hn::Log(d, sum), hn::Div(lost, sum)));
+}
+
+template <class D, class V>
+HWY_INLINE V sigmoid(D d, V x) {
+  const V one = hn::Set(d, 1.0F);
+  const V small = exp(d, hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
+}
+
+template <class D, class V>
+HWY_INLINE V softplus(D d, V x) {
+  return hn::Add(maximum(x, hn::Zero(d)), log1p(d, exp(d, hn::Neg(hn::Abs(x)))));
+}
+
+template <class D, class V>
+HWY_INLINE V tanh(D d, V x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::Tanh(d, x));
+}
+
+template <class D, class V>
+HWY_INLINE V erf(D d, V x) {
+  // Least-squares fits at Chebyshev nodes, each within 4e-9: erf(a) / a as a polynomial in a * a
+  // on [0, 1], and log(erfc(a)) as one in a - 1 on [1, 4]. Beyond 4, erf rounds to 1.
+  constexpr std::array kNear = {1.12837917F,    -0.376126269F,    0.112835975F,   -0.0268543295F,
+                                0.00518931281F, -0.000801885897F, 7.88250029e-05F};
+  constexpr std::array kFar = {-1.84960553F,   -2.63896574F,    -0.843131345F,  -0.0414479008F,
+                               0.00980134441F, -0.00176082299F, 0.000168768697F};
+  const V one = hn::Set(d, 1.0F);
+  const V a = hn::Min(hn::Abs(x), hn::Set(d, 4.0F));
+  const V near = hn::Mul(x, polynomial(d, hn::Mul(x, x), kNear));
+  const V far = hn::Sub(one, hn::Exp(d, polynomial(d, hn::Sub(a, one), kFar)));
+  return hn::IfThenElse(hn::Ge(hn::Abs(x), one), hn::CopySignToAbs(far, x), near);
+}
+
+}  // namespace faltung::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,65 @@
+// What the kernels share. Highway includes this once for each instruction set.
+#if defined(FALTUNG_SIMD_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef FALTUNG_SIMD_VECTOR_INL_H
+#undef FALTUNG_SIMD_VECTOR_INL_H
+#else
+#define FALTUNG_SIMD_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "cpu/simd/kernels.h"
+
+// A lambda that is called from more than one place is not inlined unless it says so.
+#define FALTUNG_INLINE __attribute__((always_inline))
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::simd::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <class T>
+constexpr Int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
+
+/// Calls f(d, i) for whole vectors while they fit in `count`, and then for single lanes. So no
+/// kernel touches memory past an array's end.
+template <class T, class F>
+HWY_INLINE void for_each_vector(Int count, const F& f) {
+  Int i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) f(hn::ScalableTag<T>(), i);
+  for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
+}
+
+// Highway's Min and Max treat NaN differently on each target. These keep it, from either side.
+template <class V>
+HWY_INLINE V minimum(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+}
+template <class V>
+HWY_INLINE V maximum(V a, V b) {
+  return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+}
+
+/// v limited to bounds that are not NaN. A NaN in v stays.
+template <class V>
+HWY_INLINE V clamp(V v, V low, V high) {
+#if HWY_TARGET >= HWY_AVX3_DL && HWY_TARGET <= HWY_SSSE3
+  return hn::Min(high, hn::Max(low, v));  // x86 gives the second operand if either is NaN
+#else
+  return hn::IfThenElse(hn::Lt(v, low), low, hn::IfThenElse(hn::Gt(v, high), high, v));
+#endif
+}
+
+/// Applies the epilogue to one vector of the row that starts at `row`, and stores it.
+template <class D, class T>
+HWY_INLINE void finish(D d, hn::Vec<D> v, const Output<T>& c, Int row, Int column) {
+  const Epilogue<T>& e = c.epilogue;
+  if (e.addend != nullptr) v = hn::Add(v, hn::LoadU(d, e.addend + row + column));
+  if (e.bias != nullptr) v = hn::Add(v, hn::LoadU(d, e.bias + column));
+  hn::StoreU(clamp(v, hn::Set(d, e.low), hn::Set(d, e.high)), d, c.data + row + column);
+}
+
+}  // namespace faltung::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
