@@ -95,7 +95,7 @@ void print(const Measurement& result) {
   fmt::print("latency    {:.3f} ms median of {} runs; 80% took {:.3f} to {:.3f}, the best {:.3f}\n",
              result.percentile(50), result.runs.size(), result.percentile(10),
              result.percentile(90), result.percentile(0));
-  fmt::print("memory     {:.1f} MB arena, {:.1f} MB transformed weights, {:.1f} MB peak resident\n",
+  fmt::print("memory     {:.1f} MB arena, {:.1f} MB derived weights, {:.1f} MB peak resident\n",
              megabytes(result.memory.arena), megabytes(result.memory.weights),
              megabytes(result.peak_resident));
   if (result.profile) fmt::print("\n{}", to_string(*result.profile));
