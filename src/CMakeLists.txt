@@ -5,7 +5,7 @@ find_library(PTHREADPOOL pthreadpool REQUIRED)
 
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc passes/*.cc
-     runtime/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc)
+     runtime/*.cc runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc)
 add_library(faltung_objects OBJECT ${sources})
 target_include_directories(faltung_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy ${PTHREADPOOL} Threads::Threads)

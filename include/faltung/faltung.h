@@ -3,12 +3,16 @@
 
 #include <faltung/array.h>
 #include <faltung/conv.h>
+#include <faltung/dlpack.h>
 #include <faltung/elementwise.h>
 #include <faltung/error.h>
 #include <faltung/expr.h>
 #include <faltung/function.h>
+#include <faltung/grad.h>
 #include <faltung/io.h>
 #include <faltung/model.h>
 #include <faltung/network.h>
 #include <faltung/print.h>
+#include <faltung/random.h>
 #include <faltung/tensor.h>
+#include <faltung/verify.h>

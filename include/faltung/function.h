@@ -73,6 +73,12 @@ struct Profile {
 /// The profile as a table.
 std::string to_string(const Profile& profile);
 
+struct Verification;
+struct VerifyOptions {
+  /// Also checks the gradients of the outputs, for every float input and parameter.
+  bool grad = false;
+};
+
 /// A compiled function. It specialises itself to each new set of argument shapes, and keeps the
 /// most recent plans. Copies share those plans.
 class Function {
@@ -103,13 +109,15 @@ class Function {
   std::string explain(const Arguments& arguments) const;
   /// Times each step over `runs` runs.
   Profile profile(const Arguments& arguments, int runs = 10) const;
+  /// Runs with poisoned buffers, and checks every step and every rewrite against the reference.
+  Verification verify(const Arguments& arguments, const VerifyOptions& options = {}) const;
 
  private:
   std::shared_ptr<Impl> impl_;
 };
 
 /// Compiles the outputs as a function of the inputs.
-Function function(std::vector<Expr> inputs, std::vector<Expr> outputs,
+Function function(std::vector<Expr> inputs, const std::vector<Expr>& outputs,
                   FunctionOptions options = {});
 
 /// Builds the outputs from inputs whose sizes are all known.

@@ -6,9 +6,11 @@
 
 #include "cpu/kernels.h"
 #include "functions/pool.h"
+#include "functions/prob_max_pool.h"
 #include "ops/conv.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
+#include "ops/philox.h"
 #include "ops/reduce.h"
 #include "passes/fused.h"
 
@@ -23,7 +25,8 @@ class Cpu final : public Device {
   int threads() const override { return threads_.count(); }
 
   bool has_kernel(const Node& node) const override {
-    return as<Pool>(node) && is_float(node.type.dtype);
+    return (as<Pool>(node) || as<MaxPoolGrad>(node) || as<BlockSoftmax>(node)) &&
+           is_float(node.type.dtype);
   }
 
   Kernel lower(const Node& node, const std::vector<bool>& fixed) const override {
@@ -36,6 +39,9 @@ class Cpu final : public Device {
     }
     if (as<Matmul>(*product.product)) return matmul_kernel(request, product);
     if (as<Pool>(node)) return pool_kernel(request);
+    if (as<MaxPoolGrad>(node)) return max_pool_grad_kernel(request);
+    if (as<BlockSoftmax>(node)) return prob_max_pool_kernel(request);
+    if (as<Philox>(node)) return random_kernel(request);
     if (as<Region>(node)) return region_kernel(request);
     if (as<Concat>(node)) return concat_kernel(request);
     if (as<Pad>(node)) return pad_kernel(request);

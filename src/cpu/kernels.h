@@ -26,6 +26,9 @@ struct Request {
 Kernel conv_kernel(const Request& request, const WithEpilogue& fused);
 Kernel conv_weight_grad_kernel(const Request& request);
 Kernel pool_kernel(const Request& request);
+Kernel max_pool_grad_kernel(const Request& request);
+Kernel prob_max_pool_kernel(const Request& request);
+Kernel random_kernel(const Request& request);
 Kernel matmul_kernel(const Request& request, const WithEpilogue& fused);
 Kernel region_kernel(const Request& request);
 Kernel concat_kernel(const Request& request);

@@ -2,10 +2,12 @@
 
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
+#include <faltung/grad.h>
 
 #include "functions/promote.h"
 #include "functions/windows.h"
 #include "ops/conv.h"
+#include "ops/map.h"
 
 namespace faltung {
 namespace {
@@ -17,18 +19,25 @@ Operand lowest(DType dtype) {
   });
 }
 
-/// The first maximum of each window, picked so that the gradient goes to it alone.
-Expr first_maximum(const Pool& op, const Expr& x) {
+/// For each window, the element of `source` at the place where x has its first maximum.
+Expr at_first_maximum(const Pool& op, const Expr& x, const Expr& source) {
   const Shape kernel = to_shape(op.kernel);
   const Expr values = windows(x, kernel, op.window, lowest(x.dtype()));
-  Expr top = max(values, {.axis = -1});
-  if (!is_float(x.dtype())) return top;
   // Padding must not win a tie with data of -Inf.
   const Shape plane = Activation{1, 1, spatial_shape(x, "x")}.shape(Channels::first);
   const Expr is_data = windows(ones(plane, DType::boolean), kernel, op.window, false);
-  const Expr is_top = logical_or(equal(values, expand_dims(top, {-1})), isnan(values));
-  const Expr first = argmax(logical_and(is_top, is_data), {.axis = -1, .keepdims = true});
-  return squeeze(take_along_axis(values, first, -1), Axes{-1});
+  const ReduceOptions over_taps{.axis = -1, .keepdims = true};
+  const Expr is_top = logical_or(equal(values, max(values, over_taps)), isnan(values));
+  const Expr first = argmax(logical_and(is_top, is_data), over_taps);
+  return squeeze(take_along_axis(windows(source, kernel, op.window, 0), first, -1), Axes{-1});
+}
+
+Expr to_channels_first(const Expr& x, Channels layout) {
+  return layout == Channels::last ? moveaxis(x, -1, 1) : x;
+}
+
+Expr from_channels_first(const Expr& x, Channels layout) {
+  return layout == Channels::last ? moveaxis(x, 1, -1) : x;
 }
 
 /// The window with the padding after it grown to hold the last, overhanging position.
@@ -84,22 +93,42 @@ Type Pool::infer(Operands in) const {
 }
 
 Exprs Pool::gradient(const Expr& y, const Expr& g) const {
-  if (is_max) return {};
-  // A sum is a convolution with ones, with every channel a sample of its own.
   const Expr& x = operand(y);
-  const Size planes = x.shape(0) * x.shape(1);
-  const Expr dy = g.reshape(Activation{planes, 1, spatial_shape(y, "y")}.shape(Channels::first));
-  const Expr w = ones(Activation{1, 1, to_shape(kernel)}.shape(Channels::first), g.dtype());
-  const Conv op{ConvPass::input_grad, window, 1, false, Algorithm::direct, spatial_shape(x, "x")};
+  if (is_max) return {make(MaxPoolGrad{*this}, {x, y, g})};
+  // A sum is a depthwise convolution with ones. Its groups must be known, so an unknown number of
+  // channels joins the batch.
+  const bool known = x.shape(1).known() && x.shape(1) != 0;
+  const Int groups = known ? x.shape(1).value() : 1;
+  const Size batch = known ? x.shape(0) : x.shape(0) * x.shape(1);
+  const Expr dy =
+      g.reshape(Activation{batch, groups, spatial_shape(y, "y")}.shape(Channels::first));
+  const Expr w = ones(Activation{groups, 1, to_shape(kernel)}.shape(Channels::first), g.dtype());
+  const Conv op{ConvPass::input_grad, window, groups, false, Algorithm::direct,
+                spatial_shape(x, "x")};
   return {make(op, {dy, w}).reshape(x.shape())};
 }
 
 Expr Pool::expand(Operands in) const {
-  const Axes to_last = channels_last_order(in[0].ndim());
-  const Expr x = layouts.x == Channels::last ? in[0].transpose(inverse(to_last)) : in[0];
-  const Expr y =
-      is_max ? first_maximum(*this, x) : sum(windows(x, to_shape(kernel), window, 0), {.axis = -1});
-  return layouts.y == Channels::last ? y.transpose(to_last) : y;
+  const Expr x = to_channels_first(in[0], layouts.x);
+  const Expr values = windows(x, to_shape(kernel), window, is_max ? lowest(x.dtype()) : 0);
+  return from_channels_first((is_max ? max : sum)(values, {.axis = -1}), layouts.y);
+}
+
+Type MaxPoolGrad::infer(Operands in) {
+  common_shape(in.last(2));
+  return type_of(in[0]);
+}
+
+Exprs MaxPoolGrad::gradient(const Expr& dx, const Expr& g) const {
+  return {{}, {}, at_first_maximum(pool, operand(dx), g)};
+}
+
+Expr MaxPoolGrad::expand(Operands in) const {
+  const Expr x = to_channels_first(in[0], pool.layouts.x);
+  const Expr source = stop_gradient(x);
+  const Expr dy = to_channels_first(in[2], pool.layouts.x);
+  return from_channels_first(vjp({at_first_maximum(pool, x, source)}, {source}, {dy})[0],
+                             pool.layouts.x);
 }
 
 double Pool::flops(const Node& node) const {

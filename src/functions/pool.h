@@ -20,4 +20,17 @@ struct Pool {
   double flops(const Node& node) const;
 };
 
+/// (x, y, dy): the gradient of y, the max pool of x. All are in the layout of x.
+struct MaxPoolGrad {
+  Pool pool;
+
+  static std::string name() { return "max_pool_grad"; }
+  std::string attributes() const { return pool.attributes(); }
+  static std::vector<std::string> operand_names() { return {"x", "y", "dy"}; }
+  static Type infer(Operands in);
+  void bind(const Bindings& values) { pool.bind(values); }
+  Exprs gradient(const Expr& dx, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
 }  // namespace faltung

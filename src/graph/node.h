@@ -68,7 +68,7 @@ class Op {
   virtual std::vector<std::string> operand_names() const = 0;
   /// The operation with named sizes replaced by their values; null if it holds no sizes.
   virtual OpPtr bind(const Bindings& values) const = 0;
-  /// Empty if the operation has no rule, in which case a composite's expansion gives the gradient.
+  /// For each operand, its gradient given the gradient g of y; null where that is zero.
   virtual Exprs gradient(const Expr& y, const Expr& g) const = 0;
   /// A primitive's reference loop. `out` starts as zeros.
   virtual void evaluate(const Node& node, Values in, Tensor& out) const = 0;

@@ -79,6 +79,11 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     op.layouts = {last, last};
     return {make(op, all_as(in, last)), last};
   }
+  if (const auto* gradient = as<MaxPoolGrad>(x)) {
+    MaxPoolGrad op = *gradient;
+    op.pool.layouts = {last, last};
+    return {make(op, all_as(in, last)), last};
+  }
   const auto is_last = [](const Held& held) { return held.layout == last; };
   if (follows_layout(x) && std::ranges::any_of(in, is_last)) {
     return {with_channels_last(x, all_as(in, last)), last};

@@ -84,30 +84,23 @@ Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments)
   return sizes;
 }
 
-Function make_function(Exprs inputs, const Exprs& known_outputs, Builder build,
-                       FunctionOptions options) {
-  in_context("function", [&] {
-    if (options.threads && (*options.threads < 1 || *options.threads > 1024)) {
-      fail("threads is {}, but must be from 1 to 1024", *options.threads);
-    }
-    // Refuses now what every call would refuse.
-    return with_updates(inputs, known_outputs, options.updates);
-  });
-  DevicePtr device = open_device(options);
-  return Function(std::make_shared<Function::Impl>(std::move(inputs), std::move(build),
-                                                   std::move(options), std::move(device)));
-}
-
 }  // namespace
 
 std::string to_string(Math math) { return std::string(kMathNames[static_cast<std::size_t>(math)]); }
 Math parse_math(std::string_view name) { return parse_enum<Math>("math", name, kMathNames); }
 
-Function::Impl::Impl(Exprs inputs, Builder build, FunctionOptions options, DevicePtr device)
+Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, Builder build)
     : inputs(std::move(inputs)),
-      build(std::move(build)),
-      options(std::move(options)),
-      device(std::move(device)) {}
+      build(build ? std::move(build) : [outputs](const Exprs& /*bound*/) { return outputs; }),
+      options(std::move(options)) {
+  in_context("function", [&] {
+    const int threads = this->options.threads.value_or(1);
+    if (threads < 1 || threads > 1024) fail("threads is {}, but must be from 1 to 1024", threads);
+    // Refuses now what every call would refuse.
+    with_updates(this->inputs, outputs, this->options.updates);
+  });
+  device = open_device(this->options);
+}
 
 Function::Impl::Specialization Function::Impl::specialize(const Arguments& arguments) const {
   const Bindings sizes = match_shapes(inputs, arguments);
@@ -198,15 +191,14 @@ Function::Arguments Function::arrange(Arguments positional,
   return positional;
 }
 
-Function function(std::vector<Expr> inputs, std::vector<Expr> outputs, FunctionOptions options) {
-  const Exprs known = outputs;
-  return make_function(
-      std::move(inputs), known, [outputs = std::move(outputs)](const Exprs&) { return outputs; },
-      std::move(options));
+Function function(std::vector<Expr> inputs, const std::vector<Expr>& outputs,
+                  FunctionOptions options) {
+  return Function(std::make_shared<Function::Impl>(std::move(inputs), outputs, std::move(options)));
 }
 
 Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options) {
-  return make_function(std::move(inputs), {}, std::move(build), std::move(options));
+  return Function(std::make_shared<Function::Impl>(std::move(inputs), Exprs{}, std::move(options),
+                                                   std::move(build)));
 }
 
 }  // namespace faltung

@@ -39,7 +39,8 @@ struct Function::Impl {
   /// Held through a call that has updates, so that none is lost.
   std::mutex update_mutex;
 
-  Impl(Exprs inputs, Builder build, FunctionOptions options, DevicePtr device);
+  /// With `build`, that makes the outputs instead.
+  Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, Builder build = {});
   Call prepare(const Arguments& arguments);
 
  private:

@@ -15,7 +15,7 @@ class Reference final : public Executable {
                           std::vector<double>* seconds) const override {
     using Clock = std::chrono::steady_clock;
     auto start = Clock::now();
-    const auto time_step = [&](const Expr& x) {
+    const auto time_step = [&](const Expr& x, Tensor& /*value*/) {
       const std::chrono::duration<double> elapsed = Clock::now() - start;
       if (seconds != nullptr && is_step(x)) seconds->push_back(elapsed.count());
       start = Clock::now();
@@ -48,14 +48,16 @@ class Reference final : public Executable {
 
 }  // namespace
 
+Exprs stand_ins(const Node& node) {
+  Exprs result;
+  for (const Expr& in : node.inputs) result.push_back(input("", in.shape(), in.dtype()));
+  return result;
+}
+
 Tensor evaluate_node(const Expr& x, Values operands) {
   const Node& node = x.node();
-  // Stand-ins, so that an expansion sees the operands' types and nothing behind them.
-  Exprs stand_ins;
-  for (const Expr& in : node.inputs) stand_ins.push_back(input("", in.shape(), in.dtype()));
-  if (const Expr expansion = node.op->expand(stand_ins)) {
-    return evaluate({expansion}, stand_ins, operands)[0];
-  }
+  const Exprs in = stand_ins(node);
+  if (const Expr expansion = node.op->expand(in)) return evaluate({expansion}, in, operands)[0];
   Tensor out = Tensor::zeros(wide_type(x.dtype()), extents(x));
   try {
     node.op->evaluate(node, operands, out);
@@ -67,7 +69,7 @@ Tensor evaluate_node(const Expr& x, Values operands) {
 }
 
 std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values values,
-                             const std::function<void(const Expr&)>& visit) {
+                             const Visitor& visit) {
   NodeMap<Tensor> known;
   for (std::size_t i = 0; i < inputs.size(); ++i) known[&inputs[i].node()] = values[i];
   const Exprs order =
@@ -78,7 +80,7 @@ std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values v
     for (const Expr& in : x.node().inputs) {
       if (--uses[&in.node()] == 0) known.erase(&in.node());
     }
-    if (visit) visit(x);
+    if (visit) visit(x, known[&x.node()]);
   }
   return lookup(known, outputs);
 }

@@ -10,10 +10,15 @@ namespace faltung {
 /// The node's reference value, given those of its operands.
 Tensor evaluate_node(const Expr& x, Values operands);
 
-/// The outputs' reference values, given those of `inputs`, which may be any nodes. Every value is
-/// float64 or int64. `visit` is called after each node that is computed.
+/// Sees each value as it is computed, and may change it.
+using Visitor = std::function<void(const Expr& x, Tensor& value)>;
+
+/// The outputs' reference values, given those of `inputs`, which may be any nodes.
 std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values values,
-                             const std::function<void(const Expr&)>& visit = {});
+                             const Visitor& visit = {});
+
+/// New inputs typed like the node's operands, on which an expansion sees nothing behind them.
+Exprs stand_ins(const Node& node);
 
 /// The tensors in the types of reference values.
 std::vector<Tensor> widened(std::span<const Tensor> tensors);

@@ -15,15 +15,6 @@ bool is_alias(const Expr& x) { return as<Reshape>(x) || as<Part>(x); }
 
 bool is_leaf(const Expr& x) { return as<Input>(x) || as<Derived>(x) || is_stored(x.node()); }
 
-/// How many bytes into its storage x starts.
-Int offset_of(const Expr& x) {
-  Int elements = 0;
-  for (const Expr* y = &x; is_alias(*y); y = &operand(*y)) {
-    if (const auto* part = as<Part>(*y)) elements += part->first.value();
-  }
-  return elements * item_size(x.dtype());
-}
-
 /// The outputs, with a copy of each that would otherwise share memory with a leaf or an output.
 Exprs with_own_memory(Exprs outputs) {
   std::set<std::pair<const Node*, Int>> taken;
@@ -143,6 +134,14 @@ const Expr& storage_of(const Expr& x) {
   const Expr* y = &x;
   while (is_alias(*y)) y = &operand(*y);
   return *y;
+}
+
+Int offset_of(const Expr& x) {
+  Int elements = 0;
+  for (const Expr* y = &x; is_alias(*y); y = &operand(*y)) {
+    if (const auto* part = as<Part>(*y)) elements += part->first.value();
+  }
+  return elements * item_size(x.dtype());
 }
 
 Schedule schedule(const Graph& graph, const DevicePtr& device, Math math) {

@@ -40,5 +40,7 @@ Schedule schedule(const Graph& graph, const DevicePtr& device, Math math);
 
 /// The node that holds the memory of x: x itself, unless it is a reshape or a part.
 const Expr& storage_of(const Expr& x);
+/// How many bytes into that memory x starts.
+Int offset_of(const Expr& x);
 
 }  // namespace faltung

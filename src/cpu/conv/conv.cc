@@ -1,10 +1,9 @@
-// Forward convolution, its input gradient and pooling: from a node to sweeps, by way of the choice
-// of algorithm.
+// Forward convolution and its input gradient: from a node to sweeps, by way of the choice of
+// algorithm.
 #include "ops/conv.h"
 
 #include "cpu/conv/sweep.h"
 #include "cpu/epilogue.h"
-#include "functions/pool.h"
 
 namespace faltung::cpu {
 namespace {
@@ -108,23 +107,6 @@ Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
       op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);
   return with_float(request.dtype(), [&]<class T>(T) {
     return sweep_phases<T>(request, fused, op.algorithm, phases);
-  });
-}
-
-Kernel pool_kernel(const Request& request) {
-  const Pool& op = *as<Pool>(request.node);
-  const auto grid = [](const Shape& shape, Channels layout) {
-    return Grid::of(Activation::of(shape, layout), layout);
-  };
-  const Slide slide =
-      Slide::of(grid(request.node.inputs[0].shape(), op.layouts.x),
-                grid(request.node.type.shape, op.layouts.y), to_shape(op.kernel), op.window);
-  const Threads& threads = request.threads;
-  return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const Sweep<T> sweep(slide, pooling<T>(slide, op.is_max), threads.count());
-    return {.run = [=](const Launch& launch) { sweep.run(threads, launch, nullptr, {}); },
-            .detail = text("window {}", join(op.kernel, "x")),
-            .scratch_bytes = sweep.scratch_bytes(threads.count())};
   });
 }
 

@@ -42,6 +42,12 @@ Slide Slide::of(const Grid& in, const Grid& out, const Shape& kernel, const Wind
           spatial_dims(to_extents(window.before), 0)};
 }
 
+Slide Slide::of(const Pool& op, const Shape& x, const Shape& y) {
+  return of(Grid::of(Activation::of(x, op.layouts.x), op.layouts.x),
+            Grid::of(Activation::of(y, op.layouts.y), op.layouts.y), to_shape(op.kernel),
+            op.window);
+}
+
 Slide Slide::box(const Dims& origin, const Dims& size) const {
   Slide part = *this;
   part.out.offset = out.at(origin);

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "functions/pool.h"
 #include "ops/conv.h"
 
 namespace faltung::cpu {
@@ -57,6 +58,8 @@ struct Slide {
   Dims kernel, stride, dilation, before;
 
   static Slide of(const Grid& in, const Grid& out, const Shape& kernel, const Window& window);
+
+  static Slide of(const Pool& op, const Shape& x, const Shape& y);
 
   Int taps() const { return product(kernel); }
   /// The input pixels that one output pixel spans on an axis.

@@ -1,6 +1,7 @@
 // The SIMD micro-kernels. They know nothing of graphs, shapes or threads.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -106,6 +107,16 @@ Loop where_loop(Int item_size);
 using Transpose = void (*)(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows,
                            Int columns);
 Transpose transpose_loop();
+
+/// One tap of a max pool's gradient: where x is the maximum y, or NaN, moves `pending` into dx.
+using Route = void (*)(const void* x, const void* y, void* pending, void* dx, Int count);
+Route route_loop(DType dtype);
+
+/// Philox 4x32-10 on `blocks` counters, whose first word counts up from that of `counter`. Each
+/// gives four numbers in [0, 1).
+using Uniform = void (*)(std::array<std::uint32_t, 4> counter, std::uint64_t key, float* y,
+                         Int blocks);
+Uniform uniform_loop();
 
 /// The instruction set that all of the above use now, such as "AVX2".
 std::string target_name();

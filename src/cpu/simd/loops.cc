@@ -1,4 +1,4 @@
-// Elementwise loops over contiguous runs, and the transposition of a block.
+// Loops over contiguous runs of elements.
 #include <algorithm>
 #include <cstring>
 
@@ -101,6 +101,7 @@ Loop float_loop(Scalar op) {
     FALTUNG_LOOP(softplus, softplus(d, a))
     FALTUNG_LOOP(tanh, tanh(d, a))
     FALTUNG_LOOP(erf, erf(d, a))
+    FALTUNG_LOOP(erfinv, erfinv(d, a))
     default: return arithmetic_loop<T>(op);
   }
 }
@@ -149,6 +150,43 @@ void transpose(const float* from, Int from_pitch, float* to, Int to_pitch, Int r
   }
 }
 
+template <class T>
+void route(const void* values, const void* maxima, void* pending, void* gradient, Int count) {
+  for_each_vector<T>(count, [&](auto d, Int i) {
+    T* left = static_cast<T*>(pending) + i;
+    T* dx = static_cast<T*>(gradient) + i;
+    const auto x = hn::LoadU(d, static_cast<const T*>(values) + i);
+    const auto hit =
+        hn::Or(hn::Eq(x, hn::LoadU(d, static_cast<const T*>(maxima) + i)), hn::IsNaN(x));
+    const auto g = hn::LoadU(d, left);
+    hn::StoreU(hn::Add(hn::LoadU(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
+    hn::StoreU(hn::IfThenZeroElse(hit, g), d, left);
+  });
+}
+
+// The compiler vectorises this across blocks.
+void uniform(std::array<std::uint32_t, 4> counter, std::uint64_t key, float* y, Int blocks) {
+  using Word = std::uint32_t;
+  for (Int i = 0; i < blocks; ++i) {
+    Word c[4] = {counter[0] + static_cast<Word>(i), counter[1], counter[2], counter[3]};
+#pragma GCC unroll 10
+    for (Word round = 0; round < 10; ++round) {
+      const std::uint64_t first = std::uint64_t{c[0]} * 0xD2511F53U;
+      const std::uint64_t second = std::uint64_t{c[2]} * 0xCD9E8D57U;
+      c[0] =
+          static_cast<Word>(second >> 32U) ^ c[1] ^ (static_cast<Word>(key) + round * 0x9E3779B9U);
+      c[1] = static_cast<Word>(second);
+      c[2] = static_cast<Word>(first >> 32U) ^ c[3] ^
+             (static_cast<Word>(key >> 32U) + round * 0xBB67AE85U);
+      c[3] = static_cast<Word>(first);
+    }
+    for (int k = 0; k < 4; ++k)
+      y[4 * i + k] = static_cast<float>(static_cast<int>(c[k] >> 8U)) * 0x1p-24F;
+  }
+}
+
+Route find_route(DType dtype) { return dtype == DType::float64 ? route<double> : route<float>; }
+Uniform find_uniform() { return uniform; }
 Transpose find_transpose() { return transpose; }
 
 }  // namespace
@@ -161,9 +199,13 @@ namespace faltung::simd {
 HWY_EXPORT(find_map);
 HWY_EXPORT(find_where);
 HWY_EXPORT(find_transpose);
+HWY_EXPORT(find_route);
+HWY_EXPORT(find_uniform);
 
 Loop map_loop(Scalar op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_map)(op, dtype); }
 Loop where_loop(Int item_size) { return HWY_DYNAMIC_DISPATCH(find_where)(item_size); }
+Route route_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_route)(dtype); }
+Uniform uniform_loop() { return HWY_DYNAMIC_DISPATCH(find_uniform)(); }
 Transpose transpose_loop() { return HWY_DYNAMIC_DISPATCH(find_transpose)(); }
 
 }  // namespace faltung::simd

@@ -86,6 +86,24 @@ HWY_INLINE V erf(D d, V x) {
   return hn::IfThenElse(hn::Ge(hn::Abs(x), one), hn::CopySignToAbs(far, x), near);
 }
 
+template <class D, class V>
+HWY_INLINE V erfinv(D d, V x) {
+  // With w = -log(1 - x * x), erfinv(x) / x is smooth in w below 5, and in sqrt(w) above (Giles's
+  // form). These are least-squares fits in w - 2.5 and in sqrt(w) - 3.
+  constexpr std::array kNear = {
+      1.50140936F,      0.246640278F,     -0.00417738849F, -0.00125272523F, 0.000218345898F,
+      -4.97306572e-06F, -3.46309651e-06F, 4.68265825e-07F, 2.3265116e-08F,  -8.94131067e-09F};
+  constexpr std::array kFar = {2.8329768F,       1.00167493F,     0.00944532961F, -0.00763680305F,
+                               0.00568672444F,   -0.00359918598F, 0.00148567289F, -5.45678492e-05F,
+                               -0.000310084047F, 0.000114971702F};
+  const V one = hn::Set(d, 1.0F);
+  const V w = hn::Neg(log(d, hn::Mul(hn::Sub(one, x), hn::Add(one, x))));
+  const V near = polynomial(d, hn::Sub(w, hn::Set(d, 2.5F)), kNear);
+  const V far = polynomial(d, hn::Sub(hn::Sqrt(w), hn::Set(d, 3.0F)), kFar);
+  const V ratio = hn::IfThenElse(hn::Lt(w, hn::Set(d, 5.0F)), near, far);
+  return hn::Mul(x, hn::IfThenElse(hn::Eq(w, hn::Inf(d)), w, ratio));
+}
+
 }  // namespace faltung::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 

@@ -1,0 +1,25 @@
+// Derivatives. Each is an ordinary expression, so it can be differentiated again.
+#pragma once
+
+#include <faltung/expr.h>
+
+#include <vector>
+
+namespace FALTUNG_API faltung {
+
+/// The gradient of a scalar with respect to each of `wrt`, which may be any float expressions.
+/// It is zeros for one that the scalar does not depend on.
+std::vector<Expr> grad(const Expr& scalar, const std::vector<Expr>& wrt);
+
+/// Reverse mode: for each of `wrt`, the gradient of the sum of outputs times cotangents.
+std::vector<Expr> vjp(const std::vector<Expr>& outputs, const std::vector<Expr>& wrt,
+                      const std::vector<Expr>& cotangents);
+
+/// Forward mode: for each output, its derivative as `wrt` moves along the tangents.
+std::vector<Expr> jvp(const std::vector<Expr>& outputs, const std::vector<Expr>& wrt,
+                      const std::vector<Expr>& tangents);
+
+/// x, as a value that derivatives treat as a constant.
+Expr stop_gradient(const Expr& x);
+
+}  // namespace FALTUNG_API faltung

@@ -1,0 +1,60 @@
+// Checking compiled functions against the reference, and derivatives against finite differences.
+#pragma once
+
+#include <faltung/function.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace FALTUNG_API faltung {
+
+/// One element that a check points at.
+struct Finding {
+  /// What is at fault: "step", "rewrite" or "gradient".
+  std::string kind;
+  /// The step's op, the rewrite's name, or what was differentiated.
+  std::string name;
+  /// The name of the node, if it has one.
+  std::string node;
+  /// The position in `steps()`; -1 if it is not one of those.
+  int step = -1;
+  Extents index;
+  double actual = 0;
+  double expected = 0;
+  double tolerance = 0;
+  /// All of the above as a sentence.
+  std::string message;
+};
+
+/// The report of `Function::verify` and `check_grad`.
+struct Verification {
+  /// Whether there is no fault.
+  bool ok = true;
+  /// The first step, rewrite or derivative that is wrong.
+  std::optional<Finding> fault;
+  /// The first step that makes a NaN or an Inf from finite operands. By itself it is no fault.
+  std::optional<Finding> non_finite;
+  /// How many of each were checked.
+  int steps = 0, rewrites = 0, derivatives = 0;
+};
+/// The report as a few lines of text.
+std::string to_string(const Verification& report);
+
+struct CheckGradOptions {
+  /// Derivatives are checked from the first up to this order.
+  int order = 1;
+  /// The device on which the compiled derivatives are verified too.
+  std::string device = "cpu";
+};
+
+/// Checks the derivatives of the outputs at these arguments, with respect to every float input and
+/// parameter, against finite differences in float64. The arguments must not lie on a kink.
+Verification check_grad(const std::vector<Expr>& inputs, const std::vector<Expr>& outputs,
+                        const std::vector<Tensor>& arguments, const CheckGradOptions& options = {});
+/// The same for the outputs that `build` makes from inputs shaped like the arguments.
+Verification check_grad(const Builder& build, const std::vector<Tensor>& arguments,
+                        const CheckGradOptions& options = {});
+
+}  // namespace FALTUNG_API faltung

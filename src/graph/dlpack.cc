@@ -1,0 +1,86 @@
+#include <dlpack/dlpack.h>
+#include <faltung/dlpack.h>
+
+#include "graph/check.h"
+#include "graph/indexing.h"
+
+namespace faltung {
+namespace {
+
+constexpr std::uint8_t kBoolCode = 6;  // kDLBool, from DLPack 0.8 on
+
+DLDataType to_dl(DType dtype) {
+  std::uint8_t code = is_float(dtype) ? kDLFloat : kDLInt;
+  if (dtype == DType::uint8) code = kDLUInt;
+  if (dtype == DType::boolean) code = kBoolCode;
+  return {code, static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+}
+
+DType from_dl(DLDataType type) {
+  for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
+    const DLDataType ours = to_dl(static_cast<DType>(i));
+    if (ours.code == type.code && ours.bits == type.bits && type.lanes == 1)
+      return static_cast<DType>(i);
+  }
+  fail("from_dlpack: no element type has code {}, {} bits and {} lanes", type.code, type.bits,
+       type.lanes);
+}
+
+struct Export {
+  Tensor tensor;
+  Extents shape, strides;
+  DLManagedTensor managed;
+};
+
+}  // namespace
+
+Tensor from_dlpack(DLManagedTensor* managed) {
+  if (managed == nullptr) fail("from_dlpack: the pointer is null");
+  const std::shared_ptr<DLManagedTensor> owner(managed, [](DLManagedTensor* self) {
+    if (self->deleter != nullptr) self->deleter(self);
+  });
+  const DLTensor& dl = managed->dl_tensor;
+  if (dl.device.device_type != kDLCPU && dl.device.device_type != kDLCUDAHost) {
+    fail<DeviceError>("from_dlpack: the data is on DLPack device type {}, not in the host's memory",
+                      static_cast<int>(dl.device.device_type));
+  }
+  if (dl.ndim < 0 || (dl.ndim > 0 && dl.shape == nullptr))
+    fail<ShapeError>("from_dlpack: the tensor has no shape");
+  const DType dtype = from_dl(dl.dtype);
+  const Extents shape(dl.shape, dl.shape + dl.ndim);
+  if (contains(shape, 0)) return Tensor::empty(dtype, shape);
+  if (dl.data == nullptr) fail("from_dlpack: the data pointer is null");
+
+  std::byte* data = static_cast<std::byte*>(dl.data) + dl.byte_offset;
+  bool shareable = reinterpret_cast<std::uintptr_t>(data) % item_size(dtype) == 0;
+  Extents strides = compact_strides(shape);
+  for (int axis = 0; axis < dl.ndim; ++axis) {
+    const Int given = dl.strides != nullptr ? dl.strides[axis] : strides[axis];
+    shareable &= shape[axis] == 1 || given == strides[axis];
+    strides[axis] = given * item_size(dtype);
+  }
+  return shareable ? Tensor::view(static_cast<void*>(data), dtype, shape, owner)
+                   : Tensor::from_strided(data, dtype, shape, strides);
+}
+
+DLManagedTensor* to_dlpack(const Tensor& tensor) {
+  if (!tensor) fail("to_dlpack: the tensor holds nothing");
+  auto held = std::make_unique<Export>(Export{tensor.read_only() ? tensor.copy() : tensor,
+                                              tensor.shape(),
+                                              compact_strides(tensor.shape()),
+                                              {}});
+  held->strides.reserve(1);  // so that a scalar's strides are not null either
+  held->managed = {
+      .dl_tensor = {.data = held->tensor.mutable_data(),
+                    .device = {kDLCPU, 0},
+                    .ndim = static_cast<int>(held->shape.size()),
+                    .dtype = to_dl(tensor.dtype()),
+                    .shape = held->shape.data(),
+                    .strides = held->strides.data(),
+                    .byte_offset = 0},
+      .manager_ctx = held.get(),
+      .deleter = [](DLManagedTensor* self) { delete static_cast<Export*>(self->manager_ctx); }};
+  return &held.release()->managed;
+}
+
+}  // namespace faltung

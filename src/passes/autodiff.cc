@@ -1,0 +1,98 @@
+// Reverse-mode differentiation. The rules for each operation are with the operation.
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+#include <faltung/grad.h>
+
+#include <unordered_set>
+
+#include "functions/promote.h"
+#include "graph/walk.h"
+#include "ops/annotations.h"
+
+namespace faltung {
+namespace {
+
+void require_floats(const Exprs& wrt) {
+  for (const Expr& x : wrt) {
+    if (!is_float(x.dtype()))
+      fail("there is no derivative with respect to {}{}", x, in_node(x.name()));
+  }
+}
+
+/// The directions, checked against the values that they belong to.
+Exprs matched(const Exprs& directions, const Exprs& values, std::string_view what) {
+  if (directions.size() != values.size())
+    fail("there are {} {}s for {} values", directions.size(), what, values.size());
+  Exprs result;
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    result.push_back(expect_shape(directions[i], values[i].shape(), text("{} {}", what, i))
+                         .astype(values[i].dtype()));
+  }
+  return result;
+}
+
+Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
+  const Exprs order = topological_order(outputs);
+  std::unordered_set<const Node*> varying;
+  for (const Expr& x : wrt) varying.insert(&x.node());
+  const auto varies = [&](const Expr& x) { return varying.contains(&x.node()); };
+  for (const Expr& x : order) {
+    if (is_float(x.dtype()) && std::ranges::any_of(x.node().inputs, varies))
+      varying.insert(&x.node());
+  }
+
+  NodeMap<Expr> gradients;
+  const auto accumulate = [&](const Expr& x, const Expr& g) {
+    if (!g || !varies(x)) return;
+    Expr& total = gradients[&x.node()];
+    total = total ? total + g : g;
+  };
+  for (std::size_t i = 0; i < outputs.size(); ++i) accumulate(outputs[i], cotangents[i]);
+  for (std::size_t i = order.size(); i-- > 0;) {
+    const Expr& y = order[i];
+    const Exprs& inputs = y.node().inputs;
+    if (!gradients.contains(&y.node()) || std::ranges::none_of(inputs, varies)) continue;
+    const NameScope scope(y.name());
+    const Exprs parts = y.node().op->gradient(y, gradients.at(&y.node()));
+    if (parts.size() != inputs.size()) bug("{} has no gradient", y.node().op->name());
+    for (std::size_t k = 0; k < inputs.size(); ++k) accumulate(inputs[k], parts[k]);
+  }
+
+  Exprs result;
+  for (const Expr& x : wrt)
+    result.push_back(gradients.contains(&x.node()) ? gradients.at(&x.node()) : zeros_like(x));
+  return result;
+}
+
+}  // namespace
+
+Expr stop_gradient(const Expr& x) { return make(StopGradient{}, {x}); }
+
+Exprs grad(const Expr& scalar, const Exprs& wrt) {
+  return in_context("grad", [&] {
+    if (scalar.ndim() != 0) fail<ShapeError>("{} is not a scalar; sum it, or use vjp", scalar);
+    if (!is_float(scalar.dtype())) fail("{} has no derivative", scalar);
+    require_floats(wrt);
+    return pull_back({scalar}, wrt, {ones_like(scalar)});
+  });
+}
+
+Exprs vjp(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
+  return in_context("vjp", [&] {
+    require_floats(wrt);
+    return pull_back(outputs, wrt, matched(cotangents, outputs, "cotangent"));
+  });
+}
+
+// A vjp is linear in its cotangents, so its own vjp with respect to them is the jvp.
+Exprs jvp(const Exprs& outputs, const Exprs& wrt, const Exprs& tangents) {
+  return in_context("jvp", [&] {
+    require_floats(wrt);
+    Exprs cotangents;
+    for (const Expr& y : outputs) cotangents.push_back(stop_gradient(zeros_like(y)));
+    return pull_back(pull_back(outputs, wrt, cotangents), cotangents,
+                     matched(tangents, wrt, "tangent"));
+  });
+}
+
+}  // namespace faltung

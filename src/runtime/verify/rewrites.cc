@@ -1,0 +1,130 @@
+#include <cmath>
+#include <random>
+
+#include "runtime/reference.h"
+#include "runtime/verify/checks.h"
+#include "runtime/verify/enclosure.h"
+
+namespace faltung {
+namespace {
+
+// A sound rewrite changes a float64 result by rounding alone: far less than this of its size.
+constexpr double kRelative = 1e-9;
+// Where an output is all cancellation, its size says nothing. Then we shake every rounded value by
+// this much, a thousand times float64's rounding, and allow what that does to the output.
+constexpr double kShake = 1e-13;
+
+double largest_finite(std::span<const double> values) {
+  double largest = 0;
+  for (const double v : values)
+    largest = std::isfinite(v) ? std::max(largest, std::abs(v)) : largest;
+  return largest;
+}
+
+class RewriteChecker {
+ public:
+  explicit RewriteChecker(const Subject& subject)
+      : subject_(subject),
+        arguments_(widened(subject.arguments)),
+        original_(values_of(subject.graph)) {}
+
+  /// What differs from the original after the rewrites that the trace allows.
+  std::optional<Finding> difference(Trace& trace) {
+    const std::vector<Tensor> rewritten = values_of(
+        optimized(subject_.graph, *subject_.device, subject_.math, trace, subject_.extra_rules));
+    // The stable forms exist to give a number where the original overflows.
+    const bool stabilised = std::ranges::any_of(
+        trace.entries(), [](const Trace::Entry& e) { return e.rewrite.starts_with("log_of_"); });
+    for (std::size_t k = 0; k < original_.size(); ++k) {
+      if (!compare(k, rewritten[k], 0, stabilised)) continue;
+      if (auto finding = compare(k, rewritten[k], noise(k), stabilised)) return finding;
+    }
+    return {};
+  }
+
+ private:
+  std::vector<Tensor> values_of(const Graph& graph, const Visitor& visit = {}) const {
+    return evaluate(graph.outputs, graph.inputs, arguments_, visit);
+  }
+
+  double noise(std::size_t k) {
+    if (shaken_.empty()) {
+      std::minstd_rand random(1);
+      std::uniform_real_distribution<double> shake(1 - kShake, 1 + kShake);
+      shaken_ = values_of(subject_.graph, [&](const Expr& x, Tensor& value) {
+        if (is_exact(x)) return;
+        value = value.copy();
+        for (double& v : value.mutable_values<double>()) v *= shake(random);
+      });
+    }
+    Tensor moved = shaken_[k].astype(DType::float64).copy();
+    const Tensor before = original_[k].astype(DType::float64);
+    const auto values = moved.mutable_values<double>();
+    std::ranges::transform(values, before.values<double>(), values.begin(), std::minus{});
+    return largest_finite(values);
+  }
+
+  std::optional<Finding> compare(std::size_t k, const Tensor& rewritten, double noise,
+                                 bool stabilised) const {
+    const Tensor actual = rewritten.astype(DType::float64);
+    const Tensor expected = original_[k].astype(DType::float64);
+    const auto got = actual.values<double>();
+    const auto wanted = expected.values<double>();
+    const bool integers = rewritten.dtype() == DType::int64;
+    const double tolerance = noise + (integers ? 0 : kRelative * largest_finite(wanted));
+    for (Int i = 0; i < actual.size(); ++i) {
+      if (integers && tolerance == 0
+              ? rewritten.values<Int>()[i] == original_[k].values<Int>()[i]
+              : got[i] == wanted[i] || std::abs(got[i] - wanted[i]) <= tolerance)
+        continue;
+      // Only strict math promises to keep Inf and NaN apart.
+      const bool lost_too = subject_.math == Math::strict
+                                ? std::isnan(got[i]) && std::isnan(wanted[i])
+                                : !std::isfinite(got[i]);
+      if (!std::isfinite(wanted[i]) && (stabilised || lost_too)) continue;
+      const Extents index = unravel(i, actual.shape());
+      return Finding{.kind = "rewrite",
+                     .name = {},
+                     .node = {},
+                     .index = index,
+                     .actual = got[i],
+                     .expected = wanted[i],
+                     .tolerance = tolerance,
+                     .message = text("changes output {} at {} to {:.9g} from {:.9g}", k, index,
+                                     got[i], wanted[i])};
+    }
+    return {};
+  }
+
+  const Subject& subject_;
+  std::vector<Tensor> arguments_, original_, shaken_;
+};
+
+}  // namespace
+
+void check_rewrites(const Subject& subject, Verification& report) {
+  if (!subject.device || !report.ok) return;
+  RewriteChecker checker(subject);
+  Trace all;
+  std::optional<Finding> fault = checker.difference(all);
+  report.rewrites += static_cast<int>(all.entries().size());
+  if (!fault) return;
+  std::size_t sound = 0;
+  std::size_t faulty = all.entries().size();
+  while (faulty - sound > 1) {
+    const std::size_t middle = (sound + faulty) / 2;
+    Trace some(middle);
+    std::optional<Finding> found = checker.difference(some);
+    (found ? faulty : sound) = middle;
+    if (found) fault = std::move(found);
+  }
+  const Trace::Entry culprit =
+      faulty > 0 ? all.entries()[faulty - 1] : Trace::Entry{"expand_composites", ""};
+  fault->name = culprit.rewrite;
+  fault->node = culprit.node;
+  fault->message = text("the rewrite {}{} {}", culprit.rewrite,
+                        culprit.node.empty() ? "" : in_node(culprit.node) + ",", fault->message);
+  add_fault(report, *std::move(fault));
+}
+
+}  // namespace faltung

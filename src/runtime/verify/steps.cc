@@ -1,0 +1,172 @@
+#include <cfloat>
+#include <cmath>
+#include <cstring>
+
+#include "passes/fused.h"
+#include "runtime/reference.h"
+#include "runtime/verify/checks.h"
+#include "runtime/verify/enclosure.h"
+
+namespace faltung {
+namespace {
+
+/// Fills memory with NaN, or for an integer type with an unlikely number.
+void poison(Address address, Int bytes, DType dtype) {
+  std::memset(address.as<std::byte>(), is_float(dtype) ? 0xff : 0xa5, bytes);
+}
+
+/// The value in memory. A bool is read as a byte, since poison is no valid bool.
+Tensor read(Address address, const Expr& x) {
+  return Tensor::view(address.as<const void>(),
+                      x.dtype() == DType::boolean ? DType::uint8 : x.dtype(), extents(x));
+}
+
+std::size_t checksum(Address address, const Expr& x) {
+  return std::hash<std::string_view>{}(
+      {address.as<const char>(), static_cast<std::size_t>(bytes(x))});
+}
+
+double smallest_normal(DType dtype) { return dtype == DType::float64 ? DBL_MIN : FLT_MIN; }
+
+Int first_non_finite(const Tensor& wide) {
+  if (wide.dtype() != DType::float64) return wide.size();
+  const auto values = wide.values<double>();
+  return std::ranges::find_if_not(values, [](double v) { return std::isfinite(v); }) -
+         values.begin();
+}
+
+class StepChecker {
+ public:
+  StepChecker(const Subject& subject, Verification& report) : subject_(subject), report_(report) {}
+
+  void run() {
+    Trace trace;
+    const Graph graph =
+        optimized(subject_.graph, *subject_.device, subject_.math, trace, subject_.extra_rules);
+    for (const Expr& x : topological_order(graph.outputs)) {
+      const auto* derived = as<Derived>(x);
+      if (derived == nullptr) continue;
+      derived_[&x.node()] =
+          watch(Plan::of_fixed(derived->source, subject_.device, subject_.math), {}, false)[0];
+    }
+    watch(Plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace),
+          subject_.arguments, true);
+  }
+
+ private:
+  std::vector<Tensor> watch(const Plan& plan, Values arguments, bool numbered) {
+    int step = 0;
+    checksums_.clear();
+    return plan.run_watched(
+        arguments, [&](const Schedule::Task& task, const Launch& memory, const auto& launch) {
+          if (report_.ok) check(task, memory, launch, numbered ? step++ : -1);
+        });
+  }
+
+  /// The operand as the kernel sees it, but never packed.
+  Tensor operand_value(const Schedule::Task& task, const Launch& memory, std::size_t i) const {
+    const Expr& x = operand(task.node, i);
+    const std::optional<Packing>& packing = task.kernel.packing;
+    Tensor value;
+    if (packing && packing->operand == i && !task.packed) {
+      const Node& leaf = storage_of(x).node();
+      value = (is_stored(leaf) ? stored_value(leaf) : derived_.at(&leaf)).reshape(extents(x));
+    } else {
+      value = read(memory.in[i], x);
+    }
+    value = value.astype(wide_type(x.dtype())).copy();
+    if (subject_.math != Math::strict && is_float(x.dtype())) {
+      for (double& v : value.mutable_values<double>())
+        v *= std::abs(v) < smallest_normal(x.dtype()) ? 0 : 1;
+    }
+    return value;
+  }
+
+  void check(const Schedule::Task& task, const Launch& memory, const std::function<void()>& launch,
+             int step) {
+    const Expr& x = task.node;
+    Finding finding{.kind = "step",
+                    .name = x.node().op->name(),
+                    .node = x.name(),
+                    .step = step,
+                    .index = {},
+                    .message = {}};
+    const std::string which = text(
+        "{} ({}{}{})", step < 0 ? "a step that folds weights" : text("step {}", step), finding.name,
+        task.kernel.algorithm.empty() ? "" : ", " + task.kernel.algorithm, in_node(x.name()));
+    std::vector<Tensor> operands;
+    for (std::size_t i = 0; i < memory.in.size(); ++i) {
+      const Expr& storage = storage_of(operand(x, i));
+      const auto written = checksums_.find(&storage.node());
+      if (written != checksums_.end() &&
+          written->second != checksum(memory.in[i] + -offset_of(operand(x, i)), storage)) {
+        finding.message = text("operand {} of {} was overwritten after it was computed", i, which);
+        add_fault(report_, finding);
+        return;
+      }
+      operands.push_back(operand_value(task, memory, i));
+    }
+
+    poison(memory.out, bytes(x), x.dtype());
+    poison(memory.scratch, task.kernel.scratch_bytes, DType::float32);
+    launch();
+    ++report_.steps;
+    checksums_[&x.node()] = checksum(memory.out, x);
+    const Tensor result = read(memory.out, x).astype(wide_type(x.dtype()));
+    const Enclosure expected = enclose(x, operands, task.kernel.algorithm);
+
+    const Tensor got = result.astype(DType::float64);
+    const Tensor wanted = expected.value.astype(DType::float64);
+    const auto describe = [&](Int i) {
+      finding.index = unravel(i, result.shape());
+      finding.actual = got.values<double>()[i];
+      finding.expected = wanted.values<double>()[i];
+      finding.tolerance = expected.radius ? expected.radius.values<double>()[i] : 0;
+    };
+    if (const Int i = first_outside(result, expected, x.dtype()); i < result.size()) {
+      describe(i);
+      finding.message =
+          text("{} gives {:.9g} at {} where the reference gives {:.9g}, with a tolerance of {:.2g}",
+               which, finding.actual, finding.index, finding.expected, finding.tolerance);
+      add_fault(report_, finding);
+      return;
+    }
+    const auto finite = [](const Tensor& value) { return first_non_finite(value) == value.size(); };
+    if (!report_.non_finite && !finite(result) && std::ranges::all_of(operands, finite)) {
+      describe(first_non_finite(result));
+      finding.message =
+          text("{} makes {} at {} from finite operands", which, finding.actual, finding.index);
+      report_.non_finite = finding;
+    }
+  }
+
+  Int first_outside(const Tensor& result, const Enclosure& expected, DType dtype) const {
+    const auto* radius = static_cast<const double*>(expected.radius.data());
+    const double slack = subject_.math == Math::strict ? 0 : smallest_normal(dtype);
+    const auto search = [&]<class T>(std::span<const T> got, std::span<const T> wanted) {
+      Int i = 0;
+      for (; i < result.size(); ++i) {
+        if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
+        const double allowed = (radius != nullptr ? radius[i] : 0) + (is_float(dtype) ? slack : 0);
+        const double apart = std::abs(static_cast<double>(got[i]) - static_cast<double>(wanted[i]));
+        if (allowed == 0 || !(std::isinf(allowed) || apart <= allowed)) break;
+      }
+      return i;
+    };
+    return is_float(dtype) ? search(result.values<double>(), expected.value.values<double>())
+                           : search(result.values<Int>(), expected.value.values<Int>());
+  }
+
+  const Subject& subject_;
+  Verification& report_;
+  NodeMap<Tensor> derived_;
+  NodeMap<std::size_t> checksums_;
+};
+
+}  // namespace
+
+void check_steps(const Subject& subject, Verification& report) {
+  if (subject.device && report.ok) StepChecker(subject, report).run();
+}
+
+}  // namespace faltung
