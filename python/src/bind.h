@@ -25,7 +25,9 @@ void bind_tensor(nb::module_& m);
 void bind_expr(nb::module_& m);
 void bind_elementwise(nb::module_& m);
 void bind_array(nb::module_& m);
+void bind_random(nb::module_& m);
 void bind_network(nb::module_& m);
+void bind_grad(nb::module_& m);
 void bind_function(nb::module_& m);
 
 }  // namespace faltung::python

@@ -64,6 +64,9 @@ template <class T>
 T load(nb::handle value) {
   if constexpr (Convertible<T>) {
     return Convert<T>::load(value);
+  } else if constexpr (!std::default_initializable<T>) {
+    if (!nb::isinstance<T>(value)) refuse(value, nb::type_name(nb::type<T>()).c_str());
+    return nb::cast<T>(value);
   } else {
     T result{};
     if (!nb::try_cast(value, result)) refuse(value, make_caster<T>::Name.text);

@@ -24,6 +24,17 @@ struct Convert<Updates> {
   }
 };
 
+/// One array stands for a list of one, and not for its rows.
+template <>
+struct Convert<Function::Arguments> {
+  static constexpr auto Name =
+      const_name("collections.abc.Iterable[faltung.typing.ArrayLike] | faltung.typing.ArrayLike");
+  static Function::Arguments load(nb::handle value) {
+    if (is_array(value) || !is_collection(value)) return {python::load<Tensor>(value)};
+    return load_each<Tensor>(value);
+  }
+};
+
 namespace {
 
 struct FunctionObject {
@@ -171,6 +182,51 @@ void bind_reports(nb::module_& m) {
   def(m, "devices", &devices);
 }
 
+void bind_checks(nb::module_& m) {
+  Record<Finding>(m, "Finding", doc("Finding"))
+      .field("kind", &Finding::kind)
+      .field("name", &Finding::name)
+      .field("node", &Finding::node)
+      .field("step", &Finding::step)
+      .field("index", &Finding::index)
+      .field("actual", &Finding::actual)
+      .field("expected", &Finding::expected)
+      .field("tolerance", &Finding::tolerance)
+      .field("message", &Finding::message)
+      .printable();
+  nb::class_<Verification>(m, "Verification", doc("Verification"))
+      .def_ro("ok", &Verification::ok, doc("Verification.ok"))
+      .def_ro("fault", &Verification::fault, doc("Verification.fault"))
+      .def_ro("non_finite", &Verification::non_finite, doc("Verification.non_finite"))
+      .def_ro("steps", &Verification::steps, "How many steps were checked.")
+      .def_ro("rewrites", &Verification::rewrites, "How many rewrites were checked.")
+      .def_ro("derivatives", &Verification::derivatives, "How many derivatives were checked.")
+      .def("__bool__", [](const Verification& self) { return self.ok; })
+      .def("__repr__", [](const Verification& self) { return to_string(self); });
+
+  const auto order = "order"_a = CheckGradOptions().order;
+  const auto device = "device"_a = "cpu";
+  def(
+      m, "check_grad",
+      [](const nb::callable& f, const Function::Arguments& args, int order,
+         const std::string& device) {
+        const Builder build = [&](const std::vector<Expr>& inputs) {
+          const nb::gil_scoped_acquire lock;
+          return load<Exprs>(f(*nb::cast(inputs))).list;
+        };
+        return unlocked([&] { return check_grad(build, args, {order, device}); });
+      },
+      "f"_a, "args"_a, nb::kw_only(), order, device);
+  def(
+      m, "check_grad",
+      [](const Exprs& inputs, const Exprs& outputs, const Function::Arguments& args, int order,
+         const std::string& device) {
+        return unlocked(
+            [&] { return check_grad(inputs.list, outputs.list, args, {order, device}); });
+      },
+      "inputs"_a, "outputs"_a, "args"_a, nb::kw_only(), order, device);
+}
+
 void bind_model(nb::module_& m) {
   nb::class_<Model> model(m, "Model", doc("Model"));
   Record<Model::Value>(model, "Value", doc("Model.Value"))
@@ -206,6 +262,7 @@ void bind_model(nb::module_& m) {
 
 void bind_function(nb::module_& m) {
   bind_reports(m);
+  bind_checks(m);
 
   nb::class_<FunctionObject> type(m, "Function", doc("Function"));
   type.def("__call__", &call, nb::sig(signature("__call__", "typing.Any").c_str()),
@@ -224,7 +281,18 @@ void bind_function(nb::module_& m) {
           },
           "args"_a, "runs"_a = 10, "kwargs"_a,
           nb::sig(signature("profile", "faltung._core.Profile", "runs: int = 10, ").c_str()),
-          doc("Function.profile"));
+          doc("Function.profile"))
+      .def(
+          "verify",
+          [](const FunctionObject& self, const nb::args& args, bool grad,
+             const nb::kwargs& kwargs) {
+            const Function::Arguments given = arguments(self, args, kwargs);
+            return unlocked([&] { return self.function.verify(given, {.grad = grad}); });
+          },
+          "args"_a, "grad"_a = false, "kwargs"_a,
+          nb::sig(
+              signature("verify", "faltung._core.Verification", "grad: bool = False, ").c_str()),
+          doc("Function.verify"));
   def_query(type, "steps", "list[faltung._core.Step]", &Function::steps);
   def_query(type, "rewrites", "dict[str, int]", &Function::rewrites);
   def_query(type, "memory", "faltung._core.Memory", &Function::memory);

@@ -59,7 +59,9 @@ NB_MODULE(_core, m) {
   python::bind_expr(m);
   python::bind_elementwise(m);
   python::bind_array(m);
+  python::bind_random(m);
   python::bind_network(m);
+  python::bind_grad(m);
   python::bind_function(m);
   python::bind_io(m);
   python::def(m, "version", &faltung::version);

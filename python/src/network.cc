@@ -26,6 +26,15 @@ struct Convert<Padding> {
   }
 };
 
+template <>
+struct Convert<ProbMaxPool> {
+  static constexpr auto Name = const_name("tuple[faltung._core.Expr, ...]");
+  static nb::tuple dump(const ProbMaxPool& pool) {
+    return pool.p_sample ? nb::make_tuple(pool.p, pool.h, pool.p_sample, pool.h_sample)
+                         : nb::make_tuple(pool.p, pool.h);
+  }
+};
+
 namespace {
 
 /// Binds `f(operands..., options)`, with the options as keywords after the named operands.
@@ -68,6 +77,25 @@ void def_pool(nb::module_& m, const char* name, decltype(&max_pool) pool, const 
       },
       "x"_a, "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
       "ceil_mode"_a = false, names...);
+}
+
+void bind_prob_max_pool(nb::module_& m) {
+  const auto top_down = "top_down"_a = nb::none();
+  const auto rng = "rng"_a = nb::none();
+  def(
+      m, "prob_max_pool",
+      [](const Expr& z, const PerAxis& window, const Optional& top_down, const std::string& layout,
+         const std::optional<Random>& rng) {
+        return prob_max_pool(z, window, top_down, {layout, rng});
+      },
+      "z"_a, "window"_a, top_down, nb::kw_only(), "layout"_a = "bc01", rng);
+  def(
+      m, "prob_max_pool_channels",
+      [](const Expr& z, std::int64_t size, const Optional& top_down,
+         const std::optional<Random>& rng) {
+        return prob_max_pool_channels(z, size, top_down, rng);
+      },
+      "z"_a, "size"_a, top_down, nb::kw_only(), rng);
 }
 
 void bind_norms(nb::module_& m) {
@@ -122,6 +150,7 @@ void bind_network(nb::module_& m) {
   def_pool(m, "max_pool", max_pool);
   def_pool<bool>(m, "avg_pool", avg_pool, "count_include_pad"_a = true);
   def_pool(m, "sum_pool", sum_pool);
+  bind_prob_max_pool(m);
   def(m, "softmax", &softmax, "x"_a, "axis"_a = -1);
   def(m, "log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
   def(m, "cross_entropy", &cross_entropy, "logits"_a, "labels"_a);

@@ -1,0 +1,21 @@
+// Random expressions.
+#include "bind.h"
+
+namespace faltung::python {
+
+void bind_random(nb::module_& m) {
+  const auto dtype = "dtype"_a = "float32";
+  nb::class_<Random>(m, "Random", doc("Random"))
+      .def(nb::init<std::uint64_t, std::string>(), "seed"_a, "name"_a = "random",
+           doc("Random.Random"))
+      .def("uniform", &Random::uniform, "shape"_a, "low"_a = 0, "high"_a = 1, dtype,
+           doc("Random.uniform"))
+      .def("normal", &Random::normal, "shape"_a, "mean"_a = 0, "std"_a = 1, dtype,
+           doc("Random.normal"))
+      .def("truncated_normal", &Random::truncated_normal, "shape"_a, "mean"_a = 0, "std"_a = 1,
+           dtype, doc("Random.truncated_normal"))
+      .def("bernoulli", &Random::bernoulli, "shape"_a, "p"_a = 0.5, dtype, doc("Random.bernoulli"))
+      .def_prop_ro("state", &Random::state, doc("Random.state"));
+}
+
+}  // namespace faltung::python
