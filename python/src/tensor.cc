@@ -56,7 +56,8 @@ std::optional<Tensor> from_buffer(nb::handle value) {
   Extents shape(view.shape, view.shape + view.ndim);
   if (PyBuffer_IsContiguous(&view, 'C') != 0 &&
       reinterpret_cast<std::uintptr_t>(data) % view.itemsize == 0) {
-    return Tensor::view(data, *dtype, std::move(shape), buffer);
+    return view.readonly != 0 ? Tensor::view(data, *dtype, std::move(shape), buffer)
+                              : Tensor::view(view.buf, *dtype, std::move(shape), buffer);
   }
   return Tensor::from_strided(data, *dtype, std::move(shape),
                               {view.strides, view.strides + view.ndim});
@@ -87,14 +88,47 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
 }
 
-template <class... Access>
-nb::object to_numpy(const Tensor& tensor) {
+template <class Framework, class... Access>
+nb::object to_array(const Tensor& tensor) {
   static_assert(sizeof(std::size_t) == sizeof(std::int64_t));
   const nb::object owner = nb::cast(TensorObject{tensor});
   return nb::cast(
-      nb::ndarray<nb::numpy, Access...>(const_cast<void*>(tensor.data()), tensor.shape().size(),
+      nb::ndarray<Framework, Access...>(const_cast<void*>(tensor.data()), tensor.shape().size(),
                                         reinterpret_cast<const std::size_t*>(tensor.shape().data()),
                                         owner, nullptr, dlpack_type(tensor.dtype())));
+}
+
+/// An array of NumPy's or of nanobind's own that shares the tensor's memory.
+template <class Framework>
+nb::object share(const Tensor& tensor) {
+  return tensor.read_only() ? to_array<Framework, nb::ro>(tensor) : to_array<Framework>(tensor);
+}
+
+TensorObject import_dlpack(nb::handle value) {
+  if (PyCapsule_IsValid(value.ptr(), "used_dltensor") != 0) {
+    throw Error("from_dlpack: the capsule has been consumed already");
+  }
+  if (PyCapsule_IsValid(value.ptr(), "dltensor") != 0) {
+    void* managed = PyCapsule_GetPointer(value.ptr(), "dltensor");
+    PyCapsule_SetName(value.ptr(), "used_dltensor");
+    return {from_dlpack(static_cast<DLManagedTensor*>(managed))};
+  }
+  if (!nb::hasattr(value, "__dlpack__")) refuse(value, "an object with __dlpack__");
+  return {load<Tensor>(value)};
+}
+
+nb::object export_dlpack(const TensorObject& self, nb::handle stream,
+                         const std::optional<Extents>& max_version, nb::handle dl_device,
+                         std::optional<bool> copy) {
+  if (!stream.is_none()) throw nb::value_error("__dlpack__: the CPU has no streams; pass None");
+  // Before DLPack 1 there is no flag that tells the consumer not to write.
+  const bool flagged = max_version && !max_version->empty() && max_version->front() >= 1;
+  const bool exposed = self.tensor.read_only() && !flagged;
+  if (exposed && copy == false) {
+    throw nb::buffer_error("__dlpack__: sharing read-only data takes a max_version of 1 or later");
+  }
+  return share<nb::array_api>(copy.value_or(exposed) ? self.tensor.copy() : self.tensor)
+      .attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
 }
 
 }  // namespace
@@ -121,9 +155,7 @@ Tensor Convert<Tensor>::load(nb::handle value) {
   return load(array.attr("astype")(holding_type(array)));
 }
 
-nb::object Convert<Tensor>::dump(const Tensor& tensor) {
-  return tensor.read_only() ? to_numpy<nb::ro>(tensor) : to_numpy(tensor);
-}
+nb::object Convert<Tensor>::dump(const Tensor& tensor) { return share<nb::numpy>(tensor); }
 
 void bind_tensor(nb::module_& m) {
   using Self = const TensorObject&;
@@ -141,6 +173,14 @@ void bind_tensor(nb::module_& m) {
           "size", [](Self self) { return self.tensor.size(); }, doc("Tensor.size"))
       .def_prop_ro(
           "device", [](Self self) { return self.tensor.device(); }, doc("Tensor.device"))
+      .def_prop_ro(
+          "read_only", [](Self self) { return self.tensor.read_only(); },
+          "Whether it views memory that may not be written.")
+      .def("__dlpack__", &export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+           "A capsule that shares the memory. Read-only data is flagged, or copied for a consumer "
+           "older than DLPack 1.")
+      .def("__dlpack_device__", [](Self /*self*/) { return Extents{nb::device::cpu::value, 0}; })
       .def("numpy", on_host, "The values as a NumPy array, which shares memory that is the CPU's.")
       .def(
           "__array__",
@@ -164,6 +204,9 @@ void bind_tensor(nb::module_& m) {
       .def("__repr__", [](Self self) {
         return "<Tensor " + to_string(self.tensor) + " on " + self.tensor.device() + ">";
       });
+  m.def("from_dlpack", &import_dlpack, "obj"_a,
+        "A tensor that shares the memory of an object with `__dlpack__`, or of a \"dltensor\" "
+        "capsule. Data that is not compact and aligned is copied.");
 }
 
 }  // namespace faltung::python
