@@ -42,6 +42,7 @@ struct Command {
 Command run_command();
 Command bench_command();
 Command explain_command();
+Command verify_command();
 Command devices_command();
 
 template <class... Args>

@@ -103,6 +103,12 @@ std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
   return {files};
 }
 
+std::string describe_call(const std::string& model, const CallFiles& files) {
+  std::string text = model;
+  for (const std::string& file : files) text += (&file == files.data() ? " on " : ", ") + file;
+  return text;
+}
+
 Option preprocess_option(std::string& preprocess) {
   return {.names = "--preprocess",
           .target = &preprocess,

@@ -15,6 +15,9 @@ using CallFiles = std::vector<std::string>;
 std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
                                     const std::vector<Input>& inputs);
 
+/// "model.onnx on a.npy, b.npy".
+std::string describe_call(const std::string& model, const CallFiles& files);
+
 /// The --preprocess option.
 Option preprocess_option(std::string& preprocess);
 

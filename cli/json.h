@@ -22,7 +22,9 @@ class Json {
   /// NaN and the infinities, which JSON lacks, become the strings "nan", "inf" and "-inf".
   Json(double number);
   template <std::integral Integer>
-  Json(Integer number) : Json(integer(static_cast<Int>(number))) {}
+  Json(Integer number)
+      : Json(std::same_as<Integer, bool> ? boolean(number != 0)
+                                         : integer(static_cast<Int>(number))) {}
   Json(const std::vector<Json>& items);
   template <class Item>
   Json(const std::vector<Item>& items) : Json(std::vector<Json>(items.begin(), items.end())) {}
@@ -33,6 +35,7 @@ class Json {
 
  private:
   explicit Json(std::shared_ptr<const nlohmann::ordered_json> value) : value_(std::move(value)) {}
+  static Json boolean(bool truth);
   static Json integer(Int number);
 
   std::shared_ptr<const nlohmann::ordered_json> value_;

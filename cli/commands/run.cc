@@ -53,13 +53,6 @@ void add_rankings(std::vector<Result>& results, const std::vector<std::string>& 
   fail("{}: it has {} labels, one on each line, but {}", options.labels, labels.size(), others);
 }
 
-/// "model.onnx on a.npy, b.npy".
-std::string describe_call(const std::string& model, const CallFiles& files) {
-  std::string text = model;
-  for (const std::string& file : files) text += (&file == files.data() ? " on " : ", ") + file;
-  return text;
-}
-
 Status run(const Options& options) {
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());

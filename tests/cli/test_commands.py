@@ -9,7 +9,7 @@ from onnx import helper
 
 def test_help_and_version(cli):
     assert re.fullmatch(r"faltung \d+\.\d+\.\d+\n", cli.text("--version"))
-    for command in ["run", "bench", "explain", "devices"]:
+    for command in ["run", "bench", "explain", "verify", "devices"]:
         assert command in cli.text("--help")
         assert f"Example:\n  faltung {command}" in cli.text(command, "--help")
 
@@ -44,7 +44,7 @@ def test_refuses_bad_flags(cli, models, words, cause):
     cli.refuses(words, cause)
 
 
-@pytest.mark.parametrize("command", ["run", "bench", "explain"])
+@pytest.mark.parametrize("command", ["run", "bench", "explain", "verify"])
 def test_refuses_a_bad_model(cli, models, command):
     cli.refuses([command, "model.onnx"], "model.onnx", "No such file")
     model = Path(models.classifier())

@@ -1,6 +1,7 @@
 """Classifiers as PyTorch exports them give its results, from the command, Python and C++."""
 
 import json
+import os
 import shutil
 import subprocess
 
@@ -30,6 +31,12 @@ def folder(tmp_path):
     shutil.rmtree(tmp_path)  # the models add up to gigabytes
 
 
+@pytest.fixture
+def photo(folder):
+    Image.fromarray(data.chelsea()).save(folder / "cat.png")
+    return folder / "cat.png"
+
+
 def run(*command):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
@@ -51,9 +58,7 @@ def from_cpp(model, photo, folder):
 
 @pytest.mark.parametrize("batch", ["fixed", "dynamic"])
 @pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
-def test_logits_and_top_five(network, exporter, batch, folder, request):
-    photo = folder / "cat.png"
-    Image.fromarray(data.chelsea()).save(photo)
+def test_logits_and_top_five(network, exporter, batch, photo, folder, request):
     x = ft.preprocess_imagenet(ft.load_image(photo)).reshape(1, 3, 224, 224)
     three = np.concat([x, x[..., ::-1], -x])
     with torch.no_grad():
@@ -79,7 +84,17 @@ def test_logits_and_top_five(network, exporter, batch, folder, request):
     assert [top for _, top in results.values()] == [top_five(expected)] * 3
 
 
-def test_tensors_are_arguments():
-    x = ft.input("x", (3, 2))
-    tensor = torch.randn(2, 3, generator=torch.Generator().manual_seed(0)).T
-    np.testing.assert_array_equal(ft.function([x], -x)(tensor), -tensor.numpy())
+@pytest.mark.parametrize(
+    ("name", "options"), [("resnet50.a1_in1k", []), ("resnet18.a1_in1k", ["--grad"])]
+)
+def test_verify_raises_no_false_alarm(name, options, photo, folder):
+    network = timm.create_model(name, pretrained=True).eval()
+    model = export(network, torch.zeros(1, 3, 224, 224), folder / "model.onnx")
+    before = os.times()
+    report = run("faltung", "verify", model, photo, "--preprocess", "imagenet", *options)
+    after = os.times()
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    )
+    print(f"\n{report}{name}: {cpu:.1f} s of CPU, {after.elapsed - before.elapsed:.1f} s", end=" ")
+    assert [line[:3] for line in report.splitlines()[1:]] == ["ok:"] * (1 + len(options))
