@@ -5,6 +5,7 @@
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
 # make peer-test  compare results with PyTorch
 # make bench      compare speed with the peers           (BENCH_ARGS='resnet18 --threads 2')
+#                 or time a call and the compiler        (BENCH_ARGS='call compile')
 #
 # The last two install the peers in build/peers, unless PEER_PYTHON names an interpreter of the
 # same Python version that has requirements/peers.txt.

@@ -1,83 +1,24 @@
-"""Times Faltung beside its peers, in float32, on the same model, input and thread count.
+"""Runs the benchmarks that are named: networks beside the peers, or Faltung's own overheads."""
 
-The ratio is the fastest peer's median time over Faltung's. Errors are against PyTorch in float64.
-"""
+import sys
 
-import argparse
-import tempfile
-from importlib.metadata import version
-from pathlib import Path
-
-import numpy as np
-import torch
-
-import faltung as ft
-
-from . import inference, networks
-from .timing import Contestant, check, race
-
-
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("networks", nargs="*", help=f"of: {', '.join(networks.NETWORKS)}")
-    parser.add_argument("--peers", nargs="+", choices=inference.PEERS, default=[*inference.PEERS])
-    parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
-    parser.add_argument("--batch", type=int, default=1)
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
-    parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
-    args = parser.parse_args()
-    if unknown := set(args.networks) - set(networks.NETWORKS):
-        parser.error(f"no such network: {', '.join(sorted(unknown))}")
-    return args
-
-
-def describe(args: argparse.Namespace) -> None:
-    print("CPU:", next(device.description for device in ft.devices() if device.name == "cpu"))
-    versions = [f"{peer} {version(peer)}" for peer in args.peers]
-    print("Versions:", ", ".join([f"faltung {ft.__version__}", *versions]))
-    print(f"Threads: {args.threads}; batch: {args.batch}")
-
-
-def compare(ours: Contestant, peers: list[Contestant], errors: list[float]) -> str:
-    """Prints every contestant's times, and returns the verdict."""
-    print(f"  {'':54}{'median ms':>10}{'10% - 90%':>20}{'calls':>7}{'error':>9}")
-    for each, error in zip([ours, *peers], errors, strict=True):
-        spread = f"{each.milliseconds(10):.2f} - {each.milliseconds(90):.2f}"
-        print(
-            f"  {each.library:14}{each.mode:40}{each.milliseconds():10.2f}{spread:>20}"
-            f"{len(each.seconds):7}{error:9.1e}"
-        )
-    best = min(peers, key=Contestant.milliseconds)
-    return (
-        f"{best.milliseconds() / ours.milliseconds():.2f}x: {ours.milliseconds():.2f} ms against "
-        f"{best.milliseconds():.2f} ms for {best.library} ({best.mode})"
-    )
-
-
-def time_inference(network: networks.Network, args: argparse.Namespace) -> str:
-    module = network.seeded()
-    x = np.random.default_rng(0).standard_normal((args.batch, *network.shape), dtype=np.float32)
-    with tempfile.TemporaryDirectory() as folder:
-        onnx = networks.export(module, torch.from_numpy(x), Path(folder) / "model.onnx")
-        job = inference.Job(module, onnx, x, args.threads)
-        ours = inference.faltung(job)
-        peers = [mode for name in args.peers for mode in inference.PEERS[name](job)]
-        expected = job.expected()
-        errors = [check(contestant, expected) for contestant in [ours, *peers]]
-        race([ours, *peers], args.rounds, args.seconds)
-    return compare(ours, peers, errors)
+from .overhead import BENCHMARKS
+from .timing import cpu
 
 
 def main() -> None:
-    args = parse_arguments()
-    describe(args)
-    verdicts = {}
-    for name in args.networks or networks.DEFAULT:
+    words = sys.argv[1:]
+    if BENCHMARKS.keys().isdisjoint(words):
+        from . import compare  # only here, since it needs the peers installed
+
+        compare.main()
+        return
+    if others := [word for word in words if word not in BENCHMARKS]:
+        raise SystemExit(f"{' and '.join(BENCHMARKS)} take no option or network: {others[0]}")
+    print("CPU:", cpu())
+    for name in words:
         print(f"\n{name}", flush=True)
-        verdicts[name] = time_inference(networks.NETWORKS[name], args)
-    print("\nFaltung's speed over the fastest peer")
-    for name, verdict in verdicts.items():
-        print(f"  {name:16}{verdict}")
+        BENCHMARKS[name]()
 
 
 if __name__ == "__main__":

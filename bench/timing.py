@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import faltung as ft
+
 Array = NDArray[Any]
 
 # Idle workers spin for up to 200 ms (Intel's OpenMP), and would take cores from the next in turn.
@@ -26,6 +28,10 @@ class Contestant:
 
     def milliseconds(self, percentile: float = 50) -> float:
         return 1e3 * float(np.percentile(self.seconds, percentile))
+
+
+def cpu() -> str:
+    return next(device.description for device in ft.devices() if device.name == "cpu")
 
 
 def relative_error(result: Array, expected: Array) -> float:

@@ -1,0 +1,75 @@
+"""What Faltung costs besides arithmetic: a call from Python, and compilation. They need no peer."""
+
+import time
+import timeit
+from functools import partial
+
+import numpy as np
+
+import faltung as ft
+
+from .timing import Array, Contestant, check
+
+CALLS, BATCHES = 2000, 200
+DEPTHS = (5, 50, 500, 5000)
+
+
+def time_calls() -> None:
+    a, b = np.random.default_rng(0).standard_normal((2, 4), dtype=np.float32)
+    x, y, w = ft.input("x", ("n",)), ft.input("y", ("n",)), ft.parameter(b)
+    cases: dict[str, tuple[ft.Function, tuple[Array, ...], Array]] = {
+        "2 * x + 1": (ft.function([x], 2 * x + 1), (a,), 2 * a + 1),
+        "x * y": (ft.function([x, y], x * y), (a, b), a * b),
+        "sum(x * parameter)": (ft.function([x], ft.sum(x * w)), (a,), np.sum(a * b)),
+    }
+    print(f"  {'4 floats':24}{'median µs':>10}{'10% - 90%':>16}")
+    for name, (f, arguments, expected) in cases.items():
+        check(Contestant("Faltung", name, partial(f, *arguments)), expected)
+        timer = timeit.Timer("f(*arguments)", globals={"f": f, "arguments": arguments})
+        times = np.array(timer.repeat(BATCHES, CALLS)) / CALLS * 1e6
+        low, median, high = np.percentile(times, [10, 50, 90])
+        print(f"  {name:24}{median:10.2f}{f'{low:.2f} - {high:.2f}':>16}")
+
+
+def chain(x: ft.Expr, w: ft.Expr, layers: int) -> ft.Expr:
+    """1-D convolutions that share a filter, written in the roundabout way that tests rewrites."""
+    y = ft.conv(x, w, flip=True)
+    for _ in range(layers - 1):
+        y = ft.conv(y[:, :, None], w[:, :, None], padding="full", flip=True)[:, :, 0, 1:9]
+    return y
+
+
+def compile_chain(layers: int) -> tuple[float, float, int]:
+    """The CPU seconds to build the graph and to compile it, and the number of steps."""
+    # This filter neither overflows nor vanishes in 5,000 layers.
+    signal, taps = np.arange(1, 11, dtype=np.float32), np.float32([0.001, 0.998, 0.001])
+    arguments = signal.reshape(1, 1, 10), taps.reshape(1, 1, 3)
+    start = time.process_time()
+    x, w = ft.input("x", (1, 1, 10)), ft.input("w", (1, 1, 3))
+    y = chain(x, w, layers)
+    outputs = [y, *ft.grad(ft.sum(y), [x, w])]
+    built = time.process_time()
+    f = ft.function([x, w], outputs, threads=1)
+    f(*arguments)  # the first call compiles
+    compiled = time.process_time()
+
+    expected = np.convolve(signal.astype(np.float64), taps, "valid")
+    for _ in range(layers - 1):
+        expected = np.convolve(expected, taps, "same")
+    check(Contestant("Faltung", f"{layers} layers", lambda: f(*arguments)[0][0, 0]), expected)
+    return built - start, compiled - built, len(f.steps(*arguments))
+
+
+def time_compilation() -> None:
+    print("  A chain of convolutions with its gradient: CPU time, the median of three")
+    print(f"  {'layers':>8}{'steps':>8}{'build ms':>12}{'compile ms':>12}{'µs per layer':>14}")
+    for layers in DEPTHS:
+        build, compile_, steps = np.median([compile_chain(layers) for _ in range(3)], axis=0)
+        per_layer = (build + compile_) / layers * 1e6
+        print(
+            f"  {layers:8}{steps:8.0f}{build * 1e3:12.1f}{compile_ * 1e3:12.1f}{per_layer:14.0f}",
+            flush=True,
+        )
+
+
+BENCHMARKS = {"call": time_calls, "compile": time_compilation}
