@@ -42,7 +42,7 @@ def chain(x: ft.Expr, w: ft.Expr, layers: int) -> ft.Expr:
 def compile_chain(layers: int) -> tuple[float, float, int]:
     """The CPU seconds to build the graph and to compile it, and the number of steps."""
     # This filter neither overflows nor vanishes in 5,000 layers.
-    signal, taps = np.arange(1, 11, dtype=np.float32), np.float32([0.001, 0.998, 0.001])
+    signal, taps = np.arange(1, 11, dtype=np.float32), np.array([0.001, 0.998, 0.001], np.float32)
     arguments = signal.reshape(1, 1, 10), taps.reshape(1, 1, 3)
     start = time.process_time()
     x, w = ft.input("x", (1, 1, 10)), ft.input("w", (1, 1, 3))
