@@ -1,5 +1,6 @@
 #include "cpu/device.h"
 
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -55,7 +56,16 @@ class Cpu final : public Device {
   }
 
   Tensor allocate(DType dtype, const Extents& shape) const override {
-    return Tensor::empty(dtype, shape);
+    Tensor tensor = Tensor::empty(dtype, shape);
+    // Huge pages spare the TLB when weights are streamed, and most page faults at the first run.
+    // It is only advice, so a refusal changes nothing.
+    constexpr std::size_t kHugePage = 2 << 20;
+    void* start = tensor.mutable_data();
+    auto bytes = static_cast<std::size_t>(tensor.bytes());
+    if (std::align(kHugePage, kHugePage, start, bytes) != nullptr) {
+      madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+    }
+    return tensor;
   }
 
   void execute(const std::function<void()>& launches) const override { threads_.session(launches); }

@@ -6,6 +6,7 @@
 
 #include "functions/promote.h"
 #include "functions/windows.h"
+#include "ops/movement.h"
 
 namespace faltung {
 namespace {
@@ -27,7 +28,7 @@ Expr apply(const Conv& op, const Expr& a, const Expr& b, const Expr& bias = {}) 
 
 /// Multiplies windows of (N, C, output..., taps) by filters of (M, positions, C / groups, taps).
 /// Gives (groups, positions, N, M / groups).
-Expr filter_positions(const Expr& patches, const Expr& w, Int groups) {
+Expr filter_positions(const Expr& patches, const Expr& w, const Size& groups) {
   const Size& positions = w.shape(1);
   const Size depth = w.shape(2) * w.shape(3);
   const Size width = floor_divide(w.shape(0), groups);
@@ -155,13 +156,14 @@ Expr conv_unshared(const Expr& x, const Expr& w, const Expr& bias, const ConvOpt
 Expr conv_separable(const Expr& x, const Expr& depthwise, const Expr& pointwise, const Expr& bias,
                     const ConvOptions& options) {
   return in_context("conv_separable", [&] {
-    const Shape ones(spatial_shape(x, "x").size(), 1);
-    const Size& channels = x.shape(1);
-    if (!channels.known()) fail<ShapeError>("the channels of x, {}, must be known", x);
-    ConvOptions first = options;
-    first.groups = std::max<Int>(channels.value(), 1);
-    const Expr filtered = channels == 0 ? conv(x, depthwise[{Range{}, Range{0, 0}}], first)
-                                        : conv(x, depthwise, first);
+    const Shape input = spatial_shape(x, "x");
+    const Shape kernel = spatial_shape(depthwise, "depthwise");
+    Conv first = describe(ConvPass::forward, input, kernel, options);
+    const Size per_group = first.make_depthwise(x.shape(1));
+    const Shape filters = Activation{depthwise.shape(0), 1, kernel}.shape(Channels::first);
+    const Expr filtered =
+        apply(first, x, slice_axis(expect_shape(depthwise, filters, "depthwise"), 1, 0, per_group));
+    const Shape ones(input.size(), 1);
     spatial_shape(pointwise, "pointwise");  // checks its rank
     const Shape mixing =
         Activation{pointwise.shape(0), pointwise.shape(1), ones}.shape(Channels::first);

@@ -56,7 +56,7 @@ Expr border_indices(PadMode mode, const Size& size, const Size& before, const Si
 
 Expr Expr::operator[](const std::vector<Index>& index) const {
   return in_context("index", [&] {
-    const auto how_many = [&]<class T>(T) {
+    const auto how_many = [&]<class T>(const T& /*kind*/) {
       return std::ranges::count_if(index,
                                    [](const Index& i) { return std::holds_alternative<T>(i); });
     };

@@ -95,17 +95,10 @@ Type Pool::infer(Operands in) const {
 Exprs Pool::gradient(const Expr& y, const Expr& g) const {
   const Expr& x = operand(y);
   if (is_max) return {make(MaxPoolGrad{*this}, {x, y, g})};
-  // A sum is a depthwise convolution with ones. Its groups must be known, so an unknown number of
-  // channels joins the batch.
-  const bool known = x.shape(1).known() && x.shape(1) != 0;
-  const Int groups = known ? x.shape(1).value() : 1;
-  const Size batch = known ? x.shape(0) : x.shape(0) * x.shape(1);
-  const Expr dy =
-      g.reshape(Activation{batch, groups, spatial_shape(y, "y")}.shape(Channels::first));
-  const Expr w = ones(Activation{groups, 1, to_shape(kernel)}.shape(Channels::first), g.dtype());
-  const Conv op{ConvPass::input_grad, window, groups, false, Algorithm::direct,
-                spatial_shape(x, "x")};
-  return {make(op, {dy, w}).reshape(x.shape())};
+  // A sum is a depthwise convolution with ones.
+  Conv op{ConvPass::input_grad, window, 1, false, Algorithm::direct, spatial_shape(x, "x")};
+  const Activation filters{x.shape(1), op.make_depthwise(x.shape(1)), to_shape(kernel)};
+  return {make(op, {g, ones(filters.shape(Channels::first), g.dtype())}).reshape(x.shape())};
 }
 
 Expr Pool::expand(Operands in) const {

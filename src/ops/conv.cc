@@ -9,13 +9,13 @@ namespace {
 
 constexpr std::array<std::string_view, 4> kAlgorithms = {"auto", "direct", "gemm", "winograd"};
 
-void check_groups(const Size& channels, Int groups, std::string_view what) {
-  if (channels.known() && channels.value() % groups != 0) {
+void check_groups(const Size& channels, const Size& groups, std::string_view what) {
+  if (channels.known() && groups.known() && channels.value() % groups.value() != 0) {
     fail<ShapeError>("{} groups do not divide the {} {} channels", groups, channels, what);
   }
 }
 
-Shape weight_shape(const ConvSizes& sizes, Int groups) {
+Shape weight_shape(const ConvSizes& sizes, const Size& groups) {
   return Activation{sizes.y.channels, floor_divide(sizes.x.channels, groups), sizes.kernel}.shape(
       Channels::first);
 }
@@ -116,6 +116,7 @@ Type Conv::infer(Operands in) const {
 
 void Conv::bind(const Bindings& values) {
   window.bind(values);
+  groups = groups.substitute(values);
   substitute(result_size, values);
 }
 
@@ -161,7 +162,7 @@ void Conv::evaluate(const Node& node, Values in, Tensor& out) const {
   for_each_index(kernel, [&](const Extents& tap) {
     const Int flat = dot(tap, compact_strides(kernel));
     const Int used = flip ? product(kernel) - 1 - flat : flat;
-    double* ws = w.mutable_values<double>().data() + used * (channels / groups) * filters;
+    double* ws = w.mutable_values<double>().data() + used * (channels / groups.value()) * filters;
     double* ys = y.mutable_values<double>().data();
     for_each_index(pixels, [&](const Extents& pixel) {
       Int source = pixel[0];
@@ -172,7 +173,7 @@ void Conv::evaluate(const Node& node, Values in, Tensor& out) const {
         source = inside ? source * x.shape()[i + 1] + q : 0;
       }
       double* xs = inside ? x.mutable_values<double>().data() + source * channels : padding.data();
-      connect(pass, xs, ws, ys, channels, filters, groups);
+      connect(pass, xs, ws, ys, channels, filters, groups.value());
       ys += filters;
     });
   });

@@ -21,7 +21,7 @@ struct ConvSizes {
 struct Conv {
   ConvPass pass;
   Window window;
-  Int groups;
+  Size groups;
   bool flip;
   Algorithm algorithm;
   /// For the two gradients, the result's spatial sizes, which the operands do not fix.
@@ -36,6 +36,13 @@ struct Conv {
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
   double flops(const Node& node) const;
+
+  /// One group for each of these channels, whose number may be unknown or 0. Returns the second
+  /// size of w.
+  Size make_depthwise(const Size& channels) {
+    groups = maximum(channels, 1);
+    return minimum(channels, 1);
+  }
 
   /// A ShapeError if the operands do not fit each other.
   ConvSizes sizes(Operands in) const;

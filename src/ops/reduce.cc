@@ -44,7 +44,7 @@ Expr product_of_others(const Expr& x, int axis) {
 
 /// result[i] = x[i + 1], and 0 at the end.
 Expr shift_back(const Expr& x, int axis) {
-  const Size size = x.shape(axis);
+  const Size& size = x.shape(axis);
   return slice_axis(pad_axis(x, axis, 0, size + 1), axis, 1, size);
 }
 

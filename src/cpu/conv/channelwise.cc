@@ -31,8 +31,7 @@ Method<T> channelwise(const Slide& slide, typename simd::Taps<T>::Combine combin
   // The table of pointers should leave most of L1 to the data.
   method.workload.fits = [=](const Dims& size) { return product(size) * (taps + 1) <= 2048; };
   method.workload.cycles = [=](const Dims& size, double /*share*/) {
-    return static_cast<double>(product(size) * (taps + 2) *
-                               (channels / simd.lanes + channels % simd.lanes + 2));
+    return static_cast<double>(product(size) * (taps + 2) * (simd.steps(channels) + 2));
   };
   return method;
 }

@@ -69,7 +69,7 @@ Method<T> direct(const DenseConv& conv, bool unfold) {
   method.workload.cycles = [=, weights = method.packed_size](const Dims& size, double share) {
     // A tile's start and end take about as long as 8 more terms would.
     const auto stores =
-        static_cast<double>(4 * product(size) * filter.groups * padded / simd.lanes);
+        static_cast<double>(4 * product(size) * filter.groups * ceil_div(padded, simd.lanes));
     return product_cycles(simd, product(size), share * static_cast<double>(weights)) +
            share * stores + static_cast<double>(2 * product(size) * taps);
   };

@@ -89,7 +89,7 @@ DenseConv DenseConv::forward(const Conv& op, Operands operands) {
   const ConvSizes sizes = op.sizes(operands);
   const Slide slide = Slide::of(Grid::of(sizes.x, op.layouts.x), Grid::of(sizes.y, op.layouts.y),
                                 sizes.kernel, op.window);
-  return {slide, Filter::of(slide, op.groups, op.flip)};
+  return {slide, Filter::of(slide, op.groups.value(), op.flip)};
 }
 
 std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {

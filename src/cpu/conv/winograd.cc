@@ -67,15 +67,12 @@ class Winograd {
 
   double cycles(const Dims& size, double share) const {
     const Int tiles = product(tiles_in(size));
-    const auto vectors = [&](Int channels) {
-      return channels / simd_.lanes + channels % simd_.lanes;
-    };
     const auto values = static_cast<double>(tiles * n_ * n_ * blocks_.groups);
     // Per vector of a transformed tile: the transforms, and the stores at the end of the products.
     const double in =
-        static_cast<double>(vectors(conv_.filter.inputs) * conv_.slide.kernel[kDepth]) *
+        static_cast<double>(simd_.steps(conv_.filter.inputs) * conv_.slide.kernel[kDepth]) *
         (3 + 0.5 * m_);
-    const double out = static_cast<double>(vectors(blocks_.outputs)) * (4 + 0.5 * m_);
+    const double out = static_cast<double>(simd_.steps(blocks_.outputs)) * (4 + 0.5 * m_);
     return product_cycles(simd_, tiles, share * static_cast<double>(packed_size())) +
            values * (2 + in + share * out);
   }

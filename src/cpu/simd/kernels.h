@@ -74,6 +74,9 @@ struct Products {
   Int panel_width;
   void (*gemm)(const Gemm<T>&);
   void (*taps)(const Taps<T>&);
+
+  /// How many iterations a loop over this many channels takes: whole vectors, then single lanes.
+  Int steps(Int channels) const { return channels / lanes + channels % lanes; }
 };
 template <class T>
 Products<T> products();
