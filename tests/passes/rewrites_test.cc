@@ -1,0 +1,198 @@
+// Every rewrite, on a graph where it must fire and on one like it where it would be wrong.
+#include <cmath>
+
+#include "support/testing.h"
+
+namespace faltung::test {
+namespace {
+
+using Outputs = std::vector<Expr>;
+using ::testing::ElementsAre;
+
+class Rewrites : public ::testing::Test {
+ protected:
+  Rng rng{1};
+  Expr x = input("x", {2, 4, 6, 5});
+  Expr m = input("m", {4, 4});
+  std::vector<Tensor> arguments = {random_tensor(rng, {2, 4, 6, 5}), random_tensor(rng, {4, 4})};
+  Parameter w = parameter(random_tensor(rng, {4, 4, 3, 3}));
+  Parameter c = parameter(random_tensor(rng, {4, 1, 1}));
+  Expr y = conv(x, w, {.padding = 1});
+
+  /// How often the rewrite fires, having checked that the result is right.
+  int count(const std::string& rewrite, const Outputs& outputs,
+            const FunctionOptions& options = {}) {
+    const Function f = function({x, m}, outputs, options);
+    const Verification report = f.verify(arguments);
+    EXPECT_TRUE(report.ok) << to_string(report);
+    if (options.updates.empty()) {
+      EXPECT_TRUE(matches_reference({x, m}, outputs, arguments, 2e-5, options));
+    }
+    return f.rewrites(arguments)[rewrite];
+  }
+
+  std::vector<std::string> ops(const Outputs& outputs) {
+    count("", outputs);
+    std::vector<std::string> result;
+    for (const Step& step : function({x, m}, outputs).steps(arguments)) result.push_back(step.op);
+    return result;
+  }
+};
+
+#define EXPECT_FIRES(rewrite, ...) EXPECT_GT(count(rewrite, __VA_ARGS__), 0)
+#define EXPECT_SPARES(rewrite, ...) EXPECT_EQ(count(rewrite, __VA_ARGS__), 0)
+
+TEST_F(Rewrites, Sharing) {
+  EXPECT_FIRES("share", {tanh(x * 2) + tanh(x * 2)});
+  EXPECT_THAT(ops({y + conv(x, w, {.padding = 1})}),
+              ElementsAre("conv", "elementwise", "transpose"));
+  EXPECT_THAT(ops({y, conv(x, w, {.padding = 1, .flip = true})}), ElementsAre("conv", "conv"));
+  const Expr t = m.transpose();
+  EXPECT_SPARES("share", {m - t, t - m, sum(m, {0}), sum(m, {1})});
+}
+
+TEST_F(Rewrites, Identities) {
+  for (const Expr& same : {x + 0, 0 + x, x - 0, x * 1, 1 * x, x / 1, power(x, 1), -(-x),
+                           relu(relu(x)), sum(x[{NewAxis{}}], {0})}) {
+    EXPECT_FIRES("drop_identity", {same});
+  }
+  arguments[0].mutable_values<float>()[3] = INFINITY;
+  arguments[0].mutable_values<float>()[9] = NAN;
+  for (const Expr& other : {x * 0, subtract(x, x), divide(x, x), 0 - x, 1 / x, power(1, x),
+                            abs(relu(-x)), x * parameter(floats({1}, {}))}) {
+    EXPECT_SPARES("drop_identity", {other});
+  }
+  EXPECT_SPARES("drop_identity", {x + 0}, {.math = Math::strict});
+}
+
+TEST_F(Rewrites, Algebra) {
+  EXPECT_FIRES("drop_annotation", {stop_gradient(x)});
+  EXPECT_SPARES("drop_annotation", {x.astype(DType::float16).astype(DType::float32)});
+  EXPECT_EQ(count("small_power", {power(x, 2), power(x, 3), power(x, -1)}), 3);
+  EXPECT_SPARES("small_power", {power(x, 0.5), power(2, x), power(x.astype(DType::int32), -1)});
+  const Expr none = m[{Range{}, Range{0, 0}}];
+  EXPECT_FIRES("empty_product", {matmul(none, none.transpose())});
+  EXPECT_SPARES("empty_product", {matmul(m, zeros({4, 4}))});
+  const Expr row = broadcast_to(m[{0}], {4, 4});
+  EXPECT_FIRES("compute_before_broadcast", {exp(row) * 2});
+  EXPECT_SPARES("compute_before_broadcast", {row * m[{Range{}, Range{0, 1}}]});
+}
+
+TEST_F(Rewrites, StableForms) {
+  EXPECT_FIRES("log_of_softmax", {log(softmax(x, 1))});
+  EXPECT_SPARES("log_of_softmax", {log(softmax(x) + 2), log(log_softmax(x))});
+  EXPECT_EQ(count("log_of_sigmoid", {log(sigmoid(x)), log(1 - sigmoid(x))}), 2);
+  EXPECT_SPARES("log_of_sigmoid", {log(2 - sigmoid(x)), log(sigmoid(x) - 1)});
+  EXPECT_EQ(count("log_of_one_plus", {log(1 + abs(x)), log(exp(x) + 1)}), 2);
+  EXPECT_SPARES("log_of_one_plus", {log(2 + abs(x)), log(1 - abs(x))});
+
+  const Expr z = input("z", {3});
+  const Function f =
+      function({z}, {log(softmax(z)), log(sigmoid(z)), log(1 + exp(z)), log(1 + z[{2}])});
+  const Tensor extreme = floats({1000, -1000, 1e-20F}, {3});
+  const std::vector<Tensor> results = f({extreme});
+  EXPECT_THAT(to_doubles(results[0]), ElementsAre(0, -2000, -1000));
+  EXPECT_EQ(to_doubles(results[1])[1], -1000);
+  EXPECT_EQ(to_doubles(results[2])[0], 1000);
+  EXPECT_EQ(results[3].values<float>()[0], 1e-20F);
+  EXPECT_TRUE(f.verify({extreme}).ok) << to_string(f.verify({extreme}));
+}
+
+TEST_F(Rewrites, Moves) {
+  EXPECT_FIRES("drop_idle_move", {pad(x[{Range{}}], {{0, 0}})});
+  EXPECT_SPARES("drop_idle_move", {flip(x)});
+  EXPECT_FIRES("merge_reshapes", {x.reshape({8, 30}).reshape({-1})});
+  EXPECT_SPARES("merge_reshapes", {x.reshape({8, 30}).transpose().reshape({-1}),
+                                   broadcast_to(m.reshape({1, 4, 4}), {2, 4, 4}).reshape({4, 8})});
+  EXPECT_FIRES("merge_transposes", {x.transpose({1, 2, 3, 0}).transpose({0, 2, 1, 3})});
+  EXPECT_SPARES("merge_transposes", {flip(m.transpose(), Axes{0}).transpose()});
+  const Expr tall = broadcast_to(m.reshape({1, 1, 16}), {1, 3, 16});
+  EXPECT_FIRES("merge_broadcasts", {broadcast_to(tall, {2, 3, 16})});
+  EXPECT_SPARES("merge_broadcasts", {broadcast_to(tall.reshape({1, 16, 3}), {2, 16, 3})});
+  EXPECT_FIRES("transpose_to_reshape", {m.reshape({4, 1, 4}).transpose({1, 0, 2})});
+  EXPECT_SPARES("transpose_to_reshape", {m.reshape({4, 1, 4}).transpose()});
+  EXPECT_FIRES("transpose_before_broadcast", {tall.transpose()});
+  EXPECT_SPARES("transpose_before_broadcast", {tall.reshape({6, 8}).transpose()});
+  EXPECT_FIRES("transpose_into_matmul", {matmul(m.transpose(), m.transpose())});
+  const Expr cube = m.reshape({2, 2, 2, 2});
+  EXPECT_SPARES("transpose_into_matmul", {matmul(cube.transpose({1, 0, 3, 2}), cube)});
+}
+
+TEST_F(Rewrites, BatchNorm) {
+  const Expr v = c.reshape({4});
+  const auto norm = [&](const Expr& in) { return batch_norm(in, v, v * 2, -v, exp(v)); };
+  EXPECT_THAT(ops({relu(norm(conv(x, w, v)))}), ElementsAre("conv"));
+  const Expr grouped = parameter(random_tensor(rng, {4, 2, 3, 3}));
+  EXPECT_THAT(ops({norm(conv_transpose(x, grouped, v, 0, {.stride = 2, .groups = 2}))}),
+              ElementsAre("conv_input_grad"));
+  EXPECT_FIRES("fold_batch_norm", {y / c});
+  EXPECT_SPARES("fold_batch_norm", {norm(relu(y))});
+  EXPECT_SPARES("fold_batch_norm", {norm(y), y});
+  EXPECT_SPARES("fold_batch_norm", {c - y});
+  EXPECT_SPARES("fold_batch_norm", {y * parameter(random_tensor(rng, {5}))});
+  EXPECT_SPARES("fold_batch_norm", {y * m[{0}].reshape({4, 1, 1})});
+  EXPECT_SPARES("fold_batch_norm", {y * c}, {.updates = {{w, w + 1}}});
+  EXPECT_SPARES("fold_batch_norm", {norm(y)}, {.math = Math::strict});
+}
+
+TEST_F(Rewrites, PaddingAndSlices) {
+  const std::vector<std::pair<Size, Size>> border = {{0, 0}, {0, 0}, {1, 2}, {3, 0}};
+  EXPECT_FIRES("fold_padding", {conv(pad(x, border), w, {.stride = 2, .padding = 1})});
+  EXPECT_SPARES("fold_padding",
+                {conv(pad(x, border, {.constant_values = 1}), w), max_pool(pad(x, border), 2)});
+  EXPECT_SPARES("fold_padding", {conv(pad(x, {{1, 0}, {0, 0}, {1, 1}, {1, 1}}), w)});
+  const std::vector<Index> crop = {Ellipsis{}, Range{1, 3}, Range{2, {}}};
+  EXPECT_FIRES("fold_slice", {y[crop]});
+  EXPECT_FIRES("fold_slice", {conv(x, w, {.stride = 2, .padding = 3})[crop]});
+  EXPECT_FIRES("fold_slice", {conv_transpose(x, w, {}, 1, {.stride = 2})[crop]});
+  EXPECT_SPARES("fold_slice", {y[crop], y});
+  EXPECT_SPARES("fold_slice", {y[{Ellipsis{}, Range{{}, {}, 2}}]});
+  EXPECT_SPARES("fold_slice", {y[{Range{}, Range{1, 3}}]});
+  EXPECT_SPARES("fold_slice", {y.reshape({2, 4, 5, 6})[crop]});
+}
+
+TEST_F(Rewrites, Constants) {
+  EXPECT_THAT(ops({matmul(m, exp(matmul(c.reshape({4, 1}), c.reshape({1, 4}))))}),
+              ElementsAre("matmul"));
+  EXPECT_FIRES("fold_constants", {x * exp(c)});
+  EXPECT_SPARES("fold_constants", {x * exp(c)}, {.updates = {{c, -c}}});
+  EXPECT_SPARES("fold_constants", {x * exp(m[{0, 0}])});
+  const Function noisy = function({x, m}, {x + Random(1).uniform({5})});
+  EXPECT_NE(to_doubles(noisy(arguments)[0]), to_doubles(noisy(arguments)[0]));
+}
+
+TEST_F(Rewrites, Epilogues) {
+  EXPECT_FIRES("fuse_bias", {y + c});
+  EXPECT_SPARES("fuse_bias", {relu(y) + c});
+  EXPECT_SPARES("fuse_bias", {y + parameter(random_tensor(rng, {5}))});
+  EXPECT_FIRES("fuse_residual", {y + x});
+  EXPECT_SPARES("fuse_residual", {relu(y) + x});
+  EXPECT_SPARES("fuse_residual", {y + x, y});
+  EXPECT_EQ(count("fuse_clamp", {clip(y, 2, -1)}), 2);
+  EXPECT_SPARES("fuse_clamp", {maximum(y, NAN)});
+  EXPECT_SPARES("fuse_clamp", {maximum(y, c)});
+  EXPECT_SPARES("fuse_clamp", {relu(y), y});
+  EXPECT_FIRES("fuse_elementwise", {exp(x) * x});
+  const Expr e = exp(x);
+  EXPECT_SPARES("fuse_elementwise", {e * x, e});
+}
+
+TEST_F(Rewrites, Layout) {
+  EXPECT_THAT(ops({relu(y + c + x)}), ElementsAre("conv"));
+  const Expr block = relu(conv(max_pool(relu(y), 2), w, {.padding = 1}));
+  const Expr wide =
+      concat({block, sigmoid(block) * mean(block, {.axis = {2, 3}, .keepdims = true})}, 1);
+  const Expr head = conv(pad(wide, {{0, 0}, {0, 0}, {1, 1}, {1, 1}}, {.mode = PadMode::edge}),
+                         tile(w, {1, 2, 1, 1}));
+  EXPECT_THAT(ops({head}), ::testing::Not(::testing::Contains("transpose")));
+  EXPECT_THAT(ops(grad(sum(square(head)), {x, w})),
+              ::testing::Not(::testing::Contains("transpose")));
+  EXPECT_SPARES("channels_last", {softmax(x)});
+  EXPECT_FIRES("read_channels_first", {y});
+  EXPECT_SPARES("read_channels_first", {conv(swapaxes(x, 2, 3), w)});
+  EXPECT_FIRES("write_channels_first", {y});
+  EXPECT_SPARES("write_channels_first", {swapaxes(y, 2, 3)});
+}
+
+}  // namespace
+}  // namespace faltung::test
