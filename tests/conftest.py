@@ -13,3 +13,8 @@ def device(request):
 def rng(request):
     """A generator seeded by the test's name."""
     return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", default="cpu", help="the device that tests/semantics runs on")
+    parser.addoption("--full", action="store_true", help="run whole grids, not seeded samples")
