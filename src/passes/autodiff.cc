@@ -3,11 +3,11 @@
 #include <faltung/elementwise.h>
 #include <faltung/grad.h>
 
-#include <unordered_set>
-
 #include "functions/promote.h"
 #include "graph/walk.h"
 #include "ops/annotations.h"
+#include "ops/leaves.h"
+#include "passes/rules.h"
 
 namespace faltung {
 namespace {
@@ -31,9 +31,28 @@ Exprs matched(const Exprs& directions, const Exprs& values, std::string_view wha
   return result;
 }
 
+/// The nodes of y's stable form, outermost first. The gradient of log(sigmoid(x)) as it is written
+/// is 0 / 0 where its value is sound. There are none if the form skips a value that is asked for.
+Exprs stable_chain(const Expr& y, const NodeSet& varying, const Exprs& wrt) {
+  const auto varies = [&](const Expr& x) { return varying.contains(&x.node()); };
+  const auto asked = [&](const Expr& x) {
+    return std::ranges::any_of(wrt, [&](const Expr& each) { return each.is(x); });
+  };
+  Exprs chain;
+  Expr source = rules::stable_form(y);
+  for (; source && !varies(source) && source.node().inputs.size() == 1; source = operand(source))
+    chain.push_back(source);
+  if (chain.empty() || uniform_value(source) || asked(operand(y))) return {};
+  for (const Expr& term : operand(y).node().inputs) {
+    if (!varies(term) || term.is(source)) continue;
+    if (asked(term) || !operand(term).is(source)) return {};
+  }
+  return chain;
+}
+
 Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
   const Exprs order = topological_order(outputs);
-  std::unordered_set<const Node*> varying;
+  NodeSet varying;
   for (const Expr& x : wrt) varying.insert(&x.node());
   const auto varies = [&](const Expr& x) { return varying.contains(&x.node()); };
   for (const Expr& x : order) {
@@ -53,6 +72,12 @@ Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents)
     const Exprs& inputs = y.node().inputs;
     if (!gradients.contains(&y.node()) || std::ranges::none_of(inputs, varies)) continue;
     const NameScope scope(y.name());
+    if (const Exprs chain = stable_chain(y, varying, wrt); !chain.empty()) {
+      Expr g = gradients.at(&y.node());
+      for (const Expr& link : chain) g = link.node().op->gradient(link, g)[0];
+      accumulate(operand(chain.back()), g);
+      continue;
+    }
     const Exprs parts = y.node().op->gradient(y, gradients.at(&y.node()));
     if (parts.size() != inputs.size()) bug("{} has no gradient", y.node().op->name());
     for (std::size_t k = 0; k < inputs.size(); ++k) accumulate(inputs[k], parts[k]);

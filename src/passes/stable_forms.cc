@@ -7,15 +7,16 @@
 #include "passes/rules.h"
 
 namespace faltung::rules {
+namespace {
 
-Expr log_of_softmax(const Expr& x, const Facts& /*facts*/) {
+Expr of_softmax(const Expr& x) {
   if (!is_map(x, Scalar::log)) return {};
   const auto* inner = as<Softmax>(operand(x));
   if (inner == nullptr || inner->logarithm) return {};
   return make(Softmax{inner->axis, true}, operand(x).node().inputs);
 }
 
-Expr log_of_sigmoid(const Expr& x, const Facts& /*facts*/) {
+Expr of_sigmoid(const Expr& x) {
   if (!is_map(x, Scalar::log)) return {};
   const Expr& p = operand(x);
   if (is_map(p, Scalar::sigmoid)) return -softplus(-operand(p));
@@ -24,7 +25,7 @@ Expr log_of_sigmoid(const Expr& x, const Facts& /*facts*/) {
   return complement ? -softplus(operand(operand(p, 1))) : Expr();
 }
 
-Expr log_of_one_plus(const Expr& x, const Facts& /*facts*/) {
+Expr of_one_plus(const Expr& x) {
   const auto stable = [](const Expr& rest) {
     return is_map(rest, Scalar::exp) ? softplus(operand(rest)) : log1p(rest);
   };
@@ -33,6 +34,19 @@ Expr log_of_one_plus(const Expr& x, const Facts& /*facts*/) {
   const Exprs& terms = operand(x).node().inputs;
   if (uniform_value(terms[0]) == 1) return stable(terms[1]);
   return uniform_value(terms[1]) == 1 ? stable(terms[0]) : Expr();
+}
+
+}  // namespace
+
+Expr log_of_softmax(const Expr& x, const Facts& /*facts*/) { return of_softmax(x); }
+Expr log_of_sigmoid(const Expr& x, const Facts& /*facts*/) { return of_sigmoid(x); }
+Expr log_of_one_plus(const Expr& x, const Facts& /*facts*/) { return of_one_plus(x); }
+
+Expr stable_form(const Expr& x) {
+  for (const auto form : {of_softmax, of_sigmoid, of_one_plus}) {
+    if (Expr stable = form(x)) return stable;
+  }
+  return {};
 }
 
 }  // namespace faltung::rules

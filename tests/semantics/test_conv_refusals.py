@@ -1,4 +1,4 @@
-"""Sizes that do not fit are refused: when the graph is built if they are known, else at the call."""
+"""Sizes that do not fit are refused: at build time if they are known, else at the call."""
 
 import itertools
 

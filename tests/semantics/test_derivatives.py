@@ -83,7 +83,12 @@ def test_check_grad_notices_a_wrong_derivative(rng, device):
         (lambda x: ft.grad(ft.sum(x * x * ft.stop_gradient(x)), [x])[0], [2, 3], [4, 6]),
         (lambda x: x + ft.floor(x) + ft.ceil(x) + ft.round(x) + ft.sign(x), [0.3, -2], [1, 1]),
         (lambda x: x * x.astype("int32"), [2.5, -3.5], [2, -3]),
-        (lambda x: ft.log(ft.sigmoid(x)), [-3, 0], [1 / (1 + np.exp(-3)), 0.5]),
+        (lambda x: ft.log(ft.sigmoid(x)), [-1000, 0, 1000], [1, 0.5, 0]),
+        (lambda x: ft.log(1 - ft.sigmoid(x)), [-1000, 0, 30], [0, -0.5, -1]),
+        (lambda x: ft.log(ft.softmax(x))[0], [-200, 0, 0], [1, -0.5, -0.5]),
+        (lambda x: ft.log(1 + ft.exp(x)), [200, 0], [1, 0.5]),
+        (lambda x: ft.log1p(ft.exp(x)), [200, 0], [1, 0.5]),
+        (lambda x: ft.log(x + 1), [1, 3], [0.5, 0.25]),
         (ft.softplus, [-1000, 1000], [0, 1]),
         (ft.logsumexp, [1000, 1000], [0.5, 0.5]),
     ],
@@ -100,6 +105,17 @@ def test_interior_and_unused_values(run):
 
     results = run(build, np.float32([1, 2]), np.float32([[7]]))
     assert [result.tolist() for result in results] == [[3, 3], [6, 12], [[0]]]
+
+
+def test_values_that_a_stable_form_would_skip(run):
+    def build(x):
+        p, one = ft.sigmoid(x), ft.constant(1.0)
+        q = 1 - p
+        loss = ft.sum(ft.log(q) + 3 * ft.log(p) + ft.log(one + p))
+        return [ft.grad(loss, wrt)[0] for wrt in ([q], [p], [p, x], [one], [one, x], [x, q], [x])]
+
+    results = run(build, np.float32([0]))
+    assert_close([r.item() for r in results], [2, 14 / 3, 14 / 3, 2 / 3, 2 / 3, 7 / 6, 7 / 6], 1e-6)
 
 
 def test_one_gradient_serves_every_size(normal, device):

@@ -21,8 +21,8 @@ FILTERS, DY = (6, 2, 3, 2), (2, 6, 2, 7)
 POOL = {"window": (3, 2), "stride": 2, "padding": 1, "dilation": (1, 2), "ceil_mode": True}
 
 ANYWHERE = """
-    abs arcsinh arctan cos cosh erf exp expm1 gelu negative relu sigmoid silu sin sinh softplus square
-    tanh""".split()  # noqa: SIM905
+    abs arcsinh arctan cos cosh erf exp expm1 gelu negative relu sigmoid silu sin sinh softplus
+    square tanh""".split()  # noqa: SIM905
 BINARY = """
     add divide fmod maximum minimum multiply remainder squared_difference subtract
     """.split()  # noqa: SIM905
@@ -128,6 +128,10 @@ CASES = {
     ),
     "layer_norm": (partial(ft.layer_norm, axis=2), IMAGE, (5, 6), (6,)),
     "group_norm": (lambda x, a, b: ft.group_norm(x, 2, a, b), IMAGE, (4,), (4,)),
+    "stable forms": (
+        lambda x: [ft.log(p) for p in (ft.softmax(x), 1 - ft.sigmoid(x), 1 + ft.exp(x))],
+        MATRIX,
+    ),
     "grad": (lambda x: ft.grad(ft.sum(ft.tanh(x @ x)), [x]), (3, 3)),
     "vjp": (lambda x, g: ft.vjp([ft.softmax(x)], [x], [g]), MATRIX, MATRIX),
     "jvp": (lambda x, v: ft.jvp([ft.softmax(x)], [x], [v]), MATRIX, MATRIX),
