@@ -18,7 +18,7 @@ class Random {
   /// `name` is that of the parameter that holds the state.
   explicit Random(std::uint64_t seed, std::string name = "random");
 
-  /// Uniform from `low` up to `high`.
+  /// Uniform from `low` up to `high`, which only rounding can reach.
   Expr uniform(const Shape& shape, const Operand& low = 0, const Operand& high = 1,
                DType dtype = DType::float32) const;
   /// Normal, with this mean and standard deviation.

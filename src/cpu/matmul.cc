@@ -15,6 +15,9 @@ constexpr Int kLeastWork = 100000;
 struct Sizes {
   Int batch, m, n, k;
   Int a_row, a_step, b_step, b_column;
+  /// Which matrix of a and of b each product reads, and how many b has.
+  Extents of_a, of_b;
+  Int matrices_of_b;
 };
 
 Sizes sizes_of(const Request& request, const Matmul& op) {
@@ -22,14 +25,19 @@ Sizes sizes_of(const Request& request, const Matmul& op) {
   const Int m = shape.end()[-2];
   const Int n = shape.back();
   const Int k = op.depth(request.node.inputs[0]).value();
-  return {product(shape) / (m * n),
+  const Extents batch(shape.begin(), shape.end() - 2);
+  const Expr& b = request.node.inputs[1];
+  return {product(batch),
           m,
           n,
           k,
           op.transpose_a ? 1 : k,
           op.transpose_a ? m : 1,
           op.transpose_b ? 1 : n,
-          op.transpose_b ? k : 1};
+          op.transpose_b ? k : 1,
+          matrices_read(batch, request.node.inputs[0]),
+          matrices_read(batch, b),
+          count(b) / (k * n)};
 }
 
 template <class T>
@@ -40,7 +48,7 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
   const Int panels = ceil_div(s.n, simd.panel_width);
 
   const auto pack = [=](Address from, Address to) {
-    threads.for_runs(s.batch * panels, s.k * simd.panel_width, [&](Int begin, Int end) {
+    threads.for_runs(s.matrices_of_b * panels, s.k * simd.panel_width, [&](Int begin, Int end) {
       for (Int i = begin; i < end; ++i) {
         const Panel panel = panel_at(simd, i % panels * simd.panel_width, s.n);
         fill_panel(panel, from.as<const T>() + i / panels * s.k * s.n, s.k, s.b_step, s.b_column,
@@ -66,7 +74,7 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
     const T* a[kMostRows];
     Int c[kMostRows];
     for (Int i = 0; i < rows; ++i) {
-      a[i] = launch.in[0].as<const T>() + batch * s.m * s.k + (row + i) * s.a_row;
+      a[i] = launch.in[0].as<const T>() + s.of_a[batch] * s.m * s.k + (row + i) * s.a_row;
       c[i] = (batch * s.m + row + i) * s.n;
     }
     const simd::Output<T> out{launch.out.as<T>(), c, epilogue_of<T>(fused, launch)};
@@ -76,7 +84,7 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
                .depth = s.k,
                .a = a,
                .a_step = s.a_step,
-               .b = launch.in[1].as<const T>() + (batch * padded + first) * s.k,
+               .b = launch.in[1].as<const T>() + (s.of_b[batch] * padded + first) * s.k,
                .c = out.from_column(first)});
   };
   const auto run = [=](const Launch& launch) {
@@ -85,11 +93,11 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
     });
   };
   const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
-                                  simd.lanes, s.batch, s.k, s.n, s.b_step);
+                                  simd.lanes, s.matrices_of_b, s.k, s.n, s.b_step);
   return {.run = run,
           .algorithm = "gemm",
           .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
-          .packing = Packing{1, format, s.batch * padded * s.k * Int{sizeof(T)}, pack}};
+          .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack}};
 }
 
 /// T is unsigned, so that sums wrap.
@@ -98,8 +106,9 @@ Kernel integer_matmul(const Request& request, const Sizes& s) {
   return {[s, threads = request.threads](const Launch& launch) {
     threads.for_runs(s.batch * s.m, s.n * s.k, [&](Int begin, Int end) {
       for (Int row = begin; row < end; ++row) {
-        const T* a = launch.in[0].as<const T>() + row / s.m * s.m * s.k + row % s.m * s.a_row;
-        const T* b = launch.in[1].as<const T>() + row / s.m * s.k * s.n;
+        const T* a =
+            launch.in[0].as<const T>() + s.of_a[row / s.m] * s.m * s.k + row % s.m * s.a_row;
+        const T* b = launch.in[1].as<const T>() + s.of_b[row / s.m] * s.k * s.n;
         T* y = launch.out.as<T>() + row * s.n;
         std::fill_n(y, s.n, 0);
         for (Int p = 0; p < s.k; ++p) {

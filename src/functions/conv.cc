@@ -109,6 +109,8 @@ Expr conv_transpose(const Expr& x, const Expr& w, const Expr& bias, const PerAxi
       op.window.after[i] = op.window.after[i] - extra[i];
       op.result_size[i] = scaled[i] - stride[i] + op.window.span(i, kernel[i]) -
                           op.window.before[i] - op.window.after[i];
+      if (provably_negative(op.result_size[i]))
+        fail<ShapeError>("the padding crops more than the whole output on spatial axis {}", i);
     }
     return apply(op, x, w, bias);
   });

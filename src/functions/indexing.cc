@@ -46,6 +46,7 @@ Expr as_indices(const Expr& indices) {
 
 /// Where in an axis of `size` each position of the padded axis reads.
 Expr border_indices(PadMode mode, const Size& size, const Size& before, const Size& after) {
+  if (size == 0) fail<ShapeError>("an empty axis has no values to repeat");
   const Expr position = arange(-before, size + after);
   if (mode == PadMode::edge) return clip(position, 0, size - 1);
   if (mode == PadMode::wrap) return remainder(position, size);

@@ -35,6 +35,11 @@ void check_shape(const Shape& shape) {
 
 }  // namespace
 
+std::size_t Op::hash() const {
+  if (hash_ == 0) hash_ = std::hash<std::string>{}(name() + identity());
+  return hash_;
+}
+
 Node::Node(OpPtr op, Exprs inputs, Type type, std::string name)
     : op(std::move(op)), inputs(std::move(inputs)), type(std::move(type)), name(std::move(name)) {}
 
@@ -70,6 +75,12 @@ Expr make_node(OpPtr op, Exprs inputs) {
 
 Expr with_inputs(const Expr& x, Exprs inputs) {
   if (std::ranges::equal(inputs, x.node().inputs, &Expr::is)) return x;
+  const auto same_type = [](const Expr& a, const Expr& b) {
+    return a.dtype() == b.dtype() && a.shape() == b.shape();
+  };
+  if (std::ranges::equal(inputs, x.node().inputs, same_type)) {
+    return Expr(std::make_shared<Node>(x.node().op, std::move(inputs), type_of(x), x.name()));
+  }
   const NameScope scope(x.name());
   return make_node(x.node().op, std::move(inputs));
 }

@@ -15,6 +15,7 @@
 
 #include <faltung/expr.h>
 
+#include <atomic>
 #include <memory>
 #include <span>
 #include <string>
@@ -58,6 +59,8 @@ class Op {
   explicit Op(const void* kind) : kind_(kind) {}
   virtual ~Op() = default;
   const void* kind() const { return kind_; }
+  /// Of the name and the identity.
+  std::size_t hash() const;
 
   virtual std::string name() const = 0;
   virtual Type infer(Operands in) const = 0;
@@ -78,6 +81,7 @@ class Op {
 
  private:
   const void* kind_;
+  mutable std::atomic<std::size_t> hash_ = 0;
 };
 
 struct Node {

@@ -1,7 +1,5 @@
 #include <faltung/print.h>
 
-#include <unordered_set>
-
 #include "graph/walk.h"
 
 namespace faltung {
@@ -27,7 +25,7 @@ std::string operation(const Expr& x) {
 std::string format_graph(const std::vector<Expr>& exprs, const FormatOptions& options) {
   if (options.depth < 0) fail("format_graph: depth is {}; it cannot be negative", options.depth);
   NodeMap<std::size_t> ids;
-  std::unordered_set<const Node*> expanded;
+  NodeSet expanded;
   std::vector<std::pair<Expr, int>> stack;
   const auto push = [&](const Exprs& values, int depth) {
     for (std::size_t i = values.size(); i-- > 0;) stack.emplace_back(values[i], depth);
@@ -37,7 +35,7 @@ std::string format_graph(const std::vector<Expr>& exprs, const FormatOptions& op
   while (!stack.empty()) {
     const auto [x, depth] = std::move(stack.back());
     stack.pop_back();
-    const std::size_t id = ids.emplace(&x.node(), ids.size()).first->second;
+    const std::size_t id = ids.emplace(&x.node(), ids.size()).first;
     result.append(2 * static_cast<std::size_t>(depth), ' ');
     if (expanded.contains(&x.node())) {
       result += text("%{}\n", id);
@@ -57,7 +55,7 @@ std::string to_dot(const std::vector<Expr>& exprs) {
   std::string result = "digraph faltung {\n  node [shape=box, fontname=\"monospace\"];\n";
   NodeMap<std::size_t> ids;
   for (const Expr& x : topological_order(exprs)) {
-    const std::size_t id = ids.emplace(&x.node(), ids.size()).first->second;
+    const std::size_t id = ids.emplace(&x.node(), ids.size()).first;
     const std::string name = x.name().empty() ? "" : escaped(x.name()) + "\\n";
     result += text("  n{} [label=\"{}{}\\n{}\"{}];\n", id, name, escaped(operation(x)),
                    escaped(to_string(x)), x.node().inputs.empty() ? ", style=rounded" : "");

@@ -40,8 +40,11 @@ Int checked_multiply(Int a, Int b) {
 
 }  // namespace
 
+// Sizes share their parts, so a formula can be exponentially longer than its graph. Whatever walks
+// one must remember, or stop early.
 struct Size::Terms {
   Polynomial polynomial;
+  bool never_negative;
 };
 
 struct SizeAlgebra {
@@ -55,9 +58,24 @@ struct SizeAlgebra {
     if (polynomial.empty()) return 0;
     if (polynomial.rbegin()->first.empty()) return polynomial.begin()->second;
     Size size;
-    size.terms_ = std::make_shared<Size::Terms>(Size::Terms{std::move(polynomial)});
+    const bool positive = std::ranges::all_of(polynomial, [](const auto& term) {
+      return term.second > 0 && std::ranges::all_of(term.first, atom_never_negative);
+    });
+    size.terms_ = std::make_shared<Size::Terms>(Size::Terms{std::move(polynomial), positive});
     return size;
   }
+
+  static bool never_negative(const Size& size) {
+    return size.known() ? size.constant_ >= 0 : size.terms_->never_negative;
+  }
+
+  static bool atom_never_negative(const Atom& atom) {
+    if (atom.kind == Atom::Kind::maximum) return never_negative(atom.a) || never_negative(atom.b);
+    return never_negative(atom.a) && never_negative(atom.b);
+  }
+
+  using Substituted = std::map<const Size::Terms*, Size>;
+  static Size substitute(const Size& size, const Bindings& values, Substituted& done);
 
   static std::strong_ordering compare(const Size& a, const Size& b) {
     if (a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
@@ -84,21 +102,6 @@ std::optional<Atom> sole_atom(const Size& size) {
   const auto& [monomial, coefficient] = *terms.begin();
   if (monomial.size() != 1 || coefficient != 1) return {};
   return monomial.front();
-}
-
-bool never_negative(const Size& size);
-
-bool never_negative(const Atom& atom) {
-  if (atom.kind == Atom::Kind::name) return true;
-  if (atom.kind == Atom::Kind::maximum) return never_negative(atom.a) || never_negative(atom.b);
-  return never_negative(atom.a) && never_negative(atom.b);
-}
-
-bool never_negative(const Size& size) {
-  return std::ranges::all_of(SizeAlgebra::unpack(size), [](const auto& term) {
-    return term.second > 0 &&
-           std::ranges::all_of(term.first, [](const Atom& atom) { return never_negative(atom); });
-  });
 }
 
 /// a / b, if b is a single term that divides every term of a.
@@ -150,33 +153,58 @@ Size divide_by_constant(const Size& a, Int b) {
 Size extremum(Atom::Kind kind, const Size& a, const Size& b) {
   const bool smaller = kind == Atom::Kind::minimum;
   if (a.known() && b.known()) return (a.value() < b.value()) == smaller ? a : b;
-  if (never_negative(a - b)) return smaller ? b : a;
-  if (never_negative(b - a)) return smaller ? a : b;
+  if (SizeAlgebra::never_negative(a - b)) return smaller ? b : a;
+  if (SizeAlgebra::never_negative(b - a)) return smaller ? a : b;
   const bool in_order = std::is_lt(SizeAlgebra::compare(a, b));
   return from_atom({.kind = kind, .a = in_order ? a : b, .b = in_order ? b : a});
 }
 
-Size substitute_atom(const Atom& atom, const Bindings& values) {
+Size substitute_atom(const Atom& atom, const Bindings& values, SizeAlgebra::Substituted& done) {
   if (atom.kind == Atom::Kind::name) {
     const auto found = values.find(atom.name);
     return found == values.end() ? Size(atom.name) : Size(found->second);
   }
-  const Size a = atom.a.substitute(values);
-  const Size b = atom.b.substitute(values);
+  const Size a = SizeAlgebra::substitute(atom.a, values, done);
+  const Size b = SizeAlgebra::substitute(atom.b, values, done);
   return atom.kind == Atom::Kind::floor_divide ? floor_divide(a, b) : extremum(atom.kind, a, b);
 }
 
-std::string format_atom(const Atom& atom, bool is_factor) {
-  const auto operand = [](const Size& size) {
-    return text(size.known() || size.name() ? "{}" : "({})", size);
+constexpr int kPrintedDepth = 3;
+
+std::string format_size(const Size& size, int depth);
+
+std::string format_atom(const Atom& atom, bool is_factor, int depth) {
+  if (atom.kind == Atom::Kind::name) return atom.name;
+  const std::string a = format_size(atom.a, depth + 1);
+  const std::string b = format_size(atom.b, depth + 1);
+  if (atom.kind == Atom::Kind::minimum) return text("min({}, {})", a, b);
+  if (atom.kind == Atom::Kind::maximum) return text("max({}, {})", a, b);
+  const auto bracketed = [](const Size& size, const std::string& printed) {
+    return size.known() || size.name() ? printed : text("({})", printed);
   };
-  switch (atom.kind) {
-    case Atom::Kind::name: return atom.name;
-    case Atom::Kind::minimum: return text("min({}, {})", atom.a, atom.b);
-    case Atom::Kind::maximum: return text("max({}, {})", atom.a, atom.b);
-    case Atom::Kind::floor_divide: break;
+  return text(is_factor ? "({}//{})" : "{}//{}", bracketed(atom.a, a), bracketed(atom.b, b));
+}
+
+std::string format_size(const Size& size, int depth) {
+  if (size.known()) return std::to_string(size.value());
+  if (depth > kPrintedDepth && !size.name()) return "...";
+  const Polynomial polynomial = SizeAlgebra::unpack(size);
+  std::vector<std::pair<Monomial, Int>> terms(polynomial.begin(), polynomial.end());
+  if (terms.front().first.empty()) std::rotate(terms.begin(), terms.begin() + 1, terms.end());
+  std::string result;
+  for (const auto& [monomial, coefficient] : terms) {
+    const bool negative = coefficient < 0;
+    const bool leading_minus = negative && result.empty();
+    if (!result.empty()) result += negative ? " - " : " + ";
+    if (leading_minus) result += '-';
+    const std::string magnitude = std::to_string(coefficient).substr(negative ? 1 : 0);
+    std::vector<std::string> factors;
+    if (magnitude != "1" || monomial.empty()) factors.push_back(magnitude);
+    const bool is_factor = leading_minus || factors.size() + monomial.size() > 1;
+    for (const Atom& atom : monomial) factors.push_back(format_atom(atom, is_factor, depth));
+    result += join(factors, "*");
   }
-  return text(is_factor ? "({}//{})" : "{}//{}", operand(atom.a), operand(atom.b));
+  return result;
 }
 
 }  // namespace
@@ -203,15 +231,21 @@ std::optional<std::string> Size::name() const {
   return atom->name;
 }
 
-Size Size::substitute(const Bindings& values) const {
-  if (known()) return *this;
+Size SizeAlgebra::substitute(const Size& size, const Bindings& values, Substituted& done) {
+  if (size.known()) return size;
+  if (const auto found = done.find(size.terms_.get()); found != done.end()) return found->second;
   Size total = 0;
-  for (const auto& [monomial, coefficient] : terms_->polynomial) {
+  for (const auto& [monomial, coefficient] : size.terms_->polynomial) {
     Size term = coefficient;
-    for (const Atom& atom : monomial) term = term * substitute_atom(atom, values);
+    for (const Atom& atom : monomial) term = term * substitute_atom(atom, values, done);
     total = total + term;
   }
-  return total;
+  return done[size.terms_.get()] = total;
+}
+
+Size Size::substitute(const Bindings& values) const {
+  SizeAlgebra::Substituted done;
+  return SizeAlgebra::substitute(*this, values, done);
 }
 
 bool Size::operator==(const Size& other) const {
@@ -257,26 +291,7 @@ Size floor_divide(const Size& a, const Size& b) {
 Size minimum(const Size& a, const Size& b) { return extremum(Atom::Kind::minimum, a, b); }
 Size maximum(const Size& a, const Size& b) { return extremum(Atom::Kind::maximum, a, b); }
 
-std::string to_string(const Size& size) {
-  if (size.known()) return std::to_string(size.value());
-  const Polynomial polynomial = SizeAlgebra::unpack(size);
-  std::vector<std::pair<Monomial, Int>> terms(polynomial.begin(), polynomial.end());
-  if (terms.front().first.empty()) std::rotate(terms.begin(), terms.begin() + 1, terms.end());
-  std::string result;
-  for (const auto& [monomial, coefficient] : terms) {
-    const bool negative = coefficient < 0;
-    const bool leading_minus = negative && result.empty();
-    if (!result.empty()) result += negative ? " - " : " + ";
-    if (leading_minus) result += '-';
-    const std::string magnitude = std::to_string(coefficient).substr(negative ? 1 : 0);
-    std::vector<std::string> factors;
-    if (magnitude != "1" || monomial.empty()) factors.push_back(magnitude);
-    const bool is_factor = leading_minus || factors.size() + monomial.size() > 1;
-    for (const Atom& atom : monomial) factors.push_back(format_atom(atom, is_factor));
-    result += join(factors, "*");
-  }
-  return result;
-}
+std::string to_string(const Size& size) { return format_size(size, 0); }
 
 std::string to_string(const Shape& shape) { return text("[{}]", join(shape)); }
 std::string to_string(const Extents& extents) { return text("[{}]", join(extents)); }

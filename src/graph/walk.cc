@@ -1,7 +1,5 @@
 #include "graph/walk.h"
 
-#include <unordered_set>
-
 namespace faltung {
 
 Exprs topological_order(const Exprs& outputs, const std::function<bool(const Expr&)>& stop) {
@@ -10,10 +8,10 @@ Exprs topological_order(const Exprs& outputs, const std::function<bool(const Exp
     std::size_t next_input;
   };
   Exprs order;
-  std::unordered_set<const Node*> seen;
+  NodeSet seen;
   std::vector<Visit> stack;
   const auto enter = [&](const Expr& x) {
-    if (!(stop && stop(x)) && seen.insert(&x.node()).second) stack.push_back({&x, 0});
+    if (!(stop && stop(x)) && seen.insert(&x.node())) stack.push_back({&x, 0});
   };
   for (const Expr& output : outputs) {
     enter(output);

@@ -2,14 +2,16 @@
 #pragma once
 
 #include <functional>
-#include <unordered_map>
+#include <variant>
 
+#include "graph/flat_map.h"
 #include "graph/node.h"
 
 namespace faltung {
 
 template <class T>
-using NodeMap = std::unordered_map<const Node*, T>;
+using NodeMap = FlatMap<const Node*, T>;
+using NodeSet = NodeMap<std::monostate>;
 
 /// Every node that the outputs depend on, operands first. Leaves out the nodes for which `stop` is
 /// true, and does not look behind them.

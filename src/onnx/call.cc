@@ -18,8 +18,8 @@ Shape Call::sizes(std::size_t i) {
   const HostArray* array = value(i).host();
   if (array == nullptr) {
     fail<ModelError>(
-        "the input \"{}\" ({}) must be integers that follow from constants and sizes; "
-        "one that is computed at run time is not supported",
+        "the input \"{}\" ({}) is computed at run time, which is not supported; it must be "
+        "integers that follow from constants and sizes by indexing and arithmetic",
         node_.inputs[i], (*this)[i]);
   }
   return array->elements;

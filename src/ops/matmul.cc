@@ -4,10 +4,22 @@
 
 namespace faltung {
 
+Extents matrices_read(const Extents& batch, const Expr& operand) {
+  Extents own = extents(operand);
+  own.resize(batch.size());
+  Extents strides = compact_strides(own);
+  for (std::size_t axis = 0; axis < own.size(); ++axis) strides[axis] *= own[axis] == 1 ? 0 : 1;
+  Extents result;
+  for_each_index(batch, [&](const Extents& index) { result.push_back(dot(index, strides)); });
+  return result;
+}
+
 std::string Matmul::attributes() const {
-  if (transpose_a && transpose_b) return "a and b transposed";
-  if (transpose_a || transpose_b) return text("{} transposed", transpose_a ? 'a' : 'b');
-  return {};
+  std::vector<std::string_view> flags;
+  if (transpose_a) flags.emplace_back("a transposed");
+  if (transpose_b) flags.emplace_back("b transposed");
+  if (broadcasts) flags.emplace_back("broadcasts");
+  return join(flags, ", ");
 }
 
 Type Matmul::infer(Operands in) const {
@@ -19,10 +31,11 @@ Type Matmul::infer(Operands in) const {
   }
   Shape shape;
   for (int axis = 0; axis < a.ndim() - 2; ++axis) {
-    if (provably_differ(a.shape(axis), b.shape(axis))) {
+    if (!broadcasts && provably_differ(a.shape(axis), b.shape(axis))) {
       fail<ShapeError>("batch sizes {} and {} do not match", a.shape(axis), b.shape(axis));
     }
-    shape.push_back(better_known(a.shape(axis), b.shape(axis)));
+    shape.push_back(broadcasts && a.shape(axis) == 1 ? b.shape(axis)
+                                                     : better_known(a.shape(axis), b.shape(axis)));
   }
   shape.push_back(a.shape(transpose_a ? -1 : -2));
   shape.push_back(b.shape(transpose_b ? -2 : -1));
@@ -42,14 +55,17 @@ void Matmul::evaluate(const Node& node, Values in, Tensor& out) const {
   const Int m = out.shape().end()[-2];
   const Int n = out.shape().back();
   const Int k = depth(node.inputs[0]).value();
+  const Extents batch(out.shape().begin(), out.shape().end() - 2);
+  const Extents of_a = matrices_read(batch, node.inputs[0]);
+  const Extents of_b = matrices_read(batch, node.inputs[1]);
   with_wide(out, [&]<class T>(std::span<T> y) {
     // Unsigned, so that integers wrap.
     using Sum = std::conditional_t<std::is_same_v<T, Int>, std::uint64_t, T>;
     for (Int position = 0; position < out.size(); ++position) {
       const Int i = position / n % m;
       const Int j = position % n;
-      const T* a = in[0].values<T>().data() + position / (m * n) * m * k;
-      const T* b = in[1].values<T>().data() + position / (m * n) * k * n;
+      const T* a = in[0].values<T>().data() + of_a[position / (m * n)] * m * k;
+      const T* b = in[1].values<T>().data() + of_b[position / (m * n)] * k * n;
       Sum total = 0;
       for (Int p = 0; p < k; ++p) {
         total += Sum(a[transpose_a ? p * m + i : i * k + p]) *

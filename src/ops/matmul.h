@@ -8,6 +8,8 @@ namespace faltung {
 struct Matmul {
   bool transpose_a = false;
   bool transpose_b = false;
+  /// Whether batch axes of size 1 repeat. Only a rewrite sets it, once all sizes are known.
+  bool broadcasts = false;
 
   static std::string name() { return "matmul"; }
   std::string attributes() const;
@@ -20,5 +22,8 @@ struct Matmul {
   /// k, given the first operand.
   const Size& depth(const Expr& a) const { return a.shape(transpose_a ? -2 : -1); }
 };
+
+/// For each matrix of a product with this batch shape, which matrix of the operand it reads.
+Extents matrices_read(const Extents& batch, const Expr& operand);
 
 }  // namespace faltung

@@ -63,8 +63,11 @@ Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents)
   NodeMap<Expr> gradients;
   const auto accumulate = [&](const Expr& x, const Expr& g) {
     if (!g || !varies(x)) return;
+    // The rules rely on g having the very sizes of x: an unknown one, even if 1, would not
+    // broadcast.
+    const Expr term = expect_shape(g, x.shape(), "a gradient");
     Expr& total = gradients[&x.node()];
-    total = total ? total + g : g;
+    total = total ? total + term : term;
   };
   for (std::size_t i = 0; i < outputs.size(); ++i) accumulate(outputs[i], cotangents[i]);
   for (std::size_t i = order.size(); i-- > 0;) {

@@ -78,7 +78,7 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
     }
     for (const Expr& input : node.inputs) {
       const auto [entry, first] = reader.emplace(&input.node(), root);
-      if (!first && entry->second != root) entry->second = nullptr;
+      if (!first && entry != root) entry = nullptr;
     }
   }
   return roots;
@@ -86,8 +86,8 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
 
 Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const NodeMap<View>& views) {
   const auto outside = [&](const Expr& x) {
-    const auto found = roots.find(&x.node());
-    return found == roots.end() || found->second != &root.node();
+    const Node* const* found = roots.find(&x.node());
+    return found == nullptr || *found != &root.node();
   };
   const Exprs members = topological_order({root}, outside);
   Region region{extents(root), {}, {}, "elementwise"};
@@ -124,15 +124,15 @@ Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
   NodeMap<Expr> in_memory(order.size());
   for (const Expr& x : order) {
     const Node& node = x.node();
-    const auto root = roots.find(&node);
-    if (root != roots.end() && root->second != &node) continue;
+    const Node* const* root = roots.find(&node);
+    if (root != nullptr && *root != &node) continue;
     const NameScope scope(x.name());
     std::optional<View> view;
-    if (root == roots.end() && node.inputs.size() == 1) {
+    if (root == nullptr && node.inputs.size() == 1) {
       view = look_through(x, views.at(&operand(x).node()));
     }
     Expr& stored = in_memory[&node];
-    if (root != roots.end()) {
+    if (root != nullptr) {
       stored = build_region(x, roots, views);
     } else if (view && !as<Reshape>(x)) {
       stored = Region::copy(view->base, view->access, view->label);

@@ -77,4 +77,17 @@ Expr transpose_into_matmul(const Expr& x, const Facts& /*facts*/) {
   return std::ranges::equal(inputs, x.node().inputs, &Expr::is) ? Expr() : make(merged, inputs);
 }
 
+Expr broadcast_into_matmul(const Expr& x, const Facts& /*facts*/) {
+  const auto* op = as<Matmul>(x);
+  if (op == nullptr) return {};
+  for (const std::size_t i : {0, 1}) {
+    const auto* repeat = as<Broadcast>(operand(x, i));
+    if (repeat == nullptr || std::ranges::max(repeat->axes) >= x.ndim() - 2) continue;
+    Exprs inputs = x.node().inputs;
+    inputs[i] = operand(operand(x, i));
+    return broadcast_to(make(Matmul{op->transpose_a, op->transpose_b, true}, inputs), x.shape());
+  }
+  return {};
+}
+
 }  // namespace faltung::rules

@@ -10,8 +10,7 @@ Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
   NodeMap<Expr> arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) arguments[&inputs[i].node()] = bound[i];
   return transform(outputs, [&](const Expr& x, Exprs operands) {
-    if (const auto found = arguments.find(&x.node()); found != arguments.end())
-      return found->second;
+    if (const Expr* argument = arguments.find(&x.node())) return *argument;
     OpPtr op = sizes.empty() ? nullptr : x.node().op->bind(sizes);
     Expr y =
         op ? make_node(std::move(op), std::move(operands)) : with_inputs(x, std::move(operands));
@@ -35,6 +34,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"transpose_before_broadcast", transpose_before_broadcast},
       {"empty_product", empty_product},
       {"transpose_into_matmul", transpose_into_matmul},
+      {"broadcast_into_matmul", broadcast_into_matmul},
       {"drop_identity", drop_identity},
       {"small_power", small_power},
       {"compute_before_broadcast", compute_before_broadcast},

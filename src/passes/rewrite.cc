@@ -24,7 +24,7 @@ class Round {
       }
       const auto settled = [&](const Expr& y) { return results_.contains(&y.node()); };
       for (const Expr& fresh : topological_order({replacement}, settled)) settle(fresh);
-      results_[&x.node()] = results_.at(&replacement.node());
+      results_.emplace(&x.node(), results_.at(&replacement.node()));
       // Keeps the addresses in results_ from being reused.
       replacements_.push_back(replacement);
     }
@@ -50,11 +50,15 @@ class Round {
   /// Rebuilds x on its operands' results, or finds an earlier node that computes the same.
   void settle(const Expr& x) {
     Exprs inputs = lookup(results_, x.node().inputs);
-    std::string key = identity(x.node());
-    for (const Expr& input : inputs) key += text(" {}", static_cast<const void*>(&input.node()));
-    Expr& twin = distinct_[key];
+    std::size_t hash = x.node().op->hash();
+    for (const Expr& input : inputs)
+      hash = hash * 1000003 + std::hash<const Node*>{}(&input.node());
+    Expr& twin = distinct_[hash];
+    const bool same =
+        twin && std::ranges::equal(twin.node().inputs, inputs, &Expr::is) &&
+        (twin.node().op == x.node().op || identity(twin.node()) == identity(x.node()));
     // Equal literals merge so often that reporting it would be noise.
-    const bool merge = twin && (inputs.empty() || context_.trace.allow("share", x.name()));
+    const bool merge = same && (inputs.empty() || context_.trace.allow("share", x.name()));
     if (!merge) twin = with_inputs(x, std::move(inputs));
     changed_ |= merge;
     results_[&x.node()] = twin;
@@ -63,7 +67,7 @@ class Round {
   std::span<const Rule> rules_;
   const PassContext& context_;
   NodeMap<Expr> results_;
-  std::unordered_map<std::string, Expr> distinct_;
+  FlatMap<std::size_t, Expr> distinct_;
   Exprs replacements_;
   bool changed_ = false;
 };
@@ -77,7 +81,7 @@ bool Trace::allow(std::string_view rewrite, const std::string& node) {
 }
 
 NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated) {
-  NodeSet fixed;
+  NodeSet fixed(order.size());
   const auto is_fixed = [&](const Expr& x) { return fixed.contains(&x.node()); };
   for (const Expr& x : order) {
     if (as<Input>(x) || updated.contains(&x.node())) continue;

@@ -5,7 +5,6 @@
 
 #include <limits>
 #include <string_view>
-#include <unordered_set>
 
 #include "graph/walk.h"
 
@@ -28,8 +27,6 @@ class Trace {
   std::size_t limit_;
   std::vector<Entry> entries_;
 };
-
-using NodeSet = std::unordered_set<const Node*>;
 
 /// What every pass of one compilation shares.
 struct PassContext {

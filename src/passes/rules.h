@@ -27,6 +27,7 @@ Expr merge_broadcasts(const Expr& x, const Facts& facts);
 Expr transpose_to_reshape(const Expr& x, const Facts& facts);
 Expr transpose_before_broadcast(const Expr& x, const Facts& facts);
 Expr transpose_into_matmul(const Expr& x, const Facts& facts);
+Expr broadcast_into_matmul(const Expr& x, const Facts& facts);
 
 // fold_conv.cc
 Expr fold_batch_norm(const Expr& x, const Facts& facts);

@@ -24,7 +24,7 @@ void check_leaves(const Exprs& inputs, const Exprs& outputs) {
   NodeSet listed;
   for (const Expr& x : inputs) {
     if (!as<Input>(x)) fail("{} {} is not an input", x.node().op->name(), x);
-    if (!listed.insert(&x.node()).second) fail("the input \"{}\" is listed twice", x.name());
+    if (!listed.insert(&x.node())) fail("the input \"{}\" is listed twice", x.name());
   }
   for (const Expr& x : topological_order(outputs)) {
     if (as<Input>(x) && !listed.contains(&x.node())) {
@@ -40,7 +40,7 @@ Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
   NodeMap<Expr> new_values;
   const auto add = [&](const Parameter& state, const Expr& value) {
     const auto [entry, first] = new_values.emplace(&state.node(), value);
-    if (entry->second.is(value) && !first) return;
+    if (entry.is(value) && !first) return;
     const std::string what = text("the update of \"{}\"", state.name());
     if (!first) fail("{} is given twice, with different values", what);
     if (value.dtype() != state.dtype())
@@ -148,7 +148,10 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
   if (found == cache.end()) {
     // The new plan comes first, so that it takes over the weights of one that it displaces.
     cache.insert(cache.begin(), std::make_shared<const Specialization>(specialize(arguments)));
-    if (cache.size() > kMostPlans) cache.pop_back();
+    if (cache.size() > kMostPlans) {
+      cache.pop_back();
+      arenas->clear();
+    }
   } else {
     std::rotate(cache.begin(), found, found + 1);
   }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <chrono>
+#include <unordered_set>
 
 #include "passes/fused.h"
 #include "passes/passes.h"
@@ -48,6 +49,11 @@ Tensor ArenaPool::take(const Device& device, Int bytes) {
 void ArenaPool::give_back(Tensor arena) {
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(arena));
+}
+
+void ArenaPool::clear() {
+  const std::scoped_lock lock(mutex_);
+  idle_.clear();
 }
 
 Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,

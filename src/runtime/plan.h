@@ -12,6 +12,8 @@ class ArenaPool {
  public:
   Tensor take(const Device& device, Int bytes);
   void give_back(Tensor arena);
+  /// Frees them, as the plan that needed the largest may be gone.
+  void clear();
 
  private:
   std::mutex mutex_;

@@ -78,7 +78,7 @@ std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values v
   for (const Expr& x : order) {
     known[&x.node()] = evaluate_node(x, lookup(known, x.node().inputs));
     for (const Expr& in : x.node().inputs) {
-      if (--uses[&in.node()] == 0) known.erase(&in.node());
+      if (--uses[&in.node()] == 0) known[&in.node()] = {};
     }
     if (visit) visit(x, known[&x.node()]);
   }

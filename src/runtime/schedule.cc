@@ -65,8 +65,8 @@ class Scheduler {
   }
 
   bool is_fixed(const Expr& x) const {
-    const auto found = places_.find(&storage_of(x).node());
-    return found == places_.end() || found->second.kind == Kind::weight;
+    const Place* place = places_.find(&storage_of(x).node());
+    return place == nullptr || place->kind == Kind::weight;
   }
 
   Place add_weight(const Expr& leaf, const std::optional<Packing>& packing) {

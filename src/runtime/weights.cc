@@ -1,5 +1,7 @@
 #include "runtime/weights.h"
 
+#include <unordered_map>
+
 #include "passes/passes.h"
 #include "runtime/plan.h"
 

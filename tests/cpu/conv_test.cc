@@ -228,6 +228,20 @@ TEST(CpuConvMath, AnyThreadCountGivesTheSameBits) {
   }
 }
 
+TEST(CpuConvMath, AWideDilationNeedsNoWideScratch) {
+  Rng rng(9);
+  for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::direct, Algorithm::winograd}) {
+    for (const std::int64_t d : {50, 300000000}) {
+      const ConvOptions options{.padding = Padding::pairs({{d, d}, {d - 1, d + 2}}),
+                                .dilation = d,
+                                .algorithm = algorithm};
+      ASSERT_NO_FATAL_FAILURE(check(rng, {{1, 16, 9, 130}, {8, 16, 3, 3}, options}));
+      const Expr y = conv(ones({1, 16, 9, 130}), ones({8, 16, 3, 3}), options);
+      EXPECT_LT(function({}, {y}, {.threads = 2}).memory({}).arena, 4 << 20);
+    }
+  }
+}
+
 TEST(CpuConvMath, ScratchDoesNotGrowWithTheImage) {
   for (const Algorithm algorithm : {Algorithm::direct, Algorithm::gemm, Algorithm::winograd}) {
     const Expr x = input("x", {1, 16, 1500, 1500});

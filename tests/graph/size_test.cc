@@ -48,6 +48,15 @@ TEST(Size, SimplifyingNeverChangesAValue) {
   }
 }
 
+TEST(Size, AFormulaThatRepeatsItsPartsIsBoundAndPrintedWithoutExpandingThem) {
+  const Expr x = input("x", {"n"});
+  Expr y = x;
+  for (int i = 0; i < 60; ++i) y = y[{Range{1, -1}}];
+  EXPECT_LT(to_string(y).size(), 300);
+  EXPECT_THAT(to_doubles(function({x}, {y})({evaluate(arange(122))})[0]),
+              ::testing::ElementsAre(60, 61));
+}
+
 TEST(Size, OverflowIsRefused) {
   EXPECT_ERROR(ShapeError, Size(std::int64_t{1} << 40) * (std::int64_t{1} << 40), "overflows");
   EXPECT_ERROR(ShapeError,

@@ -118,6 +118,19 @@ TEST_F(Rewrites, Moves) {
   EXPECT_SPARES("transpose_into_matmul", {matmul(cube.transpose({1, 0, 3, 2}), cube)});
 }
 
+TEST_F(Rewrites, BatchedProducts) {
+  const Expr columns = x.reshape({12, 4, 5});
+  EXPECT_THAT(ops({matmul(m, columns)}), ElementsAre("matmul"));
+  EXPECT_EQ(
+      count("broadcast_into_matmul", {matmul(x.reshape({6, 1, 10, 4}), w.reshape({1, 4, 4, 9}))}),
+      2);
+  EXPECT_FIRES("broadcast_into_matmul",
+               {matmul(broadcast_to(m, {3, 4, 4}), broadcast_to(m, {3, 4, 4}))});
+  EXPECT_FIRES("broadcast_into_matmul",
+               {matmul(m.astype(DType::int32), columns.astype(DType::int32))});
+  EXPECT_SPARES("broadcast_into_matmul", {matmul(broadcast_to(m[{0}], {12, 4, 4}), columns)});
+}
+
 TEST_F(Rewrites, BatchNorm) {
   const Expr v = c.reshape({4});
   const auto norm = [&](const Expr& in) { return batch_norm(in, v, v * 2, -v, exp(v)); };

@@ -14,6 +14,12 @@ constexpr int kNominalThreads = 2;
 // Cycles to pack one weight, which a call pays if the weights are not fixed.
 constexpr double kPackCycles = 1;
 
+/// Winograd's smallest box holds a tile for every phase of the dilation, in 64 floats per channel.
+bool dilation_fits_a_box(const Slide& slide) {
+  const Int phases = slide.dilation[2] * slide.dilation[kWidth];
+  return phases <= 4 || phases <= 16 * l2_bytes() / (256 * slide.in.channels * slide.kernel[1]);
+}
+
 template <class T>
 std::vector<Method<T>> candidates(const DenseConv& conv, Algorithm algorithm, Math math) {
   if (algorithm == Algorithm::gemm) return {direct<T>(conv, true)};
@@ -24,7 +30,7 @@ std::vector<Method<T>> candidates(const DenseConv& conv, Algorithm algorithm, Ma
   if constexpr (std::is_same_v<T, float>) {
     const bool allowed = algorithm == Algorithm::winograd ||
                          (algorithm == Algorithm::automatic && math != Math::strict);
-    if (allowed && suits_winograd(conv.slide)) {
+    if (allowed && suits_winograd(conv.slide) && dilation_fits_a_box(conv.slide)) {
       for (const int m : {2, 4, 6}) methods.push_back(winograd(conv, m));
     }
   }
@@ -58,8 +64,14 @@ template <class T>
 Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm algorithm,
                     const std::vector<DenseConv>& phases) {
   const Threads& threads = request.threads;
-  // Each sweep, and where its weights start.
-  const auto sweeps = std::make_shared<std::vector<std::pair<Sweep<T>, Int>>>();
+  struct Phase {
+    Sweep<T> sweep;
+    /// Where its weights start, and whether it is the first of the phases that share them.
+    Int start;
+    bool packs;
+  };
+  const auto sweeps = std::make_shared<std::vector<Phase>>();
+  std::map<std::string, Int> starts;
   Kernel kernel;
   std::string format;
   Int packed_size = 0;
@@ -67,23 +79,26 @@ Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm
   for (DenseConv phase : phases) {
     phase.slide = phase.slide.flattened();
     const Method<T> method = choose<T>(phase, algorithm, request);
-    sweeps->emplace_back(Sweep<T>(phase.slide, method, threads.count()), packed_size);
-    packed_size += round_up(method.packed_size, 16);
-    format += format_of(phase, method);
+    const auto [entry, is_new] = starts.emplace(format_of(phase, method), packed_size);
+    sweeps->push_back({Sweep<T>(phase.slide, method, threads.count()), entry->second, is_new});
+    if (is_new) {
+      packed_size += round_up(method.packed_size, 16);
+      format += entry->first;
+    }
     kernel.scratch_bytes =
-        std::max(kernel.scratch_bytes, sweeps->back().first.scratch_bytes(threads.count()));
+        std::max(kernel.scratch_bytes, sweeps->back().sweep.scratch_bytes(threads.count()));
     if (phase.slide.taps() <= most_taps) continue;
     most_taps = phase.slide.taps();
     kernel.algorithm = method.algorithm;
     kernel.detail = method.detail + (phases.size() > 1 ? text(", {} phases", phases.size()) : "");
   }
   kernel.packing = {1, format, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
-                      for (const auto& [sweep, start] : *sweeps) {
-                        sweep.pack(threads, from.as<const T>(), to.as<T>() + start);
+                      for (const auto& [sweep, start, packs] : *sweeps) {
+                        if (packs) sweep.pack(threads, from.as<const T>(), to.as<T>() + start);
                       }
                     }};
   kernel.run = [=](const Launch& launch) {
-    for (const auto& [sweep, start] : *sweeps) {
+    for (const auto& [sweep, start, packs] : *sweeps) {
       sweep.run(threads, launch, launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch));
     }
   };
@@ -103,8 +118,10 @@ Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
     if (request.dtype() != DType::float32)
       fail("algorithm winograd serves float32, not {}", request.dtype());
   }
-  const std::vector<DenseConv> phases =
+  std::vector<DenseConv> phases =
       op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);
+  if (op.algorithm == Algorithm::winograd && !dilation_fits_a_box(phases[0].slide))
+    phases = dilation_phases(phases[0]);
   return with_float(request.dtype(), [&]<class T>(T) {
     return sweep_phases<T>(request, fused, op.algorithm, phases);
   });

@@ -128,4 +128,26 @@ std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {
   return result;
 }
 
+std::vector<DenseConv> dilation_phases(const DenseConv& dilated) {
+  const Slide& f = dilated.slide;
+  std::vector<DenseConv> result;
+  const Dims phases{1, 1, std::min(f.dilation[2], f.out.size[2]),
+                    std::min(f.dilation[3], f.out.size[3])};
+  for_each_point(phases, [&](const Dims& phase) {
+    Slide& slide = result.emplace_back(dilated).slide;
+    for (const int axis : {2, 3}) {
+      const Int d = std::exchange(slide.dilation[axis], 1);
+      const auto every_dth = [&](Grid& grid, Int first) {
+        grid.offset += first * grid.stride[axis];
+        grid.size[axis] = ceil_div(grid.size[axis] - first, d);
+        grid.stride[axis] *= d;
+      };
+      slide.before[axis] = -floor_div(phase[axis] - f.before[axis], d);
+      every_dth(slide.in, phase[axis] - f.before[axis] + slide.before[axis] * d);
+      every_dth(slide.out, phase[axis]);
+    }
+  });
+  return result;
+}
+
 }  // namespace faltung::cpu

@@ -95,6 +95,9 @@ struct DenseConv {
 /// phase of dx's positions modulo the stride. So no zero is ever inserted or multiplied.
 std::vector<DenseConv> input_grad_phases(const DenseConv& forward);
 
+/// A convolution of stride 1, as undilated ones on the interleaved grids of its height and width.
+std::vector<DenseConv> dilation_phases(const DenseConv& dilated);
+
 /// Fills table[tap * pixels + pixel] with the input pixel that each tap of each output pixel
 /// reads, or with `padding`. `kernel` is that of the slide, or a part of it.
 template <class T>

@@ -75,8 +75,10 @@ struct Products {
   void (*gemm)(const Gemm<T>&);
   void (*taps)(const Taps<T>&);
 
-  /// How many iterations a loop over this many channels takes: whole vectors, then single lanes.
-  Int steps(Int channels) const { return channels / lanes + channels % lanes; }
+  /// How many iterations a loop over this many channels takes: whole vectors, fours and ones.
+  Int steps(Int channels) const {
+    return channels / lanes + channels % lanes / 4 + channels % lanes % 4;
+  }
 };
 template <class T>
 Products<T> products();

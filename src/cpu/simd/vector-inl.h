@@ -21,12 +21,15 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 constexpr Int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
-/// Calls f(d, i) for whole vectors while they fit in `count`, and then for single lanes. So no
+/// Calls f(d, i) for whole vectors while they fit in `count`, then for 4 lanes, then for 1. So no
 /// kernel touches memory past an array's end.
 template <class T, class F>
 HWY_INLINE void for_each_vector(Int count, const F& f) {
   Int i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) f(hn::ScalableTag<T>(), i);
+  if constexpr (kLanes<T> > 4) {
+    for (; i + 4 <= count; i += 4) f(hn::CappedTag<T, 4>(), i);
+  }
   for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
 }
 

@@ -56,7 +56,7 @@ class StepChecker {
  private:
   std::vector<Tensor> watch(const Plan& plan, Values arguments, bool numbered) {
     int step = 0;
-    checksums_.clear();
+    checksums_ = {};
     return plan.run_watched(
         arguments, [&](const Schedule::Task& task, const Launch& memory, const auto& launch) {
           if (report_.ok) check(task, memory, launch, numbered ? step++ : -1);
@@ -97,9 +97,9 @@ class StepChecker {
     std::vector<Tensor> operands;
     for (std::size_t i = 0; i < memory.in.size(); ++i) {
       const Expr& storage = storage_of(operand(x, i));
-      const auto written = checksums_.find(&storage.node());
-      if (written != checksums_.end() &&
-          written->second != checksum(memory.in[i] + -offset_of(operand(x, i)), storage)) {
+      const std::size_t* written = checksums_.find(&storage.node());
+      if (written != nullptr &&
+          *written != checksum(memory.in[i] + -offset_of(operand(x, i)), storage)) {
         finding.message = text("operand {} of {} was overwritten after it was computed", i, which);
         add_fault(report_, finding);
         return;

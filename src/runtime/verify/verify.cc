@@ -60,12 +60,15 @@ Verification check_grad(const Builder& build, const std::vector<Tensor>& argumen
 }
 
 std::string to_string(const Verification& report) {
-  std::string result = report.fault
-                           ? text("FAILED: {}\n", report.fault->message)
-                           : text("ok: {} steps and {} rewrites agree with the reference\n",
-                                  report.steps, report.rewrites);
+  std::string result;
+  if (report.fault) result = text("FAILED: {}\n", report.fault->message);
   if (report.ok && report.derivatives > 0)
-    result += "ok: the derivatives agree with finite differences\n";
+    result = "ok: the derivatives agree with finite differences\n";
+  if (report.ok && report.steps > 0) {
+    result += text("ok: the steps ({}) and the rewrites ({}) agree with the reference\n",
+                   report.steps, report.rewrites);
+  }
+  if (result.empty()) result = "ok: there is nothing to compute\n";
   if (report.non_finite) result += text("note: {}\n", report.non_finite->message);
   return result;
 }
