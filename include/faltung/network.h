@@ -19,10 +19,18 @@ Expr cross_entropy(const Expr& logits, const Expr& labels);
 struct NormOptions {
   double epsilon = 1e-5;
 };
+
+struct BatchNormOptions {
+  double epsilon = 1e-5;
+  /// Uses the batch's statistics. mean and var must then be parameters, and each call moves them
+  /// toward the batch's mean and unbiased variance, by this share of the way.
+  bool training = false;
+  double momentum = 0.1;
+};
 /// (x - mean) / sqrt(var + epsilon) * scale + bias, with one entry of each for every channel.
 /// Without mean and var it uses those of the batch. scale and bias may be absent.
 Expr batch_norm(const Expr& x, const Expr& scale = {}, const Expr& bias = {}, const Expr& mean = {},
-                const Expr& var = {}, const NormOptions& options = {});
+                const Expr& var = {}, const BatchNormOptions& options = {});
 
 struct LayerNormOptions {
   /// The first of the trailing axes that are normalised together.

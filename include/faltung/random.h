@@ -38,6 +38,9 @@ class Random {
   std::shared_ptr<Impl> impl_;
 };
 
+/// x with each element zeroed with probability p, and the others divided by 1 - p.
+Expr dropout(const Expr& x, double p, const Random& rng);
+
 struct ProbMaxPoolOptions {
   /// The order of batch, channel, row and column: "bc01", "b01c" or "c01b".
   std::string layout = "bc01";

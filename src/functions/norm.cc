@@ -1,8 +1,11 @@
+#include "functions/norm.h"
+
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 #include <faltung/network.h>
 
 #include "functions/promote.h"
+#include "ops/annotations.h"
 
 namespace faltung {
 namespace {
@@ -23,23 +26,80 @@ void require_channels(const Expr& x) {
   if (x.ndim() < 2) fail<ShapeError>("x is {}, but must be (N, C, ...)", x);
 }
 
+/// Every axis but the channels.
+ReduceOptions over_pixels(const Expr& x) {
+  Axes axes = axis_range(1, x.ndim());
+  axes[0] = 0;
+  return {.axis = axes};
+}
+
+Size pixel_count(const Expr& x) {
+  return x.shape(0) * element_count({x.shape().begin() + 2, x.shape().end()});
+}
+
+/// y, as a value that also moves a running statistic toward that of the batch.
+Expr tracking(const Expr& y, const Expr& running, const Expr& batch, double momentum) {
+  if (!is_parameter(running))
+    fail("in training, mean and var must be parameters, but one is {}", running);
+  const Expr old =
+      expect_shape(running, batch.shape(), "a running statistic").astype(batch.dtype());
+  return make(WithUpdate{}, {y, running, (old + momentum * (batch - old)).astype(running.dtype())});
+}
+
 }  // namespace
 
+Exprs BatchNorm::gradient(const Expr& y, const Expr& g) const {
+  const Exprs& in = y.node().inputs;
+  const Expr& x = in[0];
+  const auto spread = [&](const Expr& values) { return per_channel(values, x, "a statistic"); };
+  const Expr centered = x - spread(in[3]);
+  const Expr inverse = 1 / sqrt(in[4] + epsilon);
+  const Expr factor = inverse * in[1];
+  const Expr by_bias = sum(g, over_pixels(x));
+  const Expr by_scale = sum(g * centered, over_pixels(x)) * inverse;
+  if (!own_statistics) {
+    return {g * spread(factor), by_scale, by_bias, -(by_bias * factor),
+            -0.5 * by_scale * factor * inverse};
+  }
+  const Size n = pixel_count(x);
+  return {(g - spread(by_bias / n) - centered * spread(by_scale * inverse / n)) * spread(factor),
+          by_scale,
+          by_bias,
+          {},
+          {}};
+}
+
+Expr BatchNorm::expand(Operands in) const {
+  const Expr centered = in[0] - per_channel(in[3], in[0], "mean");
+  return scale_channels(centered, 1 / sqrt(in[4] + epsilon) * in[1], in[2]);
+}
+
 Expr batch_norm(const Expr& x, const Expr& scale, const Expr& bias, const Expr& mean,
-                const Expr& var, const NormOptions& options) {
+                const Expr& var, const BatchNormOptions& options) {
   return in_context("batch_norm", [&] {
     require_channels(x);
     if (!mean != !var) fail("give both mean and var, or neither");
-    return in_real_type(x, [&](const Expr& v) {
-      if (!mean) {
-        Axes axes = axis_range(1, v.ndim());
-        axes[0] = 0;
-        return scale_channels(normalize(v, axes, options.epsilon), scale, bias);
-      }
-      const Expr variance = per_channel(var.astype(compute_type(var.dtype())), v, "var");
-      const Expr factor = scale_channels(1 / sqrt(variance + options.epsilon), scale, {});
-      return scale_channels((v - per_channel(mean, v, "mean")) * factor, {}, bias);
-    });
+    if (!(options.momentum >= 0 && options.momentum <= 1))
+      fail("momentum is {}, but must be from 0 to 1", options.momentum);
+    const DType dtype = real_type(result_type(Exprs{x, scale, bias, mean, var}));
+    const Expr v = x.astype(compute_type(dtype));
+    const auto each = [&](const Expr& given, double otherwise, const char* what) {
+      return given ? expect_shape(given.astype(v.dtype()), {x.shape(1)}, what)
+                   : full({x.shape(1)}, otherwise, v.dtype());
+    };
+    const bool own = !mean || options.training;
+    const Expr center = own ? faltung::mean(v, over_pixels(v)) : each(mean, 0, "mean");
+    const Expr variance =
+        own ? faltung::mean(square(v - per_channel(center, v, "mean")), over_pixels(v))
+            : each(var, 1, "var");
+    Expr y = make(BatchNorm{options.epsilon, own},
+                  {v, each(scale, 1, "the scale"), each(bias, 0, "the bias"), center, variance});
+    if (own && mean) {
+      const Size n = pixel_count(x);
+      y = tracking(y, mean, center, options.momentum);
+      y = tracking(y, var, variance * n / maximum(n - 1, 1), options.momentum);
+    }
+    return y.astype(real_type(x.dtype()));
   });
 }
 

@@ -82,4 +82,9 @@ Expr Random::bernoulli(const Shape& shape, const Operand& p, DType dtype) const 
   });
 }
 
+Expr dropout(const Expr& x, double p, const Random& rng) {
+  if (!(p >= 0 && p < 1)) fail("dropout: p is {}, but must be at least 0 and below 1", p);
+  return p == 0 ? x : where(less(rng.uniform(x.shape()), p), 0, x * (1 / (1 - p)));
+}
+
 }  // namespace faltung

@@ -2,6 +2,7 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include "functions/norm.h"
 #include "ops/conv.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
@@ -78,6 +79,11 @@ std::optional<Slice> before_reshape(const Slice& op, const Expr& reshaped) {
 }
 
 }  // namespace
+
+// Early, so that the next rule sees its parts.
+Expr expand_batch_norm(const Expr& x, const Facts& /*facts*/) {
+  return as<BatchNorm>(x) ? x.node().op->expand(x.node().inputs) : Expr();
+}
 
 // Batch norm at inference is a shift, a scale and a shift by fixed values. Each round folds one,
 // until a convolution plus a bias is left.

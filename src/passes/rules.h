@@ -30,6 +30,7 @@ Expr transpose_into_matmul(const Expr& x, const Facts& facts);
 Expr broadcast_into_matmul(const Expr& x, const Facts& facts);
 
 // fold_conv.cc
+Expr expand_batch_norm(const Expr& x, const Facts& facts);
 Expr fold_batch_norm(const Expr& x, const Facts& facts);
 Expr fold_padding(const Expr& x, const Facts& facts);
 Expr fold_slice(const Expr& x, const Facts& facts);

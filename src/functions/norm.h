@@ -1,0 +1,23 @@
+#pragma once
+
+#include "graph/node.h"
+
+namespace faltung {
+
+/// (x, scale, bias, mean, var), where x is (N, C, ...) and the others are (C).
+struct BatchNorm {
+  double epsilon;
+  /// Whether mean and var are those of x. The gradient of x then includes what flows through them,
+  /// in a form that takes fewer passes over memory than the chain rule would.
+  bool own_statistics;
+
+  static std::string name() { return "batch_norm"; }
+  std::string attributes() const {
+    return text("epsilon={}{}", epsilon, own_statistics ? ", batch statistics" : "");
+  }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
+}  // namespace faltung
