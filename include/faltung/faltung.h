@@ -9,6 +9,7 @@
 #include <faltung/expr.h>
 #include <faltung/function.h>
 #include <faltung/grad.h>
+#include <faltung/group.h>
 #include <faltung/io.h>
 #include <faltung/model.h>
 #include <faltung/network.h>
