@@ -2,6 +2,7 @@
 #pragma once
 
 #include <faltung/array.h>
+#include <faltung/checkpoint.h>
 #include <faltung/conv.h>
 #include <faltung/dlpack.h>
 #include <faltung/elementwise.h>
@@ -13,6 +14,8 @@
 #include <faltung/io.h>
 #include <faltung/model.h>
 #include <faltung/network.h>
+#include <faltung/nn.h>
+#include <faltung/optim.h>
 #include <faltung/print.h>
 #include <faltung/random.h>
 #include <faltung/tensor.h>

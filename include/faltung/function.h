@@ -96,6 +96,9 @@ class Function {
   Arguments arrange(Arguments positional, const std::map<std::string, Tensor>& named) const;
   /// The number of threads that a call uses.
   int threads() const;
+  /// The parameters that a call reads or updates, each once. A function that is built per shape
+  /// knows them only once it has been called.
+  std::vector<Parameter> state() const;
 
   // These take a call's arguments and change no state.
 

@@ -91,6 +91,7 @@ Math parse_math(std::string_view name) { return parse_enum<Math>("math", name, k
 
 Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, Builder build)
     : inputs(std::move(inputs)),
+      per_shape(build != nullptr),
       build(build ? std::move(build) : [outputs](const Exprs& /*bound*/) { return outputs; }),
       options(std::move(options)) {
   in_context("function", [&] {
@@ -175,6 +176,28 @@ std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
 const std::vector<Expr>& Function::inputs() const { return impl_->inputs; }
 
 int Function::threads() const { return impl_->device ? impl_->device->threads() : 1; }
+
+std::vector<Parameter> Function::state() const {
+  Exprs roots;
+  const auto add = [&](const Graph& graph) {
+    roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
+    roots.insert(roots.end(), graph.updated.begin(), graph.updated.end());
+  };
+  if (impl_->per_shape) {
+    const std::scoped_lock lock(impl_->cache_mutex);
+    if (impl_->cache.empty()) {
+      fail("the function is built per shape, so its state is unknown until it has been called");
+    }
+    for (const auto& entry : impl_->cache) add(entry->graph);
+  } else {
+    add(with_updates(inputs(), impl_->build(inputs()), impl_->options.updates));
+  }
+  std::vector<Parameter> result;
+  for (const Expr& x : topological_order(roots)) {
+    if (is_parameter(x)) result.emplace_back(x);
+  }
+  return result;
+}
 
 Function::Arguments Function::arrange(Arguments positional,
                                       const std::map<std::string, Tensor>& named) const {

@@ -27,6 +27,7 @@ struct Function::Impl {
   };
 
   Exprs inputs;
+  bool per_shape;
   Builder build;
   FunctionOptions options;
   /// Null for the reference.

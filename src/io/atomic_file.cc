@@ -1,0 +1,72 @@
+#include "io/atomic_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <random>
+#include <system_error>
+
+#include "graph/check.h"
+
+namespace faltung::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+void check(bool succeeded) {
+  if (!succeeded) fail("cannot write it: {}", std::generic_category().message(errno));
+}
+
+class Descriptor {
+ public:
+  Descriptor(const fs::path& path, int flags) : fd_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
+    check(fd_ >= 0);
+  }
+  ~Descriptor() { ::close(fd_); }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  int get() const { return fd_; }
+
+ private:
+  int fd_;
+};
+
+void write_all(const Descriptor& file, std::string_view bytes) {
+  while (!bytes.empty()) {
+    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+    check(written >= 0 || errno == EINTR);
+    if (written > 0) bytes.remove_prefix(written);
+  }
+}
+
+}  // namespace
+
+void write_atomically(const fs::path& path, const std::vector<std::string_view>& parts) {
+  std::error_code error;
+  const fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
+  if (error) fail("cannot write it: {}", error.message());
+  struct stat previous{};
+  const bool replaces = ::stat(target.c_str(), &previous) == 0;
+  // Renaming would put a plain file in the place of a device or a pipe.
+  if (replaces && !S_ISREG(previous.st_mode)) fail("cannot write it: it is not a regular file");
+
+  const Descriptor folder(target.parent_path(), O_RDONLY | O_DIRECTORY);
+  const fs::path temporary =
+      target.parent_path() / text(".faltung-{:08x}.tmp", std::random_device()());
+  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  try {
+    if (replaces) check(::fchmod(file.get(), previous.st_mode & 0777U) == 0);
+    for (const std::string_view part : parts) write_all(file, part);
+    check(::fsync(file.get()) == 0);
+    check(::rename(temporary.c_str(), target.c_str()) == 0);
+  } catch (const Error&) {
+    ::unlink(temporary.c_str());
+    throw;
+  }
+  // Makes the new name last. EINVAL is from a file system that does not flush folders.
+  check(::fsync(folder.get()) == 0 || errno == EINVAL);
+}
+
+}  // namespace faltung::io
