@@ -32,3 +32,13 @@ add_library(faltung::faltung ALIAS faltung)
 target_link_libraries(faltung PRIVATE faltung_objects)
 target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(faltung PUBLIC cxx_std_20)
+
+# The library loads this on demand, so that it needs no MPI itself.
+target_link_libraries(faltung_objects PUBLIC ${CMAKE_DL_LIBS})
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI 3 COMPONENTS CXX)
+if(MPI_FOUND)
+  add_library(faltung_mpi MODULE mpi/module.cc)
+  target_include_directories(faltung_mpi PRIVATE ${PROJECT_SOURCE_DIR}/include .)
+  target_link_libraries(faltung_mpi PRIVATE MPI::MPI_CXX fmt::fmt)
+endif()

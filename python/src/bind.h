@@ -28,6 +28,7 @@ void bind_array(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_network(nb::module_& m);
 void bind_grad(nb::module_& m);
+void bind_group(nb::module_& m);
 void bind_function(nb::module_& m);
 
 }  // namespace faltung::python

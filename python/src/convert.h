@@ -184,6 +184,15 @@ struct Convert<Exprs> {
   static Exprs load(nb::handle value);
 };
 
+/// An expression that is not in a list. Anything else goes to the next overload.
+struct Single : Expr {};
+template <>
+struct Convert<Single> {
+  static constexpr auto Name = const_name("faltung._core.Expr");
+  static bool accepts(nb::handle value) { return nb::isinstance<ExprObject>(value); }
+  static Single load(nb::handle value) { return {python::load<Expr>(value)}; }
+};
+
 /// An expression that may be None, such as a bias.
 struct Optional : Expr {};
 template <>

@@ -3,15 +3,6 @@
 
 namespace faltung::python {
 
-/// An expression that is not in a list. Anything else goes to the next overload.
-struct Single : Expr {};
-template <>
-struct Convert<Single> {
-  static constexpr auto Name = const_name("faltung._core.Expr");
-  static bool accepts(nb::handle value) { return nb::isinstance<ExprObject>(value); }
-  static Single load(nb::handle value) { return {python::load<Expr>(value)}; }
-};
-
 namespace {
 
 std::vector<Expr> listed(const Single& x) { return {x}; }

@@ -62,6 +62,7 @@ NB_MODULE(_core, m) {
   python::bind_random(m);
   python::bind_network(m);
   python::bind_grad(m);
+  python::bind_group(m);
   python::bind_function(m);
   python::bind_io(m);
   python::def(m, "version", &faltung::version);

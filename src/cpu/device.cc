@@ -10,6 +10,7 @@
 #include "functions/prob_max_pool.h"
 #include "ops/conv.h"
 #include "ops/gather.h"
+#include "ops/group_mean.h"
 #include "ops/matmul.h"
 #include "ops/philox.h"
 #include "ops/reduce.h"
@@ -17,6 +18,14 @@
 
 namespace faltung::cpu {
 namespace {
+
+Kernel group_mean_kernel(const Request& request) {
+  const GroupMean& op = *as<GroupMean>(request.node);
+  return {[ranks = op.ranks, label = op.label(request.dtype()), dtype = request.dtype(),
+           total = product(request.shape())](const Launch& launch) {
+    ranks->mean(label, dtype, total, launch.in[0].as<const void>(), launch.out.as<void>());
+  }};
+}
 
 class Cpu final : public Device {
  public:
@@ -52,6 +61,7 @@ class Cpu final : public Device {
     if (as<Gather>(node)) return gather_kernel(request);
     if (as<Scatter>(node)) return scatter_kernel(request);
     if (as<Iota>(node)) return iota_kernel(request);
+    if (as<GroupMean>(node)) return group_mean_kernel(request);
     bug("the cpu device has no kernel for {}", node.op->name());
   }
 

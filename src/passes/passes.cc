@@ -1,5 +1,6 @@
 #include "passes/passes.h"
 
+#include "ops/group_mean.h"
 #include "ops/leaves.h"
 #include "passes/rules.h"
 
@@ -65,7 +66,8 @@ Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
 
 Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
                std::span<const Rule> extra) {
-  Exprs graph = expand_composites(simplify(outputs, context, extra), has_kernel);
+  Exprs graph = simplify(chain_group_means(outputs), context, extra);
+  graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   return fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
 }

@@ -1,5 +1,6 @@
 #include "passes/rewrite.h"
 
+#include "ops/group_mean.h"
 #include "ops/leaves.h"
 
 namespace faltung {
@@ -84,7 +85,7 @@ NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated) {
   NodeSet fixed(order.size());
   const auto is_fixed = [&](const Expr& x) { return fixed.contains(&x.node()); };
   for (const Expr& x : order) {
-    if (as<Input>(x) || updated.contains(&x.node())) continue;
+    if (as<Input>(x) || as<GroupMean>(x) || updated.contains(&x.node())) continue;
     if (std::ranges::all_of(x.node().inputs, is_fixed)) fixed.insert(&x.node());
   }
   return fixed;

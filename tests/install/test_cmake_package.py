@@ -35,6 +35,7 @@ def test_a_project_finds_links_and_runs_the_library(tmp_path):
     prefix, build = tmp_path / "prefix", tmp_path / "build"
     run("cmake", "--install", BUILD, "--prefix", prefix)
     assert ft.__version__ in run(prefix / "bin" / "faltung", "--version")
+    assert list(prefix.glob("lib*/libfaltung_mpi.so"))
 
     (tmp_path / "CMakeLists.txt").write_text(PROJECT)
     (tmp_path / "user.cc").write_text(PROGRAM)

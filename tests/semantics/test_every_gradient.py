@@ -35,7 +35,7 @@ FLAT = """
 NOT_OPERATIONS = """
     check_grad constant devices format_graph from_dlpack function function_per_shape input
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
-    version""".split()  # noqa: SIM905
+    mpi_world started_by_mpirun version""".split()  # noqa: SIM905
 
 
 def within(f, domain):

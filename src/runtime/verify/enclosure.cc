@@ -9,6 +9,7 @@
 #include "graph/walk.h"
 #include "ops/conv.h"
 #include "ops/gather.h"
+#include "ops/group_mean.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
 #include "ops/reduce.h"
@@ -135,7 +136,8 @@ double terms_of(const Expr& x) {
   if (const auto* scan = as<Scan>(x)) return static_cast<double>(x.shape(scan->axis).value());
   if (const auto* scatter = as<Scatter>(x))
     return static_cast<double>(operand(x).shape(scatter->gather.axis).value());
-  const bool accumulates = as<Conv>(x) || as<Matmul>(x) || (as<Reduce>(x) && !is_exact(x));
+  const bool accumulates =
+      as<Conv>(x) || as<Matmul>(x) || as<GroupMean>(x) || (as<Reduce>(x) && !is_exact(x));
   return accumulates ? 1 + x.node().op->flops(x.node()) / static_cast<double>(count(x)) : 0;
 }
 
@@ -249,7 +251,7 @@ bool is_exact(const Expr& x) {
                     map->op);
   if (const auto* reduce = as<Reduce>(x)) return reduce->op == minimum || reduce->op == maximum;
   if (as<Cast>(x)) return item_size(operand(x).dtype()) < item_size(x.dtype());
-  return !as<Conv>(x) && !as<Matmul>(x) && !as<Scan>(x) && !as<Scatter>(x);
+  return !as<Conv>(x) && !as<Matmul>(x) && !as<Scan>(x) && !as<Scatter>(x) && !as<GroupMean>(x);
 }
 
 Enclosure enclose(const Expr& step, Values operands, std::string_view algorithm) {

@@ -1,0 +1,59 @@
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import faltung as ft
+
+BUILD = Path(__file__).parents[2] / "build" / "dev"
+
+
+def test_exchanges_between_three_ranks(mpirun):
+    job = mpirun(3, "exchanges")
+    assert (job.returncode, job.stdout) == (0, "done\n" * 3), job.stderr
+
+
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ("kill", "signal 9"),
+        ("raise", "RuntimeError: a bad batch"),
+        ("exit", "rank 1 has exited"),
+        ("exit at once", "process rank 1"),
+    ],
+)
+def test_a_rank_that_goes_ends_the_job(mpirun, how, message):
+    job = mpirun(2, "fail", how)
+    assert job.returncode != 0
+    assert message in job.stderr
+    assert "carried on" not in job.stdout
+
+
+@pytest.mark.parametrize("make", [ft.Group, ft.mpi_world])
+def test_a_process_alone_is_a_group_of_one(make, rng):
+    group, values = make(), rng.standard_normal(4, np.float32)
+    assert not ft.started_by_mpirun()
+    assert (group.rank, group.size) == (0, 1)
+    w = ft.parameter(values)
+    group.broadcast([w])
+    np.testing.assert_array_equal(ft.function([], group.mean(w))(), values)
+    with pytest.raises(ft.Error, match=r"int64\[3\] is not a float"):
+        group.mean([w, ft.arange(3)])
+
+
+def test_the_library_works_without_the_module(tmp_path):
+    library = shutil.copy(BUILD / "src" / "libfaltung.so", tmp_path)
+    code = "import faltung as ft; print(ft.Group(), 'mpi.so' in open('/proc/self/maps').read())"
+    job = subprocess.run(
+        [sys.executable, "-c", f"{code}; ft.mpi_world()"],
+        env={"LD_PRELOAD": library},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert job.stdout == "Group(rank=0, size=1) False\n"
+    assert "DeviceError: mpi_world: cannot load the MPI module" in job.stderr
+    assert str(tmp_path / "libfaltung_mpi.so") in job.stderr
