@@ -30,9 +30,14 @@ target_compile_options(nanobind-static PRIVATE -w)
 nanobind_add_stub(stubs MODULE faltung._core OUTPUT ${package}/_core.pyi
                   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.pattern
                   DEPENDS _core)
+foreach(name IN ITEMS nn optim)
+  nanobind_add_stub(${name}_stubs MODULE faltung.${name} OUTPUT ${package}/${name}.pyi
+                    PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} DEPENDS _core)
+endforeach()
 
 # A wheel's install prefix is the package's own folder.
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
-  install(FILES ${modules} ${package}/_core.pyi DESTINATION .)
+  install(FILES ${modules} ${package}/_core.pyi ${package}/nn.pyi ${package}/optim.pyi
+          DESTINATION .)
 endif()

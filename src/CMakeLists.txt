@@ -21,6 +21,15 @@ file(GLOB io_sources CONFIGURE_DEPENDS io/*.cc)
 target_sources(faltung_objects PRIVATE ${io_sources})
 target_link_libraries(faltung_objects PUBLIC JPEG::JPEG PNG::PNG)
 
+find_package(nlohmann_json REQUIRED)
+find_package(ZLIB REQUIRED)
+file(GLOB train_sources CONFIGURE_DEPENDS train/*.cc)
+target_sources(faltung_objects PRIVATE ${train_sources})
+target_link_libraries(faltung_objects PRIVATE nlohmann_json::nlohmann_json PUBLIC ZLIB::ZLIB)
+# These build graphs and headers, where size counts and speed does not.
+set_source_files_properties(${train_sources} io/safetensors.cc PROPERTIES
+                            COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+
 # Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
 file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")

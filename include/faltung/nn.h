@@ -172,7 +172,7 @@ class Flatten : public Layer {
 /// Layers and plain functions, applied in turn.
 class Sequential : public Layer {
  public:
-  explicit Sequential(std::vector<Layer> layers);
+  explicit Sequential(const std::vector<Layer>& layers);
   Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector<Layer>(layers)) {}
 };
 

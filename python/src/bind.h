@@ -30,5 +30,7 @@ void bind_network(nb::module_& m);
 void bind_grad(nb::module_& m);
 void bind_group(nb::module_& m);
 void bind_function(nb::module_& m);
+void bind_nn(nb::module_ m);
+void bind_optim(nb::module_ m);
 
 }  // namespace faltung::python

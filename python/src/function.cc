@@ -3,26 +3,9 @@
 #include <memory>
 
 #include "bind.h"
+#include "options.h"
 
 namespace faltung::python {
-
-template <>
-struct Convert<Updates> {
-  static constexpr auto Name = const_name(
-      "collections.abc.Mapping[faltung._core.Parameter, faltung._core.Expr] | "
-      "collections.abc.Iterable[tuple[faltung._core.Parameter, faltung._core.Expr]]");
-  static Updates load(nb::handle value) {
-    Updates updates;
-    for (const nb::handle pair :
-         nb::hasattr(value, "items") ? value.attr("items")() : nb::borrow(value)) {
-      if (nb::isinstance<ExprObject>(pair) || nb::len(pair) != 2) {
-        refuse(pair, "a (parameter, new value) pair");
-      }
-      updates.emplace_back(python::load<Parameter>(pair[0]), python::load<Expr>(pair[1]));
-    }
-    return updates;
-  }
-};
 
 /// One array stands for a list of one, and not for its rows.
 template <>
@@ -258,6 +241,42 @@ void bind_model(nb::module_& m) {
   def(m, "load", &faltung::load, "path"_a, nb::call_guard<nb::gil_scoped_release>());
 }
 
+/// One function or several.
+std::vector<Function> load_functions(nb::handle value) {
+  if (!is_collection(value)) return {load<FunctionObject>(value).function};
+  std::vector<Function> functions;
+  for (const nb::handle each : value) functions.push_back(load<FunctionObject>(each).function);
+  return functions;
+}
+
+void bind_checkpoints(nb::module_& m) {
+  using Metadata = std::map<std::string, std::string>;
+  const std::string arguments =
+      "(path: str | os.PathLike[str], function: Function | collections.abc.Iterable[Function]";
+  def(
+      m, "save_checkpoint",
+      [](const std::filesystem::path& path, nb::handle function, const nb::object& metadata) {
+        Metadata given;
+        if (!metadata.is_none() && !nb::try_cast(metadata, given)) {
+          throw nb::type_error("expected metadata whose keys and values are all str");
+        }
+        const std::vector<Function> functions = load_functions(function);
+        unlocked([&] { save_checkpoint(path, functions, given); });
+      },
+      "path"_a, "function"_a, "metadata"_a = nb::none(),
+      nb::sig(("def save_checkpoint" + arguments +
+               ", metadata: collections.abc.Mapping[str, str] | None = None) -> None")
+                  .c_str()));
+  def(
+      m, "load_checkpoint",
+      [](const std::filesystem::path& path, nb::handle function) {
+        const std::vector<Function> functions = load_functions(function);
+        return unlocked([&] { return load_checkpoint(path, functions); });
+      },
+      "path"_a, "function"_a,
+      nb::sig(("def load_checkpoint" + arguments + ") -> dict[str, str]").c_str()));
+}
+
 }  // namespace
 
 void bind_function(nb::module_& m) {
@@ -273,6 +292,12 @@ void bind_function(nb::module_& m) {
       .def_prop_ro(
           "threads", [](const FunctionObject& self) { return self.function.threads(); },
           doc("Function.threads"))
+      .def_prop_ro(
+          "state",
+          [](const FunctionObject& self) {
+            return unlocked([&] { return self.function.state(); });
+          },
+          doc("Function.state"))
       .def(
           "profile",
           [](const FunctionObject& self, const nb::args& args, int runs, const nb::kwargs& kwargs) {
@@ -312,6 +337,7 @@ void bind_function(nb::module_& m) {
                               options.keep_on_device};
       },
       "inputs"_a, "build"_a, doc("function_per_shape"));
+  bind_checkpoints(m);
 
   bind_model(m);
 }

@@ -39,6 +39,15 @@ void bind_errors(nb::module_& m) {
   bind_error<DeviceError>(m, "DeviceError", error);
 }
 
+/// The module `faltung.name`, which the package then takes from `m` with everything else.
+nb::module_ package_module(nb::module_& m, const std::string& name, const char* docstring) {
+  auto module = nb::borrow<nb::module_>(PyImport_AddModule(("faltung." + name).c_str()));
+  if (!module.is_valid()) throw nb::python_error();
+  module.doc() = docstring;
+  m.attr(name.c_str()) = module;
+  return module;
+}
+
 void bind_io(nb::module_& m) {
   def(m, "load_npy", &load_npy, "path"_a);
   def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
@@ -65,5 +74,7 @@ NB_MODULE(_core, m) {
   python::bind_group(m);
   python::bind_function(m);
   python::bind_io(m);
+  python::bind_nn(python::package_module(m, "nn", "Layers that own their parameters."));
+  python::bind_optim(python::package_module(m, "optim", "Optimisers, with PyTorch's conventions."));
   python::def(m, "version", &faltung::version);
 }

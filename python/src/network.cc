@@ -2,29 +2,9 @@
 #include <cstdint>
 
 #include "bind.h"
+#include "options.h"
 
 namespace faltung::python {
-
-template <>
-struct Convert<PerAxis> {
-  static constexpr auto Name = make_caster<Extents>::Name;
-  static PerAxis load(nb::handle value) {
-    if (is_collection(value)) return python::load<Extents>(value);
-    return python::load<std::int64_t>(value);
-  }
-};
-
-template <>
-struct Convert<Padding> {
-  static constexpr auto Name = const_name("faltung.typing.PaddingLike");
-  static Padding load(nb::handle value) {
-    if (nb::isinstance<nb::str>(value)) return Padding::parse(python::load<std::string>(value));
-    if (!is_collection(value)) return python::load<std::int64_t>(value);
-    Padding::Pairs pairs;
-    for (const nb::handle entry : value) pairs.push_back(load_sides(entry));
-    return Padding::pairs(pairs);
-  }
-};
 
 template <>
 struct Convert<ProbMaxPool> {
@@ -105,9 +85,11 @@ void bind_norms(nb::module_& m) {
   def(
       m, "batch_norm",
       [](const Expr& x, const Optional& scale, const Optional& bias, const Optional& mean,
-         const Optional& var,
-         double epsilon) { return batch_norm(x, scale, bias, mean, var, {.epsilon = epsilon}); },
-      "x"_a, scale, bias, "mean"_a = nb::none(), "var"_a = nb::none(), nb::kw_only(), epsilon);
+         const Optional& var, double epsilon, bool training, double momentum) {
+        return batch_norm(x, scale, bias, mean, var, {epsilon, training, momentum});
+      },
+      "x"_a, scale, bias, "mean"_a = nb::none(), "var"_a = nb::none(), nb::kw_only(), epsilon,
+      "training"_a = false, "momentum"_a = BatchNormOptions().momentum);
   def(
       m, "layer_norm",
       [](const Expr& x, const Optional& scale, const Optional& bias, int axis, double epsilon) {

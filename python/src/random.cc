@@ -16,6 +16,7 @@ void bind_random(nb::module_& m) {
            dtype, doc("Random.truncated_normal"))
       .def("bernoulli", &Random::bernoulli, "shape"_a, "p"_a = 0.5, dtype, doc("Random.bernoulli"))
       .def_prop_ro("state", &Random::state, doc("Random.state"));
+  def(m, "dropout", &dropout, "x"_a, "p"_a, "rng"_a);
 }
 
 }  // namespace faltung::python

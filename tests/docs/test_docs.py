@@ -25,8 +25,8 @@ classifier (float[1,3,224,224] x) => (float[1,1000] y) {
 """
 
 
-def tutorial(language):
-    text = (ROOT / "docs/tutorial.md").read_text()
+def tutorial(language, page="tutorial.md"):
+    text = (ROOT / "docs" / page).read_text()
     return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 
@@ -63,3 +63,9 @@ def test_the_tutorials_cpp(tmp_path):
 def test_the_reference_lists_every_public_name():
     listed = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text()))
     assert {name for name in dir(ft._core) if not name.startswith("_")} - listed == set()
+
+
+def test_the_training_pages_python(tmp_path):
+    check = "assert (predict(images).argmax(1) == labels).all(); print(first_epoch)"
+    code = tutorial("python", "training.md") + check
+    assert run(sys.executable, "-c", code, cwd=tmp_path) == "20\n"

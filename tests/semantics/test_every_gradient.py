@@ -33,6 +33,7 @@ FLAT = """
     isnan less less_equal logical_and logical_not logical_or logical_xor not_equal ones ones_like
     round sign stop_gradient trunc_divide zeros zeros_like""".split()  # noqa: SIM905
 NOT_OPERATIONS = """
+    load_checkpoint save_checkpoint
     check_grad constant devices format_graph from_dlpack function function_per_shape input
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
     mpi_world started_by_mpirun version""".split()  # noqa: SIM905
@@ -135,6 +136,7 @@ CASES = {
     "grad": (lambda x: ft.grad(ft.sum(ft.tanh(x @ x)), [x]), (3, 3)),
     "vjp": (lambda x, g: ft.vjp([ft.softmax(x)], [x], [g]), MATRIX, MATRIX),
     "jvp": (lambda x, v: ft.jvp([ft.softmax(x)], [x], [v]), MATRIX, MATRIX),
+    "dropout": (lambda x: ft.dropout(x, 0.3, ft.Random(0)), MATRIX),
     "Random": (
         lambda a, b: [
             getattr(ft.Random(0), name)(MATRIX, a, b, "float64")
@@ -193,7 +195,7 @@ def test_jvp_is_the_transpose_of_vjp(name, rng, device):
     assert sum(terms[: len(outputs)]) == pytest.approx(sum(terms[len(outputs) :]), rel=1e-6)
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name != "Random"])
+@pytest.mark.parametrize("name", [name for name in CASES if name not in ("Random", "dropout")])
 def test_float32_gradients_with_unknown_sizes(name, normal, device):
     f, *shapes = CASES[name]
     arrays = [normal(*shape) for shape in shapes]

@@ -1,0 +1,53 @@
+// Conversions of the options that functions share with layers and optimisers.
+#pragma once
+
+#include "convert.h"
+
+namespace faltung::python {
+
+template <>
+struct Convert<PerAxis> {
+  static constexpr auto Name = make_caster<Extents>::Name;
+  static PerAxis load(nb::handle value) {
+    if (is_collection(value)) return python::load<Extents>(value);
+    return python::load<std::int64_t>(value);
+  }
+};
+
+template <>
+struct Convert<Padding> {
+  static constexpr auto Name = const_name("faltung.typing.PaddingLike");
+  static Padding load(nb::handle value) {
+    if (nb::isinstance<nb::str>(value)) return Padding::parse(python::load<std::string>(value));
+    if (!is_collection(value)) return python::load<std::int64_t>(value);
+    Padding::Pairs pairs;
+    for (const nb::handle entry : value) pairs.push_back(load_sides(entry));
+    return Padding::pairs(pairs);
+  }
+};
+
+template <>
+struct Convert<Updates> {
+  static constexpr auto Name = io_name(
+      "collections.abc.Mapping[faltung._core.Parameter, faltung._core.Expr] | "
+      "collections.abc.Iterable[tuple[faltung._core.Parameter, faltung._core.Expr]]",
+      "dict[faltung._core.Parameter, faltung._core.Expr]");
+  static Updates load(nb::handle value) {
+    Updates updates;
+    for (const nb::handle pair :
+         nb::hasattr(value, "items") ? value.attr("items")() : nb::borrow(value)) {
+      if (nb::isinstance<ExprObject>(pair) || nb::len(pair) != 2) {
+        refuse(pair, "a (parameter, new value) pair");
+      }
+      updates.emplace_back(python::load<Parameter>(pair[0]), python::load<Expr>(pair[1]));
+    }
+    return updates;
+  }
+  static nb::dict dump(const Updates& updates) {
+    nb::dict result;
+    for (const auto& [state, value] : updates) result[nb::cast(state)] = value;
+    return result;
+  }
+};
+
+}  // namespace faltung::python

@@ -1,0 +1,100 @@
+#include "io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstring>
+#include <nlohmann/json.hpp>
+
+#include "graph/check.h"
+#include "io/atomic_file.h"
+
+namespace faltung::io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little);
+
+// In the order of DType.
+constexpr std::array kTypeNames = {"F32", "F64", "F16", "I64", "I32", "I8", "U8", "BOOL"};
+constexpr const char* kMetadata = "__metadata__";
+constexpr std::size_t kWord = sizeof(std::uint64_t);
+
+Safetensors parse_header(std::string_view header, std::string_view data) {
+  Safetensors result;
+  std::multimap<std::array<std::uint64_t, 2>, std::string> by_offset;
+  const nlohmann::json entries = nlohmann::json::parse(header);
+  for (const auto& [name, entry] : entries.items()) {
+    if (name == kMetadata) {
+      if (!entry.is_null()) entry.get_to(result.metadata);
+    } else {
+      result.tensors[name] = {entry.at("dtype"), entry.at("shape").get<Extents>(), {}};
+      by_offset.emplace(entry.at("data_offsets").get<std::array<std::uint64_t, 2>>(), name);
+    }
+  }
+  std::uint64_t position = 0;
+  for (const auto& [offsets, name] : by_offset) {
+    const auto [begin, end] = offsets;
+    if (begin != position || end < begin) fail("it is damaged: \"{}\" has wrong offsets", name);
+    if (end > data.size()) fail("it is truncated: the data of \"{}\" is cut short", name);
+    result.tensors[name].bytes = data.substr(begin, end - begin);
+    position = end;
+  }
+  if (position != data.size()) {
+    fail("it is damaged: {} bytes follow the last tensor", data.size() - position);
+  }
+  return result;
+}
+
+}  // namespace
+
+Safetensors::Entry safetensors_entry(const Tensor& tensor) {
+  return {kTypeNames.at(static_cast<std::size_t>(tensor.dtype())),
+          tensor.shape(),
+          {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(tensor.bytes())}};
+}
+
+Safetensors parse_safetensors(std::string_view file) {
+  if (file.size() <= kWord || file[kWord] != '{') fail("it is not a safetensors file");
+  std::uint64_t length = 0;
+  std::memcpy(&length, file.data(), kWord);
+  if (length > file.size() - kWord) fail("it is truncated or damaged: the header is cut short");
+  try {
+    return parse_header(file.substr(kWord, length), file.substr(kWord + length));
+  } catch (const nlohmann::json::exception& error) {
+    fail("its header is damaged: {}", error.what());
+  }
+}
+
+void write_safetensors(const std::filesystem::path& path, const Safetensors& contents) {
+  if (contents.tensors.contains(kMetadata)) fail("the format reserves the name {}", kMetadata);
+  // With the widest elements first, every tensor is aligned for a reader that maps the file.
+  std::multimap<std::int64_t, std::string> by_width;
+  for (const auto& [name, entry] : contents.tensors) {
+    const auto type = std::ranges::find(kTypeNames, entry.dtype) - kTypeNames.begin();
+    by_width.emplace(-item_size(static_cast<DType>(type)), name);
+  }
+
+  nlohmann::json entries = {{kMetadata, contents.metadata}};
+  std::vector<std::string_view> parts(2);
+  std::uint64_t position = 0;
+  for (const auto& [width, name] : by_width) {
+    const auto& [dtype, shape, bytes] = contents.tensors.at(name);
+    entries[name] = {
+        {"dtype", dtype}, {"shape", shape}, {"data_offsets", {position, position + bytes.size()}}};
+    position += bytes.size();
+    parts.push_back(bytes);
+  }
+  std::string header;
+  try {
+    header = entries.dump();
+  } catch (const nlohmann::json::exception& error) {
+    fail("names and metadata must be UTF-8: {}", error.what());
+  }
+  header.resize((header.size() + kWord - 1) / kWord * kWord, ' ');
+  const auto length = std::bit_cast<std::array<char, kWord>>(std::uint64_t{header.size()});
+  parts[0] = {length.data(), length.size()};
+  parts[1] = header;
+  write_atomically(path, parts);
+}
+
+}  // namespace faltung::io

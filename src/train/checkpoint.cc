@@ -1,0 +1,149 @@
+#include <faltung/checkpoint.h>
+#include <zlib.h>
+
+#include <charconv>
+
+#include "graph/check.h"
+#include "io/file.h"
+#include "io/safetensors.h"
+#include "train/names.h"
+
+namespace faltung {
+namespace {
+
+using Metadata = std::map<std::string, std::string>;
+
+constexpr int kVersion = 1;
+constexpr const char* kVersionKey = "faltung.format_version";
+constexpr const char* kChecksumKey = "faltung.crc32";
+
+bool is_reserved(const Metadata::value_type& entry) { return entry.first.starts_with("faltung."); }
+
+std::map<std::string, Parameter> named_state(const std::vector<Function>& functions) {
+  std::vector<Parameter> all;
+  for (const Function& function : functions) {
+    for (const Parameter& x : function.state()) all.push_back(x);
+  }
+  const nn::NamedParameters named = train::with_distinct_names(all);
+  return {named.begin(), named.end()};
+}
+
+/// Of the contents in the order of their names, so that it does not depend on the file's layout.
+std::string checksum(const io::Safetensors& contents) {
+  uLong crc = 0;
+  const auto add = [&](std::string_view name, std::string_view value) {
+    for (const std::string_view bytes : {name, value}) {
+      if (bytes.empty()) continue;  // A null pointer would start the sum afresh.
+      crc = crc32_z(crc, reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+    }
+  };
+  for (const auto& [key, value] : contents.metadata) {
+    if (key != kChecksumKey) add(key, value);
+  }
+  for (const auto& [name, entry] : contents.tensors) add(name, entry.bytes);
+  return text("{:08x}", crc);
+}
+
+void check_version(const Metadata& metadata) {
+  if (!metadata.contains(kVersionKey)) {
+    fail("it is not a Faltung checkpoint: its metadata has no \"{}\"", kVersionKey);
+  }
+  const std::string& version = metadata.at(kVersionKey);
+  if (version == std::to_string(kVersion)) return;
+  int number = 0;
+  std::from_chars(version.data(), version.data() + version.size(), number);
+  fail("its format version \"{}\" is {} than this Faltung's, which is {}", version,
+       number > kVersion ? "newer" : "other", kVersion);
+}
+
+/// The first few keys of `a` that `b` lacks; empty if there are none.
+template <class A, class B>
+std::string absent_names(const A& a, const B& b) {
+  constexpr std::size_t kShown = 5;
+  std::vector<std::string> names;
+  for (const auto& entry : a) {
+    if (!b.contains(entry.first)) names.push_back(text("\"{}\"", entry.first));
+  }
+  // The shortest first: weights before the optimiser's state for them.
+  std::ranges::stable_sort(names, {}, &std::string::size);
+  if (names.size() <= kShown) return join(names, ", ");
+  return text("{} and {} more", join(std::span(names).first(kShown), ", "), names.size() - kShown);
+}
+
+void check_contents(const io::Safetensors& file, const std::map<std::string, Parameter>& state) {
+  const std::string missing = absent_names(state, file.tensors);
+  const std::string extra = absent_names(file.tensors, state);
+  std::vector<std::string> faults;
+  if (!missing.empty()) faults.push_back(text("it lacks the function's {}", missing));
+  if (!extra.empty()) faults.push_back(text("it holds {}, which the function lacks", extra));
+  if (!faults.empty()) fail("{}", join(faults, "; "));
+
+  for (const auto& [name, x] : state) {
+    const io::Safetensors::Entry& found = file.tensors.at(name);
+    const io::Safetensors::Entry wanted = io::safetensors_entry(x.value());
+    if (found.dtype != wanted.dtype || found.shape != wanted.shape) {
+      fail("\"{}\" is {}{} in the file, but {}{} in the function", name, found.dtype, found.shape,
+           wanted.dtype, wanted.shape);
+    }
+    if (found.bytes.size() != wanted.bytes.size()) {
+      fail("it is damaged: \"{}\" has {} bytes, not {}", name, found.bytes.size(),
+           wanted.bytes.size());
+    }
+  }
+  // Whoever edits a checkpoint on purpose removes the key.
+  if (file.metadata.contains(kChecksumKey) && file.metadata.at(kChecksumKey) != checksum(file)) {
+    fail("it is damaged: its contents do not match its \"{}\"", kChecksumKey);
+  }
+}
+
+}  // namespace
+
+void save_checkpoint(const std::filesystem::path& path, const std::vector<Function>& functions,
+                     const Metadata& metadata) {
+  in_context(path.string(), [&] {
+    const auto reserved = std::ranges::find_if(metadata, is_reserved);
+    if (reserved != metadata.end()) fail("the metadata key \"{}\" is reserved", reserved->first);
+    io::Safetensors contents{{}, metadata};
+    std::vector<Tensor> values;  // keeps the entries' bytes alive
+    for (const auto& [name, x] : named_state(functions)) {
+      contents.tensors[name] = io::safetensors_entry(values.emplace_back(x.value()));
+    }
+    contents.metadata[kVersionKey] = std::to_string(kVersion);
+    contents.metadata.emplace(kChecksumKey, checksum(contents));
+    io::write_safetensors(path, contents);
+  });
+}
+
+Metadata load_checkpoint(const std::filesystem::path& path,
+                         const std::vector<Function>& functions) {
+  const auto state = in_context(path.string(), [&] { return named_state(functions); });
+  std::string bytes;
+  io::Safetensors file;
+  try {
+    bytes = io::read_file(path);
+    file = io::parse_safetensors(bytes);
+    check_version(file.metadata);
+    check_contents(file, state);
+  } catch (const Error& error) {
+    fail<ModelError>("{}: {}", path.string(), error.what());
+  }
+  for (const auto& [name, x] : state) {
+    const io::Safetensors::Entry& entry = file.tensors.at(name);
+    Tensor value = Tensor::empty(x.dtype(), entry.shape);
+    std::ranges::copy(entry.bytes, static_cast<char*>(value.mutable_data()));
+    x.assign(value);
+  }
+  std::erase_if(file.metadata, is_reserved);
+  return file.metadata;
+}
+
+void save_checkpoint(const std::filesystem::path& path, const Function& function,
+                     const Metadata& metadata) {
+  save_checkpoint(path, std::vector{function}, metadata);
+}
+
+Metadata load_checkpoint(const std::filesystem::path& path, const Function& function) {
+  return load_checkpoint(path, std::vector{function});
+}
+
+}  // namespace faltung
