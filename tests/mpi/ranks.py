@@ -110,6 +110,35 @@ def exchanges():
     sys.stdout.write("done\n")
 
 
+def ten_steps(group):
+    """The losses and the final weights, of a network that each rank seeds differently."""
+    rng = ft.Random(group.rank)
+    net = ft.nn.Sequential(
+        ft.nn.Conv(3, 8, 3, rng=rng),
+        ft.relu,
+        ft.nn.MaxPool(2),
+        ft.nn.Flatten(),
+        ft.nn.Linear(8 * 4 * 4, 5, rng=rng),
+    )
+    group.broadcast(net.parameters.values())
+    x, t = ft.input("x", ("n", 3, 10, 10)), ft.input("t", ("n",), "int64")
+    loss = ft.mean(ft.cross_entropy(net(x), t))
+    optimizer = ft.optim.SGD(net.parameters, lr=0.1, momentum=0.9)
+    updates = optimizer.updates(loss, clip_norm=1.5, group=group)
+    step = ft.function([x, t], group.mean(loss), updates=updates, threads=1)
+    batches, mine = np.random.default_rng(0), slice(group.rank, None, group.size)
+    losses = [
+        step(batches.standard_normal((16, 3, 10, 10))[mine], batches.integers(5, size=16)[mine])
+        for _ in range(10)
+    ]
+    return np.concatenate([losses, *(p.value.ravel() for p in net.parameters.values())])
+
+
+def train(folder):
+    group = ft.mpi_world()
+    np.save(f"{folder}/{group.rank}.npy", ten_steps(group))
+
+
 def fail(how):
     if how == "exit at once" and os.environ["OMPI_COMM_WORLD_RANK"] == "1":
         return

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from ranks import ten_steps
 
 import faltung as ft
 
@@ -14,6 +15,14 @@ BUILD = Path(__file__).parents[2] / "build" / "dev"
 def test_exchanges_between_three_ranks(mpirun):
     job = mpirun(3, "exchanges")
     assert (job.returncode, job.stdout) == (0, "done\n" * 3), job.stderr
+
+
+def test_two_ranks_follow_one_process_on_the_doubled_batch(mpirun, tmp_path):
+    job = mpirun(2, "train", tmp_path)
+    assert job.returncode == 0, job.stderr
+    first, second = (np.load(tmp_path / f"{rank}.npy") for rank in (0, 1))
+    assert first.tobytes() == second.tobytes()
+    np.testing.assert_allclose(first, ten_steps(ft.Group()), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize(
