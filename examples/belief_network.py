@@ -122,13 +122,13 @@ def relative_error(v: ft.Expr, reconstruction: ft.Expr) -> ft.Expr:
     return ft.sum(ft.square(v - reconstruction)) / ft.sum(ft.square(v))
 
 
-def train(name: str, layer: Layer, photos: list[Array], steps: int) -> None:
+def train(name: str, layer: Layer, photos: list[Array], steps: int, threads: int | None) -> None:
     rng = np.random.default_rng(0)
     image = ft.input("image", ("n", 1, PATCH, PATCH))
     v = layer.visible(image)
     h = layer.hidden(v)
-    step = ft.function([image], [], updates=layer.updates(v))
-    measure = ft.function([image], [relative_error(v, layer.down(h)), ft.mean(h)])
+    step = ft.function([image], [], updates=layer.updates(v), threads=threads)
+    measure = ft.function([image], [relative_error(v, layer.down(h)), ft.mean(h)], threads=threads)
     probe = patches(photos, 32, rng)
     for i in range(steps + 1):
         if i > 0:
@@ -152,6 +152,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("picture", type=Path, help="gets the filters, the first layer's on top")
     parser.add_argument("--steps", type=int, default=3000, help="for each layer")
+    parser.add_argument("--threads", type=int)
     args = parser.parse_args()
     if args.steps < 1:
         parser.error("--steps must be at least 1")
@@ -159,8 +160,8 @@ def main() -> None:
     photos = [whitened(getattr(data, name)()) for name in PHOTOS]
     first = Layer(filters=24, kernel=10, seed=1)
     second = Layer(filters=32, kernel=5, seed=2, below=first)
-    train("layer 1", first, photos, args.steps)
-    train("layer 2", second, photos, args.steps)
+    train("layer 1", first, photos, args.steps, args.threads)
+    train("layer 2", second, photos, args.steps, args.threads)
 
     args.picture.parent.mkdir(parents=True, exist_ok=True)
     Image.fromarray(np.vstack([sheet(layer.as_pixels()) for layer in (first, second)])).save(
