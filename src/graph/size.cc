@@ -9,6 +9,7 @@
 
 #include "graph/check.h"
 #include "graph/indexing.h"
+#include "graph/size_step.h"
 
 namespace faltung {
 namespace {
@@ -246,6 +247,24 @@ Size SizeAlgebra::substitute(const Size& size, const Bindings& values, Substitut
 Size Size::substitute(const Bindings& values) const {
   SizeAlgebra::Substituted done;
   return SizeAlgebra::substitute(*this, values, done);
+}
+
+SizeStep last_step(const Size& size) {
+  using Kind = SizeStep::Kind;
+  const Polynomial terms = SizeAlgebra::unpack(size);
+  const auto& [monomial, coefficient] = *terms.begin();
+  if (terms.size() > 1) {
+    const Size first = SizeAlgebra::pack({*terms.begin()});
+    return {Kind::add, size - first, first};
+  }
+  if (coefficient != 1) return {Kind::multiply, SizeAlgebra::pack({{monomial, 1}}), coefficient};
+  const Atom& atom = monomial.front();
+  if (monomial.size() > 1) {
+    const Monomial rest(monomial.begin() + 1, monomial.end());
+    return {Kind::multiply, from_atom(atom), SizeAlgebra::pack({{rest, 1}})};
+  }
+  if (atom.kind == Atom::Kind::floor_divide) return {Kind::floor_divide, atom.a, atom.b};
+  return {atom.kind == Atom::Kind::minimum ? Kind::minimum : Kind::maximum, atom.a, atom.b};
 }
 
 bool Size::operator==(const Size& other) const {

@@ -2,6 +2,8 @@
 // with an input or attribute left over, so that nothing in a file is ever ignored by accident.
 #pragma once
 
+#include <faltung/random.h>
+
 #include "graph/check.h"
 #include "onnx/value.h"
 
@@ -9,7 +11,11 @@ namespace faltung::onnx {
 
 class Call {
  public:
-  Call(const Node& node, const Values& values) : node_(node), values_(values) {}
+  Call(const Node& node, const Values& values, const Random* training)
+      : node_(node), values_(values), training_(training) {}
+
+  /// In training, the source of random numbers; otherwise null.
+  const Random* training() const { return training_; }
 
   Int opset() const { return node_.opset; }
   std::size_t input_count() const { return node_.inputs.size(); }
@@ -66,6 +72,7 @@ class Call {
 
   const Node& node_;
   const Values& values_;
+  const Random* training_;
   std::set<std::size_t> inputs_read_;
   Names attributes_read_;
 };

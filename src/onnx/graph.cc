@@ -9,6 +9,11 @@
 namespace faltung::onnx {
 namespace {
 
+constexpr std::array<std::string_view, 17> kTypeNames = {
+    "undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
+    "int32",     "int64",   "string",    "bool",       "float16", "float64",
+    "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
+
 /// The node that computes each value; none for an input or an initializer.
 using Sources = std::unordered_map<std::string, std::optional<std::size_t>>;
 
@@ -94,17 +99,26 @@ Names needed_values(const std::vector<Node>& nodes, Names wanted) {
 }
 
 DType element_type(Int number) {
-  constexpr std::array<std::string_view, 17> kNames = {
-      "undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
-      "int32",     "int64",   "string",    "bool",       "float16", "float64",
-      "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
-  const bool named = number >= 0 && number < std::ssize(kNames);
-  const std::string name = named ? std::string(kNames[number]) : text("number {}", number);
+  const bool named = number >= 0 && number < std::ssize(kTypeNames);
+  const std::string name = named ? std::string(kTypeNames[number]) : text("number {}", number);
   for (const DType dtype : {DType::float32, DType::float64, DType::float16, DType::int64,
                             DType::int32, DType::int8, DType::uint8, DType::boolean}) {
     if (to_string(dtype) == name) return dtype;
   }
   fail<ModelError>("the element type {} is not supported", name);
+}
+
+Int element_number(DType dtype) {
+  return std::ranges::find(kTypeNames, to_string(dtype)) - kTypeNames.begin();
+}
+
+std::string claim_name(const std::string& name, Names& taken) {
+  std::string unique = name;
+  // Counting from the size finds a free number at once, however often the name was asked for.
+  for (std::size_t i = taken.size(); !taken.insert(unique).second; ++i) {
+    unique = text("{}_{}", name, i);
+  }
+  return unique;
 }
 
 }  // namespace faltung::onnx

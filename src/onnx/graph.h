@@ -1,4 +1,5 @@
-// An ONNX file's contents as plain structs, so that only read.cc needs protobuf's headers.
+// An ONNX file's contents as plain structs, so that only read.cc and write.cc need
+// protobuf's headers.
 #pragma once
 
 #include <faltung/tensor.h>
@@ -45,7 +46,16 @@ struct Declaration {
   std::optional<Shape> shape;
 };
 
+/// What a file says besides its nodes and values.
+struct Header {
+  Int ir_version = 0;
+  std::string name;  ///< of the graph
+  std::map<std::string, Int> opsets;
+  std::map<std::string, std::string> metadata;
+};
+
 struct Graph {
+  Header header;
   std::vector<Node> nodes;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
@@ -55,6 +65,13 @@ struct Graph {
 /// Parses a file. A ModelError gives the cause, and leaves naming the file to the caller.
 Graph read_graph(const std::filesystem::path& path);
 
+/// Writes a sorted graph atomically, straight from the initializers' memory. They go to a second
+/// file if that is asked for, or if they do not fit.
+void write_graph(const Graph& graph, const std::filesystem::path& path, bool external_data);
+
+/// Refuses to go on while another release of protobuf has taken over our calls.
+void check_protobuf();
+
 /// Puts each node after those it reads. Refuses a cycle, and a value with no source or with two.
 void sort_nodes(Graph& graph);
 
@@ -63,5 +80,9 @@ Names needed_values(const std::vector<Node>& nodes, Names wanted);
 
 /// The type that ONNX gives this number. A ModelError names one that Faltung lacks.
 DType element_type(Int number);
+Int element_number(DType dtype);
+
+/// `name`, with a number after it if it is in `taken`, which the result then joins.
+std::string claim_name(const std::string& name, Names& taken);
 
 }  // namespace faltung::onnx

@@ -7,10 +7,10 @@
 namespace faltung::onnx {
 namespace {
 
-void run(const Node& node, const Names& needed, Values& values) {
+void run(const Node& node, const Names& needed, const Random* training, Values& values) {
   const NameScope scope(node.name);
   try {
-    Call call(node, values);
+    Call call(node, values, training);
     const std::vector<Value> results = operator_of(node).convert(call).values;
     call.finish();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -29,7 +29,8 @@ void run(const Node& node, const Names& needed, Values& values) {
 }  // namespace
 
 std::vector<Expr> interpret(const std::vector<Node>& nodes, const Weights& weights,
-                            const Values& inputs, const std::vector<std::string>& wanted) {
+                            const Values& inputs, const std::vector<std::string>& wanted,
+                            const Random* training) {
   Values values = inputs;
   for (const auto& [name, origin] : weights.origins) {
     if (inputs.contains(origin)) values.emplace(name, inputs.at(origin));
@@ -39,7 +40,7 @@ std::vector<Expr> interpret(const std::vector<Node>& nodes, const Weights& weigh
   const Names needed = needed_values(nodes, {wanted.begin(), wanted.end()});
   const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
   for (const Node& node : nodes) {
-    if (std::ranges::any_of(node.outputs, is_needed)) run(node, needed, values);
+    if (std::ranges::any_of(node.outputs, is_needed)) run(node, needed, training, values);
   }
 
   std::vector<Expr> results;

@@ -1,23 +1,14 @@
+#include "onnx/model.h"
+
 #include <faltung/array.h>
-#include <faltung/model.h>
 
 #include <algorithm>
 
 #include "onnx/interpreter.h"
 #include "onnx/operators.h"
+#include "ops/leaves.h"
 
 namespace faltung {
-
-struct [[gnu::visibility("hidden")]] Model::Impl {
-  std::string file;
-  std::vector<onnx::Node> nodes;
-  onnx::Weights weights;
-  std::vector<Value> inputs;
-  std::vector<Value> outputs;
-  /// The inputs that have an initializer for a default.
-  std::map<std::string, onnx::Declaration> optional_inputs;
-  std::vector<std::string> output_names;
-};
 
 namespace {
 
@@ -57,36 +48,6 @@ Expr fit(const Expr& x, const Model::Value& declared, NamedSizes& named) {
   return broadcast_to(x, shape);
 }
 
-std::vector<Expr> build(const Model::Impl& model, const std::vector<Expr>& inputs,
-                        const std::vector<std::string>& wanted) {
-  const std::size_t required = model.inputs.size();
-  const auto refuse = [&] {
-    fail("the model takes {} inputs, but got {}", required, inputs.size());
-  };
-  if (inputs.size() < required) refuse();
-  onnx::Values values;
-  NamedSizes named;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (i >= required && !model.optional_inputs.contains(inputs[i].name())) refuse();
-    const Model::Value declared =
-        i < required ? model.inputs[i]
-                     : declare("input", model.optional_inputs.at(inputs[i].name()));
-    if (!values.emplace(declared.name, fit(inputs[i], declared, named)).second) {
-      fail("input \"{}\" is given twice", declared.name);
-    }
-  }
-  return onnx::interpret(model.nodes, model.weights, values, wanted);
-}
-
-std::vector<Expr> declared_inputs(const std::vector<Model::Value>& declared) {
-  std::vector<Expr> inputs;
-  for (const auto& [name, dtype, shape] : declared) {
-    if (!shape) fail<ShapeError>("input \"{}\" does not declare its number of axes", name);
-    inputs.push_back(input(name, *shape, dtype));
-  }
-  return inputs;
-}
-
 /// Builds the graph from the declared inputs, so that a faulty node is refused when the file is
 /// loaded. Gives nothing if the graph needs to know more about its sizes.
 std::vector<Expr> rehearse(const Model::Impl& model) {
@@ -94,10 +55,35 @@ std::vector<Expr> rehearse(const Model::Impl& model) {
     return value.shape && std::ranges::all_of(*value.shape, &Size::known);
   };
   try {
-    return build(model, declared_inputs(model.inputs), model.output_names);
+    return onnx::build(model, onnx::declared_inputs(model.inputs), model.output_names);
   } catch (const ShapeError&) {
     if (std::ranges::all_of(model.inputs, is_fixed)) throw;
     return {};
+  }
+}
+
+bool has_modes(const onnx::Node& node) {
+  return node.op == "BatchNormalization" || node.op == "Dropout";
+}
+
+/// The caller decides the mode, and not the file. A node whose further outputs are read stays as it
+/// is, and is then refused.
+void leave_training_mode(Model::Impl& model) {
+  const onnx::Names read =
+      onnx::needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
+  const auto is_read = [&](const std::string& name) { return read.contains(name); };
+  for (onnx::Node& node : model.nodes) {
+    if (!has_modes(node) || node.outputs.empty() ||
+        std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read)) {
+      continue;
+    }
+    if (node.opset < 7) node.attributes["is_test"] = onnx::Int{1};
+    if (node.op == "BatchNormalization") {
+      node.outputs.resize(1);
+      if (node.opset >= 14) node.attributes.erase("training_mode");
+    } else if (node.inputs.size() == 3 && model.weights.values.contains(node.inputs[2])) {
+      node.inputs.pop_back();
+    }
   }
 }
 
@@ -119,6 +105,8 @@ Model::Impl read_model(const std::filesystem::path& path) {
   for (const onnx::Declaration& output : graph.outputs) model.output_names.push_back(output.name);
   model.weights = onnx::take_weights(graph);
   model.nodes = std::move(graph.nodes);
+  model.header = std::move(graph.header);
+  leave_training_mode(model);
 
   const std::vector<Expr> results = rehearse(model);
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
@@ -130,24 +118,126 @@ Model::Impl read_model(const std::filesystem::path& path) {
   return model;
 }
 
+/// The reverse of read_model. The tensors are shared, not copied.
+onnx::Graph graph_of(const Model::Impl& model) {
+  onnx::Graph graph;
+  graph.header = model.header;
+  const auto declaration = [](const Model::Value& value) {
+    return onnx::Declaration{value.name, onnx::element_number(value.dtype), value.shape};
+  };
+  std::ranges::transform(model.inputs, std::back_inserter(graph.inputs), declaration);
+  std::ranges::transform(model.outputs, std::back_inserter(graph.outputs), declaration);
+  onnx::Names used(model.output_names.begin(), model.output_names.end());
+  for (const onnx::Node& node : model.nodes) used.insert(node.inputs.begin(), node.inputs.end());
+  for (const auto& [name, value] : model.weights.values) {
+    if (!used.contains(name)) continue;
+    const onnx::StoredTensor stored = [held = stored_value(value.expr().node())] { return held; };
+    if (model.weights.from_nodes.contains(name)) {
+      graph.nodes.push_back({"Constant", "", name, {}, {name}, {{"value", stored}}});
+    } else {
+      graph.initializers[name] = stored;
+    }
+    if (model.optional_inputs.contains(name))
+      graph.inputs.push_back(model.optional_inputs.at(name));
+  }
+  graph.nodes.insert(graph.nodes.end(), model.nodes.begin(), model.nodes.end());
+  return graph;
+}
+
+/// Whether the first input differs from a fixed declaration on its first axis.
+bool has_other_batch(const Model::Impl& model, const std::vector<Expr>& inputs) {
+  if (inputs.empty() || model.inputs.empty() || inputs[0].ndim() < 2) return false;
+  const Shape declared = model.inputs[0].shape.value_or(Shape());
+  return std::ssize(declared) == inputs[0].ndim() && declared[0].known() &&
+         declared[0] != inputs[0].shape(0);
+}
+
 }  // namespace
+
+std::vector<Expr> onnx::build(const Model::Impl& model, const std::vector<Expr>& inputs,
+                              const std::vector<std::string>& wanted, const Random* training) {
+  const std::size_t required = model.inputs.size();
+  const auto refuse = [&] {
+    fail("the model takes {} inputs, but got {}", required, inputs.size());
+  };
+  if (inputs.size() < required) refuse();
+  onnx::Values values;
+  NamedSizes named;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    if (i >= required && !model.optional_inputs.contains(inputs[i].name())) refuse();
+    const Model::Value declared =
+        i < required ? model.inputs[i]
+                     : declare("input", model.optional_inputs.at(inputs[i].name()));
+    if (!values.emplace(declared.name, fit(inputs[i], declared, named)).second) {
+      fail("input \"{}\" is given twice", declared.name);
+    }
+  }
+  return onnx::interpret(model.nodes, model.weights, values, wanted, training);
+}
+
+std::vector<Expr> onnx::declared_inputs(const std::vector<Model::Value>& declared) {
+  std::vector<Expr> inputs;
+  for (const auto& [name, dtype, shape] : declared) {
+    if (!shape) fail<ShapeError>("input \"{}\" does not declare its number of axes", name);
+    inputs.push_back(input(name, *shape, dtype));
+  }
+  return inputs;
+}
+
+std::string onnx::store(Model::Impl& model, const std::string& name, const Tensor& value) {
+  Names taken;
+  for (const auto& [stored, unused] : model.weights.values) taken.insert(stored);
+  for (const auto& [input, unused] : model.optional_inputs) taken.insert(input);
+  for (const Model::Value& input : model.inputs) taken.insert(input.name);
+  for (const Node& node : model.nodes) taken.insert(node.outputs.begin(), node.outputs.end());
+  std::string unique = claim_name(name, taken);
+  model.weights.values.emplace(
+      unique, is_float(value.dtype())
+                  ? Value(model.weights.parameters[unique] = parameter(value, unique))
+                  : Value::constant(value));
+  return unique;
+}
 
 const std::vector<Model::Value>& Model::inputs() const { return impl_->inputs; }
 const std::vector<Model::Value>& Model::outputs() const { return impl_->outputs; }
 const std::map<std::string, Parameter>& Model::parameters() const {
   return impl_->weights.parameters;
 }
+const std::map<std::string, Parameter>& Model::statistics() const {
+  return impl_->weights.statistics;
+}
+const std::map<std::string, std::string>& Model::metadata() const { return impl_->header.metadata; }
+bool Model::has_training_mode() const { return std::ranges::any_of(impl_->nodes, has_modes); }
 
 std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
                                     const ApplyOptions& options) const {
+  const Random rng = options.rng.value_or(impl_->rng);
+  const auto apply = [&](const Impl& model) {
+    return onnx::build(model, inputs,
+                       options.outputs.empty() ? model.output_names : options.outputs,
+                       options.training ? &rng : nullptr);
+  };
   return in_context(impl_->file, [&] {
-    return build(*impl_, inputs, options.outputs.empty() ? impl_->output_names : options.outputs);
+    if (!has_other_batch(*impl_, inputs)) return apply(*impl_);
+    const auto freed = onnx::free_batch(*impl_);
+    if (const auto* model = std::get_if<Impl>(&freed)) return apply(*model);
+    // An unknown size may yet turn out to be the declared one.
+    if (!inputs[0].shape(0).known()) return apply(*impl_);
+    fail<ShapeError>("input \"{}\" has the shape {}, but the model takes {}; {}",
+                     impl_->inputs[0].name, inputs[0].shape(),
+                     impl_->inputs[0].shape.value_or(Shape()), std::get<std::string>(freed));
   });
+}
+
+void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
+  onnx::Graph graph = graph_of(*impl_);
+  for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
+  in_context(path.string(), [&] { onnx::write_graph(graph, path, options.external_data); });
 }
 
 Function Model::compile(FunctionOptions options) const {
   return function_per_shape(
-      in_context(impl_->file, [&] { return declared_inputs(impl_->inputs); }),
+      in_context(impl_->file, [&] { return onnx::declared_inputs(impl_->inputs); }),
       [model = *this](const std::vector<Expr>& inputs) { return model(inputs); },
       std::move(options));
 }

@@ -24,7 +24,8 @@ enum class Role : char {
   data = '-',       ///< nothing
   weight = 'w',     ///< it is a parameter
   operand = 'o',    ///< it is a parameter if it is an initializer with axes, such as an added bias
-  structure = 's',  ///< this use is never trained: a running statistic, a bound, a shape
+  structure = 's',  ///< this use is never trained: a bound, a shape
+  running = 'r',    ///< it is a running statistic
 };
 
 struct Operator {

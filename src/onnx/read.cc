@@ -37,22 +37,6 @@ std::string diagnose(const fs::path& path) {
   return "it is truncated, damaged or not an ONNX model";
 }
 
-/// Another release of protobuf in the process's global scope takes over our calls, and would crash
-/// in them. Debian's static library cannot go into a shared one, so all we can do is to say so.
-void check_protobuf() {
-  Dl_info symbol{};
-  if (dladdr(reinterpret_cast<void*>(&google::protobuf::ShutdownProtobufLibrary), &symbol) == 0) {
-    return;
-  }
-  const std::string library = fs::weakly_canonical(symbol.dli_fname).string();
-  if (library.find(FALTUNG_PROTOBUF_ABI) == std::string::npos) {
-    fail<ModelError>(
-        "cannot read it while {} overrides Faltung's protobuf; load that library "
-        "with RTLD_LOCAL",
-        library);
-  }
-}
-
 proto::ModelProto parse(const fs::path& path) {
   std::ifstream stream(path, std::ios::binary);
   if (!stream) fail<ModelError>("cannot open it: {}", std::generic_category().message(errno));
@@ -162,6 +146,22 @@ Declaration declaration(const proto::ValueInfoProto& value) {
 
 }  // namespace
 
+// Another release of protobuf in the process's global scope takes over our calls, and would crash
+// in them. Debian's static library cannot go into a shared one, so all we can do is to say so.
+void check_protobuf() {
+  Dl_info symbol{};
+  if (dladdr(reinterpret_cast<void*>(&google::protobuf::ShutdownProtobufLibrary), &symbol) == 0) {
+    return;
+  }
+  const std::string library = fs::weakly_canonical(symbol.dli_fname).string();
+  if (library.find(FALTUNG_PROTOBUF_ABI) == std::string::npos) {
+    fail<ModelError>(
+        "cannot read or write it while {} overrides Faltung's protobuf; load that library "
+        "with RTLD_LOCAL",
+        library);
+  }
+}
+
 Graph read_graph(const fs::path& path) {
   check_protobuf();
   proto::ModelProto model = parse(path);
@@ -180,6 +180,10 @@ Graph read_graph(const fs::path& path) {
                      source.sparse_initializer(0).values().name());
   }
   Graph graph;
+  graph.header = {model.ir_version(), source.name(), opsets, {}};
+  for (const auto& entry : model.metadata_props()) {
+    graph.header.metadata[entry.key()] = entry.value();
+  }
   for (proto::NodeProto& each : *source.mutable_node()) {
     Node& node = graph.nodes.emplace_back(take_node(each, path));
     node.opset = opsets[node.domain];

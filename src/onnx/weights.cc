@@ -96,23 +96,35 @@ Uses find_uses(const Graph& graph, const Store& store) {
   return uses;
 }
 
-/// Gives structural uses of a weight a copy: training a norm's scale must not move a running
-/// variance that the exporter found equal to it.
-void separate_structure(Graph& graph, const Uses& uses, Store& store) {
+/// Gives a copy to each use that must not move with the others: training a norm's scale must not
+/// change a bound or a running variance that the exporter found equal to it. Returns the running
+/// statistics, each of which then has one reader.
+Names untie(Graph& graph, const Uses& uses, Store& store) {
   Names taken;
+  std::map<std::string, int> readers;
+  for (const auto& [name, stored] : store) taken.insert(name);
   for (const Declaration& input : graph.inputs) taken.insert(input.name);
-  for (const Node& node : graph.nodes) taken.insert(node.outputs.begin(), node.outputs.end());
+  for (const Node& node : graph.nodes) {
+    taken.insert(node.outputs.begin(), node.outputs.end());
+    for (const std::string& name : node.inputs) ++readers[name];
+  }
+  Names statistics;
   for (Node& node : graph.nodes) {
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       std::string& name = node.inputs[i];
-      if (operator_of(node).role(i) != Role::structure || !store.contains(name)) continue;
-      if (!uses.weights.contains(name) && !uses.operands.contains(name)) continue;
-      const Stored& original = store.at(name);
-      name = text("{}:{}", node.name, i);
-      while (store.contains(name) || taken.contains(name)) name += '\'';
-      store[name] = original;
+      if (!store.contains(name)) continue;
+      const Role role = operator_of(node).role(i);
+      const bool trained = uses.weights.contains(name) || uses.operands.contains(name);
+      if ((role == Role::structure && trained) || (role == Role::running && readers[name] > 1)) {
+        --readers[name];
+        const Stored& original = store.at(name);
+        name = claim_name(text("{}:{}", node.name, i), taken);
+        store[name] = original;
+      }
+      if (role == Role::running) statistics.insert(name);
     }
   }
+  return statistics;
 }
 
 }  // namespace
@@ -120,7 +132,7 @@ void separate_structure(Graph& graph, const Uses& uses, Store& store) {
 Weights take_weights(Graph& graph) {
   Store store = take_stored(graph);
   const Uses uses = find_uses(graph, store);
-  separate_structure(graph, uses, store);
+  const Names statistics = untie(graph, uses, store);
   Names used;
   for (const Node& node : graph.nodes) used.insert(node.inputs.begin(), node.inputs.end());
   for (const Declaration& output : graph.outputs) used.insert(output.name);
@@ -132,11 +144,14 @@ Weights take_weights(Graph& graph) {
     const Tensor tensor = in_context(text("tensor \"{}\"", name), std::exchange(stored.read, {}));
     const bool is_operand =
         uses.operands.contains(name) && stored.is_initializer && !tensor.shape().empty();
-    if (is_float(tensor.dtype()) && (uses.weights.contains(name) || is_operand)) {
+    if (is_float(tensor.dtype()) && statistics.contains(name)) {
+      weights.values.emplace(name, weights.statistics[name] = parameter(tensor, name));
+    } else if (is_float(tensor.dtype()) && (uses.weights.contains(name) || is_operand)) {
       weights.values.emplace(name, weights.parameters[name] = parameter(tensor, name));
     } else {
       const NameScope scope(name);
       weights.values.emplace(name, Value::constant(tensor));
+      if (!stored.is_initializer) weights.from_nodes.insert(name);
     }
     if (stored.origin != name) weights.origins[name] = stored.origin;
   }

@@ -8,6 +8,9 @@ namespace faltung::onnx {
 struct Weights {
   Values values;
   std::map<std::string, Parameter> parameters;
+  std::map<std::string, Parameter> statistics;
+  /// The constants that Constant nodes gave. As initializers, some would count as parameters.
+  Names from_nodes;
   /// For each value that is a copy of another, the initializer or Constant that it started as.
   std::map<std::string, std::string> origins;
 };

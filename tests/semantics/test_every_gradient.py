@@ -36,7 +36,7 @@ NOT_OPERATIONS = """
     load_checkpoint save_checkpoint
     check_grad constant devices format_graph from_dlpack function function_per_shape input
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
-    mpi_world started_by_mpirun version""".split()  # noqa: SIM905
+    mpi_world save started_by_mpirun version""".split()  # noqa: SIM905
 
 
 def within(f, domain):

@@ -43,28 +43,28 @@ bool is_modest(const Size& size) {
   return !size.known() || (size.value() >= -kLimit && size.value() <= kLimit);
 }
 
+Value combine(const Value& a, const Value& b, Binary f, OnHost on_host) {
+  if (a.dtype() != b.dtype()) {
+    fail<ModelError>("the operands, {} and {}, must have one type", a.expr(), b.expr());
+  }
+  Expr y = f(a.expr(), b.expr());
+  if (on_host == nullptr || a.host() == nullptr || b.host() == nullptr ||
+      y.dtype() == DType::boolean || !HostArray::suits(y.dtype(), y.shape())) {
+    return y;
+  }
+  bool exact = true;
+  HostArray array = HostArray::generate(y.dtype(), to_extents(y.shape()), [&](const Extents& i) {
+    const Size& p = a.host()->at(i);
+    const Size& q = b.host()->at(i);
+    const std::optional<Size> r = is_modest(p) && is_modest(q) ? on_host(p, q) : std::nullopt;
+    exact = exact && r;
+    return converted(r.value_or(0), y.dtype());
+  });
+  return exact ? Value(std::move(array)) : Value(y);
+}
+
 Operator::Convert binary(Binary f, OnHost on_host = nullptr) {
-  return [f, on_host](Call& in) -> Value {
-    const Value& a = in.value(0);
-    const Value b = second_operand(in);
-    if (a.dtype() != b.dtype()) {
-      fail<ModelError>("the operands, {} and {}, must have one type", a.expr(), b.expr());
-    }
-    Expr y = f(a.expr(), b.expr());
-    if (on_host == nullptr || a.host() == nullptr || b.host() == nullptr ||
-        y.dtype() == DType::boolean || !HostArray::suits(y.dtype(), y.shape())) {
-      return y;
-    }
-    bool exact = true;
-    HostArray array = HostArray::generate(y.dtype(), to_extents(y.shape()), [&](const Extents& i) {
-      const Size& p = a.host()->at(i);
-      const Size& q = b.host()->at(i);
-      const std::optional<Size> r = is_modest(p) && is_modest(q) ? on_host(p, q) : std::nullopt;
-      exact = exact && r;
-      return converted(r.value_or(0), y.dtype());
-    });
-    return exact ? Value(std::move(array)) : Value(y);
-  };
+  return [f, on_host](Call& in) { return combine(in.value(0), second_operand(in), f, on_host); };
 }
 
 template <class F>
@@ -84,7 +84,16 @@ Expr divide_in_type(const Operand& a, const Operand& b) {
   return is_float(std::get<Expr>(a.value()).dtype()) ? divide(a, b) : trunc_divide(a, b);
 }
 
-Outputs modulo(Call& in) { return binary(in.flag("fmod") ? Binary{fmod} : Binary{remainder})(in); }
+std::optional<Size> remainder_of_sizes(const Size& a, const Size& b) {
+  return b == 0 ? 0 : a - floor_divide(a, b) * b;
+}
+
+std::optional<Size> smaller(const Size& a, const Size& b) { return minimum(a, b); }
+std::optional<Size> larger(const Size& a, const Size& b) { return maximum(a, b); }
+
+Outputs modulo(Call& in) {
+  return (in.flag("fmod") ? binary(fmod) : binary(remainder, remainder_of_sizes))(in);
+}
 
 Expr raise(Call& in) {
   const Expr x = in[0];
@@ -94,9 +103,9 @@ Expr raise(Call& in) {
   return power(x.astype(dtype), exponent.astype(dtype)).astype(x.dtype());
 }
 
-Expr fold(Call& in, Binary f) {
-  Expr y = in[0];
-  for (std::size_t i = 1; i < in.input_count(); ++i) y = f(y, in[i]);
+Value fold(Call& in, Binary f, OnHost on_host = nullptr) {
+  Value y = in.value(0);
+  for (std::size_t i = 1; i < in.input_count(); ++i) y = combine(y, in.value(i), f, on_host);
   return y;
 }
 
@@ -171,10 +180,10 @@ Operators elementwise_operators() {
       {"Div", 6, "o-", binary(divide_in_type, divide_sizes)},
       {"Mod", 10, "-", modulo},
       {"Pow", 1, "-s", raise},
-      {"Min", 6, "-", [](Call& in) { return fold(in, minimum); }},
-      {"Max", 6, "-", [](Call& in) { return fold(in, maximum); }},
+      {"Min", 6, "-", [](Call& in) { return fold(in, minimum, smaller); }},
+      {"Max", 6, "-", [](Call& in) { return fold(in, maximum, larger); }},
       {"Sum", 6, "o", [](Call& in) { return fold(in, add); }},
-      {"Mean", 6, "-", [](Call& in) { return fold(in, add) / in.input_count(); }},
+      {"Mean", 6, "-", [](Call& in) { return fold(in, add).expr() / in.input_count(); }},
       {"Clip", 6, "-s", limit},
       {"Where", 9, "-", [](Call& in) { return where(in[0], in[1], in[2]); }},
       {"Cast", 6, "o", [](Call& in) { return cast(in, element_type(in.get<Int>("to"))); }},

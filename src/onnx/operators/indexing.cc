@@ -45,6 +45,18 @@ Value gather(Call& in) {
   });
 }
 
+Expr gather_elements(Call& in) {
+  const Expr x = in[0];
+  const Expr indices = in[1];
+  const int axis = to_axis(in.integer("axis", 0), x.ndim());
+  // On the other axes, the indices may cover less than x.
+  std::vector<Index> covered(x.ndim(), Range{});
+  for (int i = 0; i < std::min(x.ndim(), indices.ndim()); ++i) {
+    if (i != axis && indices.shape(i) != x.shape(i)) covered[i] = Range{0, indices.shape(i)};
+  }
+  return take_along_axis(x[covered], indices, axis);
+}
+
 /// Exporters write "to the end" as the ends of int64, which leave no room for arithmetic.
 Size tamed(const Size& size) {
   constexpr Int kFar = Int{1} << 61;
@@ -158,9 +170,8 @@ Expr pad_or_crop(Call& in) {
 
 Operators indexing_operators() {
   return {
-      {"Gather", 1, "os", gather},
-      {"Slice", 1, "os", slice},
-      {"Concat", 4, "o", concatenate},
+      {"Gather", 1, "os", gather},   {"GatherElements", 11, "os", gather_elements},
+      {"Slice", 1, "os", slice},     {"Concat", 4, "o", concatenate},
       {"Pad", 2, "os", pad_or_crop},
   };
 }

@@ -4,21 +4,32 @@
 #include <faltung/network.h>
 
 #include "onnx/operators.h"
+#include "ops/leaves.h"
 
 namespace faltung::onnx {
 namespace {
 
 double epsilon(Call& in) { return in.real("epsilon", 1e-5F); }
 
+/// `load` has taken every node out of training mode that it could.
+[[noreturn]] void refuse_training_mode() {
+  fail<ModelError>("training mode is not supported where the node's further outputs are read");
+}
+
 /// Inputs 1 to 4 may have another float type than x.
 Expr batch_normalization(Call& in) {
   const bool training = in.opset() < 7    ? !in.flag("is_test")
                         : in.opset() < 14 ? in.output_count() > 1
                                           : in.flag("training_mode");
-  if (training) fail<ModelError>("training mode is not supported");
+  if (training) refuse_training_mode();
   if (in.opset() < 9 && !in.flag("spatial", true)) fail<ModelError>("spatial=0 is not supported");
-  in.accept("momentum");  // It only moves the statistics in training.
+  // ONNX's momentum is the share that the old value keeps.
+  const double momentum = 1 - in.real("momentum", 0.9F);
   const DType dtype = in[0].dtype() == DType::float64 ? DType::float64 : DType::float32;
+  if (in.training() != nullptr) {
+    return batch_norm(in[0], in[1].astype(dtype), in[2].astype(dtype), in[3], in[4],
+                      {.epsilon = epsilon(in), .training = true, .momentum = momentum});
+  }
   return batch_norm(in[0], in[1].astype(dtype), in[2].astype(dtype), in[3].astype(dtype),
                     in[4].astype(dtype), {.epsilon = epsilon(in)});
 }
@@ -53,13 +64,17 @@ Outputs dropout(Call& in) {
   const Expr x = in[0];
   const bool training = in.opset() < 7 ? !in.flag("is_test")
                                        : in.opset() >= 12 && in.has(2) && in.sizes(2) != Shape{0};
-  if (training) fail<ModelError>("training mode is not supported");
-  // Outside training nothing is dropped, whatever the ratio and the seed.
+  if (training) refuse_training_mode();
+  std::optional<double> ratio = 0.5;
   if (in.opset() < 12) {
-    in.accept("ratio");
+    ratio = in.real("ratio", 0.5);
   } else {
-    in.accept("seed");
-    in.optional(1);
+    in.accept("seed");  // The caller's source decides.
+    if (in.has(1)) ratio = uniform_value(in[1]);
+  }
+  if (in.training() != nullptr) {
+    if (!ratio) fail<ModelError>("in training, the ratio must be a constant");
+    return faltung::dropout(x, *ratio, *in.training());
   }
   return {x, ones(x.shape(), in.opset() < 10 ? x.dtype() : DType::boolean)};
 }
@@ -68,7 +83,7 @@ Outputs dropout(Call& in) {
 
 Operators network_operators() {
   return {
-      {"BatchNormalization", 6, "-wws", batch_normalization},
+      {"BatchNormalization", 6, "-wwr", batch_normalization},
       {"LayerNormalization", 17, "-w", layer_normalization},
       {"Softmax", 1, "-", normalized(softmax)},
       {"LogSoftmax", 1, "-", normalized(log_softmax)},

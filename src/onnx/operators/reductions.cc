@@ -52,6 +52,32 @@ Operator::Convert global_pool(Reduction f) {
   };
 }
 
+Operator::Convert position_of(Reduction f) {
+  return [f](Call& in) {
+    const Expr x = in[0];
+    const int axis = to_axis(in.integer("axis", 0), x.ndim());
+    const ReduceOptions along{.axis = axis, .keepdims = in.flag("keepdims", true)};
+    if (in.opset() < 12 || !in.flag("select_last_index")) return f(x, along);
+    return (x.shape(axis) - 1) - f(flip(x, Axes{axis}), along);
+  };
+}
+
+Expr running_sum(Call& in) {
+  const Shape given = in.sizes(1);
+  if (given.size() != 1) fail<ModelError>("the axis is {}, but must be one number", given);
+  const Axes axis = to_axes(given, in[0].ndim());
+  const bool reverse = in.flag("reverse");
+  Expr y = cumsum(reverse ? flip(in[0], axis) : in[0], axis[0]);
+  if (in.flag("exclusive")) {
+    std::vector<std::pair<Size, Size>> widths(y.ndim(), {0, 0});
+    std::vector<Index> kept(y.ndim(), Range{});
+    widths[axis[0]].first = 1;
+    kept[axis[0]] = Range{0, -1};
+    y = pad(y, widths)[kept];
+  }
+  return (reverse ? flip(y, axis) : y).astype(in[0].dtype());
+}
+
 Expr gemm(Call& in) {
   const auto matrix = [&](std::size_t i, const std::string& transposed) {
     const Expr x = in[i];
@@ -81,6 +107,10 @@ Operators reduction_operators() {
       {"ReduceMean", 1, "-s", reduce(mean_in_type, 18)},
       {"ReduceMax", 1, "-s", reduce(extreme<true>, 18)},
       {"ReduceMin", 1, "-s", reduce(extreme<false>, 18)},
+      {"ReduceProd", 1, "-s", reduce(prod, 18)},
+      {"ArgMax", 1, "-", position_of(argmax)},
+      {"ArgMin", 1, "-", position_of(argmin)},
+      {"CumSum", 11, "-s", running_sum},
       {"GlobalAveragePool", 1, "-", global_pool(mean)},
       {"GlobalMaxPool", 1, "-", global_pool(max)},
       {"MatMul", 1, "w", [](Call& in) { return matmul(in[0], in[1]); }},

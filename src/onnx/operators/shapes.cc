@@ -99,6 +99,15 @@ Value constant_of_shape(Call& in) {
   return broadcast(Value::constant(element), in.sizes(0));
 }
 
+Expr range(Call& in) {
+  const auto scalar = [&](std::size_t i) {
+    const Shape given = in.sizes(i);
+    if (given.size() != 1) fail<ModelError>("input {} is {}, but must be one number", i, given);
+    return given[0];
+  };
+  return arange(scalar(0), scalar(1), scalar(2).value()).astype(in.value(0).dtype());
+}
+
 }  // namespace
 
 Operators shape_operators() {
@@ -106,6 +115,7 @@ Operators shape_operators() {
       // take_weights replaces every well-formed Constant when the file is loaded.
       {"Constant", 1, "-", [](Call&) -> Value { fail<ModelError>("it must have one output"); }},
       {"ConstantOfShape", 9, "s", constant_of_shape},
+      {"Range", 11, "s", range},
       {"Identity", 1, "o", [](Call& in) { return in.value(0); }},
       {"Shape", 1, "-", shape_of},
       {"Reshape", 5, "os", reshape},

@@ -1,0 +1,55 @@
+// Turns expressions into ONNX nodes. An operation's rule either emits a node or restates the
+// operation with others. A rule may look past its operands, as Conv takes in its bias: nodes that
+// nothing reads are dropped at the end.
+#pragma once
+
+#include "graph/walk.h"
+#include "onnx/graph.h"
+
+namespace faltung::onnx {
+
+class Exporter {
+ public:
+  using Attributes = std::map<std::string, Attribute>;
+
+  static Graph graph(const Exprs& inputs, const Exprs& outputs);
+
+  /// The name of the value that holds x.
+  std::string value(const Expr& x);
+  /// The name of an int64 vector of these sizes.
+  std::string sizes(const Shape& shape);
+  /// Adds a node, and returns the name of its output.
+  std::string emit(const std::string& op, std::vector<std::string> inputs,
+                   Attributes attributes = {});
+  /// Whether the user's graph reads x just once, so that its reader may take it in.
+  bool read_once(const Expr& x) const {
+    return uses_.contains(&x.node()) && uses_.at(&x.node()) == 1;
+  }
+
+ private:
+  void declare(const Expr& input);
+  std::string convert(const Expr& x);
+  std::string leaf(const Expr& x);
+  std::string constant(const Tensor& tensor);
+  std::string size(const Size& size);
+
+  Graph graph_;
+  Names taken_;
+  std::string scope_;
+  NodeMap<int> uses_;
+  NodeMap<std::string> values_;
+  /// Keeps the nodes that rules build, whose addresses are keys.
+  Exprs kept_;
+  std::vector<std::pair<Size, std::string>> sizes_;
+};
+
+// The rules. Each gives the name of the value, or nothing if it has no rule for the operation.
+
+std::string export_layer(Exporter& out, const Expr& y);
+std::string export_elementwise(Exporter& out, const Expr& y);
+std::string export_array(Exporter& out, const Expr& y);
+
+/// x before it was broadcast and given leading axes, which ONNX's operators do themselves.
+Expr unbroadcast(const Expr& x);
+
+}  // namespace faltung::onnx
