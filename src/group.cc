@@ -87,11 +87,11 @@ Group mpi_world() {
   const Group world({in_context("mpi_world", open), [](const Communicator* /*ranks*/) {}});
   // Under another MPI's launcher, each process would believe itself alone.
   if (const char* started = std::getenv("PMI_SIZE");
-      started != nullptr && started != std::to_string(world.size())) {
+      started != nullptr && world.size() == 1 && std::string_view(started) != "1") {
     fail<DeviceError>(
-        "mpi_world: the launcher started {} processes, but MPI sees {}; use the mpirun of the MPI "
+        "mpi_world: the launcher started {} processes, but MPI sees one; use the mpirun of the MPI "
         "that Faltung was built with",
-        started, world.size());
+        started);
   }
   return world;
 }

@@ -1,5 +1,6 @@
 """What each rank runs: `ranks.py FUNCTION ARGUMENT...`."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -137,6 +138,16 @@ def ten_steps(group):
 def train(folder):
     group = ft.mpi_world()
     np.save(f"{folder}/{group.rank}.npy", ten_steps(group))
+
+
+def with_its_own_mpi():
+    mpi = ctypes.CDLL("libmpi.so", ctypes.RTLD_GLOBAL)
+    mpi.MPI_Init(None, None)
+    group = ft.mpi_world()
+    f = ft.function([], group.mean(ft.ones(()) * group.rank), threads=1)
+    assert f() == 0.5
+    mpi.MPI_Finalize()
+    assert "has exited" in refusal(ft.DeviceError, f)
 
 
 def fail(how):

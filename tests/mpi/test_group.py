@@ -25,6 +25,17 @@ def test_two_ranks_follow_one_process_on_the_doubled_batch(mpirun, tmp_path):
     np.testing.assert_allclose(first, ten_steps(ft.Group()), rtol=0, atol=1e-4)
 
 
+def test_a_program_may_start_and_stop_mpi_itself(mpirun):
+    job = mpirun(2, "with_its_own_mpi")
+    assert job.returncode == 0, job.stderr
+
+
+def test_the_launcher_of_another_mpi_is_refused(mpirun, monkeypatch, tmp_path):
+    monkeypatch.setenv("PMI_SIZE", "2")
+    job = mpirun(1, "train", tmp_path)
+    assert "started 2 processes, but MPI sees one" in job.stderr
+
+
 @pytest.mark.parametrize(
     ("how", "message"),
     [
