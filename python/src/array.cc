@@ -25,7 +25,7 @@ Padding::Pairs pad_widths(nb::handle value) {
 }
 
 void bind_creation(nb::module_& m) {
-  def(m, "full", &full, "shape"_a, "value"_a, "dtype"_a = nb::none());
+  def(m, "full", &full, "shape"_a, "fill_value"_a, "dtype"_a = nb::none());
   def(m, "zeros", &zeros, "shape"_a, "dtype"_a = "float32");
   def(m, "ones", &ones, "shape"_a, "dtype"_a = "float32");
   def(m, "zeros_like", &zeros_like, "x"_a);

@@ -79,7 +79,13 @@ constexpr NamedBinary kBinary[] = {
 void bind_elementwise(nb::module_& m) {
   for (const auto& [name, function] : kUnary) def(m, name, function, "x"_a);
   for (const auto& [name, function] : kBinary) def(m, name, function, "a"_a, "b"_a);
-  def(m, "clip", &clip, "x"_a, "low"_a, "high"_a);
+  def(
+      m, "clip",
+      [](const Expr& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
+        const Expr raised = low ? maximum(x, *low) : x;
+        return high ? minimum(raised, *high) : raised;
+      },
+      "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
   def(m, "where", &where, "condition"_a, "a"_a, "b"_a);
 }
 

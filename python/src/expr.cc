@@ -39,9 +39,10 @@ Expr boolean(const Expr& x) {
 
 /// The other operand of `@`. An array of floats takes the type of x, as it does at `*`.
 Expr beside(const Expr& x, nb::handle value) {
-  const auto other = load<Expr>(value);
-  const bool adapts = !nb::isinstance<ExprObject>(value) && is_float(other.dtype());
-  return adapts ? other.astype(is_float(x.dtype()) ? x.dtype() : DType::float32) : other;
+  if (nb::isinstance<ExprObject>(value)) return load<Expr>(value);
+  const auto data = load<Tensor>(value);
+  if (!is_float(data.dtype())) return constant(data);
+  return constant(data.astype(is_float(x.dtype()) ? x.dtype() : DType::float32));
 }
 
 /// `==` or `!=`. Between two expressions, its truth says whether they are the same one.

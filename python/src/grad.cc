@@ -5,6 +5,19 @@ namespace faltung::python {
 
 namespace {
 
+/// Plain numbers keep their precision here, since each takes the type of its value later.
+std::vector<Expr> directions(nb::handle given) {
+  const auto one = [](nb::handle value) {
+    const bool symbolic = nb::isinstance<ExprObject>(value) || nb::isinstance<SizeObject>(value);
+    return symbolic ? load<Expr>(value) : constant(load<Tensor>(value));
+  };
+  if (nb::isinstance<ExprObject>(given) || is_array(given) || !is_collection(given))
+    return {one(given)};
+  std::vector<Expr> result;
+  for (const nb::handle value : given) result.push_back(one(value));
+  return result;
+}
+
 std::vector<Expr> listed(const Single& x) { return {x}; }
 std::vector<Expr> listed(const std::vector<Expr>& list) { return list; }
 Expr like(const Single& /*given*/, const std::vector<Expr>& results) { return results[0]; }
@@ -21,14 +34,14 @@ void bind_derivatives(nb::module_& m) {
       "scalar"_a, "wrt"_a);
   def(
       m, "vjp",
-      [](const Exprs& outputs, const Form& wrt, const Exprs& cotangents) {
-        return like(wrt, vjp(outputs.list, listed(wrt), cotangents.list));
+      [](const Exprs& outputs, const Form& wrt, nb::handle cotangents) {
+        return like(wrt, vjp(outputs.list, listed(wrt), directions(cotangents)));
       },
       "outputs"_a, "wrt"_a, "cotangents"_a);
   def(
       m, "jvp",
-      [](const Form& outputs, const Exprs& wrt, const Exprs& tangents) {
-        return like(outputs, jvp(listed(outputs), wrt.list, tangents.list));
+      [](const Form& outputs, const Exprs& wrt, nb::handle tangents) {
+        return like(outputs, jvp(listed(outputs), wrt.list, directions(tangents)));
       },
       "outputs"_a, "wrt"_a, "tangents"_a);
 }

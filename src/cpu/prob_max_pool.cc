@@ -37,8 +37,8 @@ class BlockPool {
     const auto apply = [&](simd::Loop loop, const T* a, const T* b, T* y) {
       loop(a, b, nullptr, y, n);
     };
-    const T* top_down = launch.in[1].as<const T>() + first;
-    for (Int i = 0; i < n; ++i) top[i] = off[i] = -top_down[i];
+    for (Int i = 0; i < n; ++i)
+      top[i] = off[i] = op_.has_top_down ? -launch.in[1].as<const T>()[first + i] : 0;
     for (Int k = 0; k < units_; ++k) {
       const T* z = launch.in[0].as<const T>() + unit_offset(k);
       for (Int i = 0; i < n; ++i) weights[k * n + i] = z[corners[i]];
@@ -55,7 +55,7 @@ class BlockPool {
     // p is the running sum of h. A sample is the unit at which that passes the draw.
     T* p = launch.out.as<T>() + first;
     T* h = launch.out.as<T>() + blocks_;
-    const T* draws = launch.in.size() == 3 ? launch.in[2].as<const T>() + first : nullptr;
+    const T* draws = op_.samples ? launch.in.back().as<const T>() + first : nullptr;
     const Int to_sample = blocks_ * (1 + units_);
     std::fill_n(p, n, T{0});
     if (draws != nullptr) std::fill_n(p + to_sample, n, T{0});

@@ -31,8 +31,11 @@ Expr apply(Scalar op, const std::vector<Operand>& operands) {
       dtype = DType::int64;
     }
     Exprs inputs;
-    for (const Operand& x : operands)
-      inputs.push_back(to_expr(x, dtype).astype(compute_type(dtype)));
+    for (const Operand& x : operands) {
+      // A plain number is not rounded to float16 on its way to float32, where 1e5 would overflow.
+      const bool plain = !std::holds_alternative<Expr>(x.value()) && !is_comparison(op);
+      inputs.push_back(to_expr(x, plain ? compute_type(dtype) : dtype).astype(compute_type(dtype)));
+    }
     const Expr y = make(Map{op}, broadcast_together(inputs));
     return is_comparison(op) ? y : y.astype(dtype);
   });

@@ -15,8 +15,9 @@ struct Blocks {
   Shape pooled, units;
   ReduceOptions over_units{.axis = {2, 4}, .keepdims = true};
 
-  Blocks(const BlockSoftmax& op, const Shape& p)
-      : pooled{p[0], p[1], 1, p[2], 1, p[3]}, units{p[0], p[1], op.height, p[2], op.width, p[3]} {}
+  Blocks(const BlockSoftmax& op, const Shape& z)
+      : pooled{z[0], floor_divide(z[1], op.height), 1, floor_divide(z[2], op.width), 1, z[3]},
+        units{z[0], pooled[1], op.height, pooled[3], op.width, z[3]} {}
 
   /// p and h, from a flat result or its gradient.
   std::pair<Expr, Expr> unpack(const Expr& flat) const {
@@ -57,11 +58,12 @@ ProbMaxPool pool_axes(const Expr& z, int axis, const Extents& window, const Expr
         .reshape({element_count({s.begin(), s.begin() + axis}), pooled_axes == 2 ? s[axis] : 1,
                   end[-1], element_count({end, s.end()})});
   };
-  Exprs in = {
-      canonical(expect_shape(z, whole, "z, which the window must divide,")),
-      canonical(top_down ? expect_shape(top_down, pooled, "top_down") : zeros(pooled, dtype))};
+  Exprs in = {canonical(expect_shape(z, whole, "z, which the window must divide,"))};
+  if (top_down) in.push_back(canonical(expect_shape(top_down, pooled, "top_down")));
   if (rng) in.push_back(canonical(rng->uniform(pooled)));
-  const Expr flat = make(BlockSoftmax{pooled_axes == 2 ? window[0] : 1, window.back()}, in);
+  const Expr flat = make(BlockSoftmax{pooled_axes == 2 ? window[0] : 1, window.back(),
+                                      static_cast<bool>(top_down), rng.has_value()},
+                         in);
 
   Size next = 0;
   const auto part = [&](const Shape& shape) {
@@ -74,32 +76,33 @@ ProbMaxPool pool_axes(const Expr& z, int axis, const Extents& window, const Expr
 
 }  // namespace
 
-Type BlockSoftmax::infer(Operands in) {
-  const Size both = element_count(in[0].shape()) + element_count(in[1].shape());
-  return {in[0].dtype(), {both * (in.size() - 1)}};
+Type BlockSoftmax::infer(Operands in) const {
+  const Size both =
+      element_count(in[0].shape()) + element_count(Blocks(*this, in[0].shape()).pooled);
+  return {in[0].dtype(), {samples ? 2 * both : both}};
 }
 
 Exprs BlockSoftmax::gradient(const Expr& y, const Expr& g) const {
-  const Blocks blocks(*this, operand(y, 1).shape());
+  const Blocks blocks(*this, operand(y).shape());
   const auto [p, h] = blocks.unpack(y);
   const auto [gp, gh] = blocks.unpack(g);
   const Expr mean = gp * p + sum(gh * h, blocks.over_units);
-  Exprs result = {(h * (gh + gp - mean)).reshape(operand(y, 0).shape()),
-                  ((1 - p) * mean).reshape(operand(y, 1).shape())};
+  Exprs result = {(h * (gh + gp - mean)).reshape(operand(y).shape())};
+  if (has_top_down) result.push_back(((1 - p) * mean).reshape(operand(y, 1).shape()));
   result.resize(y.node().inputs.size());
   return result;
 }
 
 Expr BlockSoftmax::expand(Operands in) const {
-  const Blocks blocks(*this, in[1].shape());
+  const Blocks blocks(*this, in[0].shape());
   const Expr z = in[0].reshape(blocks.units);
-  const Expr off = -in[1].reshape(blocks.pooled);
+  const Expr off = has_top_down ? -in[1].reshape(blocks.pooled) : zeros({}, z.dtype());
   const Expr top = maximum(max(z, blocks.over_units), off);
   const Expr weights = exp(z - top);
   const Expr h = weights / (exp(off - top) + sum(weights, blocks.over_units));
   Exprs parts = {sum(h, blocks.over_units), h};
-  if (in.size() == 3) {
-    const Expr sample = draw(h, in[2]);
+  if (samples) {
+    const Expr sample = draw(h, in.back());
     parts.insert(parts.end(), {max(sample, blocks.over_units), sample});
   }
   for (Expr& part : parts) part = part.reshape({element_count(part.shape())});

@@ -76,12 +76,14 @@ Expr resize_axes(Expr x, const ResizeOptions& options) {
   if (options.size.empty() == options.scale.empty()) fail("give either size or scale");
   std::vector<double> scales = options.scale;
   if (scales.size() == 1 && x.ndim() > 3) scales.assign(x.ndim() - 2, options.scale[0]);
-  const auto given = static_cast<int>(options.size.size() + scales.size());
+  Shape sizes = options.size;
+  if (sizes.size() == 1 && x.ndim() > 3) sizes.assign(x.ndim() - 2, options.size[0]);
+  const auto given = static_cast<int>(sizes.size() + scales.size());
   if (given > x.ndim()) fail<ShapeError>("{} axes are to be resized in {}", given, x);
   for (int i = 0; i < given; ++i) {
     const int axis = x.ndim() - given + i;
     const Size input = x.shape(axis);
-    const Ratio ratio = scales.empty() ? Ratio{options.size[i], input} : to_ratio(scales[i]);
+    const Ratio ratio = scales.empty() ? Ratio{sizes[i], input} : to_ratio(scales[i]);
     if (provably_negative(ratio.output)) fail<ShapeError>("the size {} is negative", options.size);
     if (ratio.output == ratio.input) continue;
     const Size output =

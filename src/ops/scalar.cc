@@ -7,6 +7,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "graph/walk.h"
 #include "ops/leaves.h"
 
 namespace faltung {
@@ -62,7 +63,9 @@ double inverse_erf(double y) {
 // The where()s give the limits at a = 0, where the plain formulas give 0 * Inf.
 Exprs power_gradient(Call c) {
   const Expr by_b = c.g * c.y * log(where(equal(c.a, 0), 1, c.a));
-  if (const std::optional<double> b = uniform_value(c.b)) {
+  // A literal exponent stays one, for the rewrites. A constant could itself be differentiated by.
+  if (const std::optional<double> b = uniform_value(c.b);
+      b && as<Literal>(topological_order({c.b})[0])) {
     return {*b == 0 ? Expr() : c.g * c.b * power(c.a, *b - 1), by_b};
   }
   const Expr lowered = where(logical_and(equal(c.a, 0), equal(c.b, 0)), 0, c.b - 1);

@@ -1,6 +1,8 @@
 // Rules that remove or merge data movement.
 #include <faltung/array.h>
+#include <faltung/elementwise.h>
 
+#include "ops/map.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "passes/rules.h"
@@ -21,6 +23,22 @@ Expr drop_idle_move(const Expr& x, const Facts& /*facts*/) {
   const bool keeps_order =
       as<Reshape>(x) || as<Broadcast>(x) || forward(as<Slice>(x)) || forward(as<Pad>(x));
   return keeps_order && operand(x).shape() == x.shape() ? operand(x) : Expr();
+}
+
+// The gradients of a kernel's several results are padded and added into one flat array, from which
+// its gradient rule takes them out again.
+Expr part_of_padding(const Expr& x, const Facts& /*facts*/) {
+  const auto* part = as<Part>(x);
+  if (part == nullptr) return {};
+  const Expr& flat = operand(x);
+  if (is_map(flat, Scalar::add))
+    return with_inputs(x, {operand(flat, 0)}) + with_inputs(x, {operand(flat, 1)});
+  const auto* pad = as<Pad>(flat);
+  if (pad == nullptr || pad->step != Extents{1}) return {};
+  const Int shift = (part->first - pad->start[0]).value();
+  if (shift == 0 && count(x) == count(operand(flat))) return operand(flat).reshape(x.shape());
+  const bool apart = shift >= count(operand(flat)) || shift + count(x) <= 0;
+  return apart ? broadcast_to(operand(flat, 1), x.shape()) : Expr();
 }
 
 Expr merge_reshapes(const Expr& x, const Facts& /*facts*/) {

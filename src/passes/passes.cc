@@ -28,6 +28,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
   std::vector<Rule> all = {
       {"drop_annotation", drop_annotation},
       {"drop_idle_move", drop_idle_move},
+      {"part_of_padding", part_of_padding},
       {"merge_reshapes", merge_reshapes},
       {"merge_transposes", merge_transposes},
       {"merge_broadcasts", merge_broadcasts},

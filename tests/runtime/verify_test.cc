@@ -163,6 +163,46 @@ TEST_F(Verify, NamesAWrongGradient) {
       check_grad([](const Exprs& in) { return Exprs{make(Square{2.01}, in)}; }, {values}).ok);
 }
 
+TEST_F(Verify, NamesAMissingGradientOfASmallVariableAndOneThatIsBarelyWrong) {
+  const auto without_gradient = [](const Expr& v) { return floor(v * 0x1p80) / 0x1p80; };
+  for (const double size : {0.0, 1e-4, 1.0}) {
+    const Expr bias = parameter(evaluate(full({32}, size)));
+    const Expr y = conv(tanh(conv(x, w / 20, without_gradient(bias))), w);
+    EXPECT_FALSE(function({x}, {y}).verify({values}, {.grad = true}).ok) << size;
+  }
+  EXPECT_FALSE(check_grad({x}, {x + 5e-4 * without_gradient(x)}, {values}).ok);
+}
+
+TEST_F(Verify, AcceptsLogarithmsNearTheirPolesAndMasks) {
+  const Expr z = input("z", {"n"});
+  const Expr mask = constant(floats({-INFINITY, 0, 0}, {3}));
+  const std::vector<std::pair<Expr, std::vector<float>>> cases = {
+      {sum(log(1 - sigmoid(z))), {25, 31, 33, 35}},
+      {log(softmax(z)), {0, -740}},
+      {log(1 - z), {0.9999F, 0.5}},
+      {arccosh(z), {1.0001F, 2}},
+      {log(z), {1e-12F, 1}},
+      {log_softmax(z + mask), {1, 2, 3}},
+      {softmax(z), {-INFINITY, 2, 3}}};
+  for (const auto& [y, at] : cases) {
+    const Verification report =
+        function({z}, {y}).verify({floats(at, {std::ssize(at)})}, {.grad = true});
+    EXPECT_TRUE(report.ok && report.derivatives == 1) << to_string(report) << format_graph({y});
+  }
+}
+
+TEST_F(Verify, NotesWhatAnInfOrAnOverflowKeepsItFromChecking) {
+  const auto note = [&](const Expr& y, float planted) {
+    values.mutable_values<float>()[50] = planted;
+    return to_string(function({x}, {y}).verify({values}));
+  };
+  EXPECT_THAT(note(log(x) + x, INFINITY), HasSubstr("nan at"));
+  EXPECT_THAT(note(conv(x, w, {.algorithm = Algorithm::winograd}), INFINITY),
+              HasSubstr("(conv, winograd) makes"));
+  EXPECT_THAT(note(x / sqrt(x * x), 1e20F),
+              HasSubstr("gives 0 at [0,0,4,2] where the reference gives 1"));
+}
+
 TEST_F(Verify, NamesTheFirstStepThatMakesANaN) {
   const Expr root = named("root", [&] { return sqrt(sum(x, {.axis = 1}) + 5); });
   const Verification report = function({x}, {matmul(root, root)}).verify({values});

@@ -17,6 +17,8 @@ struct Subject {
   Math math;
   /// Rules beyond the usual ones.
   std::vector<Rule> extra_rules{};
+  /// What the function itself runs, with its cached weights, if the graph is a function's.
+  std::shared_ptr<const Executable> executable{};
 };
 
 /// Compares each step of the compiled graph with the reference on that step's own operands. So

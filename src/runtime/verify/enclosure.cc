@@ -118,7 +118,7 @@ Tensor swing(const Expr& x, const Enclosures& in, const Tensor& value) {
 }
 
 /// A bound on the terms of a Winograd convolution for each image and output channel: every weight
-/// times the largest input of its channel.
+/// times the largest input of its channel. For a weight gradient, dy takes the weights' place.
 Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
   Conv op = *as<Conv>(x);
   const Exprs in = stand_ins(x.node());
@@ -127,7 +127,9 @@ Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
   op.window = {Extents(rank, 1), Extents(rank, 1), Shape(rank, 0), Shape(rank, 0)};
   if (!op.result_size.empty()) op.result_size.assign(rank, 1);
   const Expr largest = max(abs(in[0]), {.axis = axis_range(first, first + rank), .keepdims = true});
-  const Expr weights = sum(abs(in[1]), {.axis = axis_range(2, 2 + rank), .keepdims = true});
+  const int second = op.pass == ConvPass::weight_grad && op.layouts.y == Channels::last ? 1 : 2;
+  const Expr weights =
+      sum(abs(in[1]), {.axis = axis_range(second, second + rank), .keepdims = true});
   return evaluate({broadcast_to(make(op, {largest, weights}), x.shape())}, in, operands)[0];
 }
 
@@ -153,10 +155,12 @@ Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& va
     const Doubles low(run_loop(x, {mapped(in[0].value, [](double v) {
                                  return v == 0 ? 1 : std::min(1.0, std::abs(v));
                                })}));
+    // The operands' radii can move it as far as they move the product of the sizes.
+    const Tensor sizes = mapped(in[0].value, [](double v) { return std::abs(v); });
+    const Doubles widest(run_loop(x, {at_end({sizes, in[0].radius}, 1, DType::float64)}));
     return tabulate(value.shape(), [&, y = Doubles(value)](Int i) {
-      return high[i] > precision.largest || low[i] < precision.smallest
-                 ? HUGE_VAL
-                 : terms * precision.roundoff * std::abs(y[i]);
+      if (high[i] > precision.largest || low[i] < precision.smallest) return HUGE_VAL;
+      return distance(widest[i], std::abs(y[i])) + terms * precision.roundoff * widest[i];
     });
   }
   // The worst case for a short sum. Long ones are added in blocks, and their errors partly cancel.
@@ -180,14 +184,17 @@ Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& va
   });
 }
 
-/// The radius of a movement, a minimum or a maximum, which is that of the elements that it reads.
+/// The radius of an operation that does not round, from those of the elements that it reads.
 Tensor carried_radius(const Expr& x, const Enclosures& in) {
   std::vector<Tensor> radii;
   std::ranges::transform(in, std::back_inserter(radii), radius_of);
   if (as<Gather>(x)) radii[1] = in[1].value;
   if (const auto* reduce = as<Reduce>(x)) {
-    return run_loop(
-        make(Reduce{Scalar::maximum, reduce->axes}, {operand(x).astype(DType::float64)}), radii);
+    // An integer product with an uncertain factor can be anything.
+    if (reduce->op == Scalar::multiply)
+      radii[0] = mapped(radii[0], [](double r) { return r > 0 ? HUGE_VAL : 0; });
+    const Scalar op = reduce->op == Scalar::add ? Scalar::add : Scalar::maximum;
+    return run_loop(make(Reduce{op, reduce->axes}, {operand(x).astype(DType::float64)}), radii);
   }
   return run_loop(x, radii);
 }

@@ -1,6 +1,8 @@
+#include <cfloat>
 #include <cmath>
 #include <random>
 
+#include "ops/annotations.h"
 #include "runtime/reference.h"
 #include "runtime/verify/checks.h"
 #include "runtime/verify/enclosure.h"
@@ -52,9 +54,11 @@ class RewriteChecker {
       std::minstd_rand random(1);
       std::uniform_real_distribution<double> shake(1 - kShake, 1 + kShake);
       shaken_ = values_of(subject_.graph, [&](const Expr& x, Tensor& value) {
-        if (is_exact(x)) return;
+        const bool composite = !is_annotation(x) && x.node().op->expand(stand_ins(x.node()));
+        if (!is_float(x.dtype()) || (is_exact(x) && !composite)) return;
         value = value.copy();
-        for (double& v : value.mutable_values<double>()) v *= shake(random);
+        for (double& v : value.mutable_values<double>())
+          v = v * shake(random) + (v == 0 ? 0 : DBL_MIN);
       });
     }
     Tensor moved = shaken_[k].astype(DType::float64).copy();
@@ -82,6 +86,10 @@ class RewriteChecker {
                                 ? std::isnan(got[i]) && std::isnan(wanted[i])
                                 : !std::isfinite(got[i]);
       if (!std::isfinite(wanted[i]) && (stabilised || lost_too)) continue;
+      // So close to a pole that the shaking crossed it, the original has no digit to compare.
+      if (!integers && !shaken_.empty() && std::isfinite(wanted[i]) &&
+          !std::isfinite(shaken_[k].values<double>()[i]))
+        continue;
       const Extents index = unravel(i, actual.shape());
       return Finding{.kind = "rewrite",
                      .name = {},

@@ -28,11 +28,39 @@ std::size_t checksum(Address address, const Expr& x) {
 
 double smallest_normal(DType dtype) { return dtype == DType::float64 ? DBL_MIN : FLT_MIN; }
 
-Int first_non_finite(const Tensor& wide) {
-  if (wide.dtype() != DType::float64) return wide.size();
-  const auto values = wide.values<double>();
-  return std::ranges::find_if_not(values, [](double v) { return std::isfinite(v); }) -
-         values.begin();
+template <class Test>
+bool holds_any(const std::vector<Tensor>& values, const Test& test) {
+  return std::ranges::any_of(values, [&](const Tensor& value) {
+    return value.dtype() == DType::float64 && std::ranges::any_of(value.values<double>(), test);
+  });
+}
+
+/// The first NaN or Inf that cannot simply have been passed on from an operand.
+Int first_made_non_finite(std::span<const double> got, std::span<const double> wanted,
+                          const std::vector<Tensor>& operands) {
+  const bool given_nan = holds_any(operands, [](double v) { return std::isnan(v); });
+  const bool given_inf = holds_any(operands, [](double v) { return std::isinf(v); });
+  std::size_t i = 0;
+  for (; i < got.size(); ++i) {
+    const bool given = std::isnan(got[i]) ? given_nan : given_inf;
+    if (!std::isfinite(got[i]) && (!given || std::isfinite(wanted[i]))) break;
+  }
+  return static_cast<Int>(i);
+}
+
+/// The first element that differs plainly, and passed only because its tolerance is infinite.
+Int first_unchecked(std::span<const double> got, std::span<const double> wanted,
+                    const Tensor& radius) {
+  for (Int i = 0; i < radius.size(); ++i) {
+    if (std::isinf(radius.values<double>()[i]) &&
+        std::abs(got[i] - wanted[i]) > 1e-3 * std::abs(wanted[i]))
+      return i;
+  }
+  return std::ssize(got);
+}
+
+bool same_bits(const Tensor& a, const Tensor& b) {
+  return a.shape() == b.shape() && std::memcmp(a.data(), b.data(), a.bytes()) == 0;
 }
 
 class StepChecker {
@@ -46,17 +74,43 @@ class StepChecker {
     for (const Expr& x : topological_order(graph.outputs)) {
       const auto* derived = as<Derived>(x);
       if (derived == nullptr) continue;
+      checksums_ = {};
       derived_[&x.node()] =
           watch(Plan::of_fixed(derived->source, subject_.device, subject_.math), {}, false)[0];
     }
-    watch(Plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace),
-          subject_.arguments, true);
+    checksums_ = {};
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      checksums_[&graph.inputs[i].node()] =
+          checksum(Address::of(subject_.arguments[i]), graph.inputs[i]);
+    }
+    const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace);
+    const std::vector<Tensor> results = watch(plan, subject_.arguments, true);
+    if (report_.ok) check_results(graph.outputs, results);
   }
 
  private:
+  /// The results must be what their steps wrote, and what the function's own plan gives.
+  void check_results(const Exprs& outputs, const std::vector<Tensor>& results) {
+    const std::vector<Tensor> own =
+        subject_.executable ? subject_.executable->run(subject_.arguments, nullptr) : results;
+    for (std::size_t k = 0; k < outputs.size(); ++k) {
+      const Expr& storage = storage_of(outputs[k]);
+      const std::size_t* written =
+          count(storage) == count(outputs[k]) ? checksums_.find(&storage.node()) : nullptr;
+      if (same_bits(own[k], results[k]) &&
+          (written == nullptr || *written == checksum(Address::of(results[k]), storage)))
+        continue;
+      add_fault(report_,
+                {.kind = "step",
+                 .name = storage.node().op->name(),
+                 .node = storage.name(),
+                 .index = {},
+                 .message = text("output {} of a call is not what its checked steps computed", k)});
+    }
+  }
+
   std::vector<Tensor> watch(const Plan& plan, Values arguments, bool numbered) {
     int step = 0;
-    checksums_ = {};
     return plan.run_watched(
         arguments, [&](const Schedule::Task& task, const Launch& memory, const auto& launch) {
           if (report_.ok) check(task, memory, launch, numbered ? step++ : -1);
@@ -131,11 +185,21 @@ class StepChecker {
       add_fault(report_, finding);
       return;
     }
-    const auto finite = [](const Tensor& value) { return first_non_finite(value) == value.size(); };
-    if (!report_.non_finite && !finite(result) && std::ranges::all_of(operands, finite)) {
-      describe(first_non_finite(result));
-      finding.message =
-          text("{} makes {} at {} from finite operands", which, finding.actual, finding.index);
+    if (report_.non_finite) return;
+    const auto actual = got.values<double>();
+    if (const Int i = first_made_non_finite(actual, wanted.values<double>(), operands);
+        i < result.size()) {
+      describe(i);
+      finding.message = text("{} makes {} at {}, where the reference gives {:.9g}", which,
+                             finding.actual, finding.index, finding.expected);
+      report_.non_finite = finding;
+    } else if (const Int k = first_unchecked(actual, wanted.values<double>(), expected.radius);
+               k < result.size()) {
+      describe(k);
+      finding.message = text(
+          "{} gives {:.9g} at {} where the reference gives {:.9g}, as a value inside it may "
+          "overflow or divide by zero",
+          which, finding.actual, finding.index, finding.expected);
       report_.non_finite = finding;
     }
   }

@@ -8,7 +8,8 @@ namespace {
 
 Subject subject_of(Function::Impl& function, const Function::Arguments& arguments) {
   const Function::Impl::Call call = function.prepare(arguments);
-  return {call.target->graph, call.arguments(), function.device, function.options.math};
+  return {call.target->graph,     call.arguments(), function.device, function.options.math, {},
+          call.target->executable};
 }
 
 }  // namespace
