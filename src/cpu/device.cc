@@ -55,7 +55,7 @@ class Cpu final : public Device {
     if (as<Region>(node)) return region_kernel(request);
     if (as<Concat>(node)) return concat_kernel(request);
     if (as<Pad>(node)) return pad_kernel(request);
-    if (as<Reduce>(node)) return reduce_kernel(request);
+    if (as<Reduce>(node) || as<ReducedRegion>(node)) return reduce_kernel(request);
     if (as<ArgReduce>(node)) return arg_reduce_kernel(request);
     if (as<Scan>(node)) return scan_kernel(request);
     if (as<Gather>(node)) return gather_kernel(request);

@@ -5,12 +5,11 @@
 #include <cstring>
 
 #include "cpu/copy.h"
-#include "cpu/kernels.h"
+#include "cpu/region.h"
 
 namespace faltung::cpu {
 namespace {
 
-constexpr Int kStrip = 512;
 // The most terms that are added one after another, before their sum goes on to the next pass.
 constexpr Int kChain = 64;
 // Rows shorter than this are combined a column at a time, across many rows.
@@ -27,17 +26,20 @@ struct Pass {
   Int blocks() const { return ceil_div(n.length, block()); }
   Int result_bytes() const { return n.outer * blocks() * n.inner * item; }
 
+  // `read(first, count)` gives up to a strip of the input, from flat position `first` on.
+
   /// Combines `rows` rows of `width` elements, which start n.inner apart.
-  void combine_block(const std::byte* x, Int rows, Int width, std::byte* y) const {
+  template <class Read>
+  void combine_block(const Read& read, Int first, Int rows, Int width, std::byte* y) const {
     alignas(64) std::byte totals[kStrip * 8];
-    const Int row_bytes = n.inner * item;
     Int held = std::min(abreast(), rows);
-    std::memcpy(totals, x, held * width * item);
+    std::memcpy(totals, read(first, held * width), held * width * item);
     for (Int row = held; row < rows; row += held) {
-      combine(totals, x + row * row_bytes, nullptr, totals, std::min(held, rows - row) * width);
+      const Int count = std::min(held, rows - row) * width;
+      combine(totals, read(first + row * n.inner, count), nullptr, totals, count);
     }
     for (; held > 1; held -= held / 2) {
-      combine(totals, totals + (held - held / 2) * row_bytes, nullptr, totals, held / 2 * width);
+      combine(totals, totals + (held - held / 2) * width * item, nullptr, totals, held / 2 * width);
     }
     std::memcpy(y, totals, width * item);
   }
@@ -50,25 +52,31 @@ struct Pass {
     }
   }
 
-  void run(const Threads& threads, const std::byte* x, std::byte* y) const {
-    if (n.inner == 1 && n.length < kShortRow) {
-      threads.for_runs(n.outer, n.length, [&](Int begin, Int end) {
-        for (Int o = begin; o < end; o += kStrip) {
-          combine_short_rows(x + o * n.length * item, std::min(kStrip, end - o), y + o * item);
-        }
-      });
-      return;
-    }
+  /// `reader(worker)` gives the `read` for one task.
+  template <class Reader>
+  void run(const Threads& threads, const Reader& reader, std::byte* y) const {
+    const bool short_rows = n.inner == 1 && n.length < kShortRow;
     const Int strips = ceil_div(n.inner, kStrip);
-    const Int each = std::min(block(), n.length) * std::min(kStrip, n.inner);
-    threads.for_runs(n.outer * blocks() * strips, each, [&](Int begin, Int end) {
-      for (Int i = begin; i < end; ++i) {
+    const Int pieces = n.outer * blocks() * strips;
+    const Int per_task =
+        ceil_div(Threads::kTaskElements, std::min(block(), n.length) * std::min(kStrip, n.inner));
+    threads.for_each(ceil_div(pieces, per_task), [&](Int task, int worker) {
+      const auto read = reader(worker);
+      const Int end = std::min(pieces, (task + 1) * per_task);
+      for (Int i = task * per_task; i < end;) {
+        if (short_rows) {
+          const Int rows = std::min(kStrip / n.length, end - i);
+          combine_short_rows(read(i * n.length, rows * n.length), rows, y + i * item);
+          i += rows;
+          continue;
+        }
         const Int column = i % strips * kStrip;
         const Int row = i / strips % blocks() * block();
         const Int outer = i / strips / blocks();
-        combine_block(x + ((outer * n.length + row) * n.inner + column) * item,
+        combine_block(read, (outer * n.length + row) * n.inner + column,
                       std::min(block(), n.length - row), std::min(kStrip, n.inner - column),
                       y + (i / strips * n.inner + column) * item);
+        ++i;
       }
     });
   }
@@ -92,9 +100,11 @@ std::vector<Pass> plan_passes(const Reduce& op, Extents shape, DType dtype) {
 }  // namespace
 
 Kernel reduce_kernel(const Request& request) {
-  const Reduce& op = *as<Reduce>(request.node);
+  const auto* fused = as<ReducedRegion>(request.node);
+  const Reduce& op = fused != nullptr ? fused->reduce : *as<Reduce>(request.node);
+  const Extents shape = fused != nullptr ? fused->region.shape : extents(request.node.inputs[0]);
   const Threads& threads = request.threads;
-  if (count(request.node.inputs[0]) == 0) {
+  if (product(shape) == 0) {
     const Tensor neutral =
         Tensor::from<Int>({op.op == Scalar::multiply ? 1 : 0}, {}).astype(request.dtype());
     const StridedCopy fill(neutral.bytes(), {product(request.shape())}, {0}, {1});
@@ -102,23 +112,37 @@ Kernel reduce_kernel(const Request& request) {
       fill(threads, static_cast<const std::byte*>(neutral.data()), launch.out.as<std::byte>());
     }};
   }
-  const std::vector<Pass> passes =
-      plan_passes(op, extents(request.node.inputs[0]), request.dtype());
+  const std::vector<Pass> passes = plan_passes(op, shape, request.dtype());
+  const Program program =
+      fused != nullptr ? Program::of(fused->region, request.node.inputs) : Program{};
+  const Int each = program.scratch_bytes();
   Scratch sizes;
+  sizes.take<std::byte>(each * threads.count());
   for (std::size_t i = 0; i + 1 < passes.size(); ++i)
     sizes.take<std::byte>(passes[i].result_bytes());
-  return {.run =
-              [=](const Launch& launch) {
-                Scratch scratch(launch.scratch.as<std::byte>());
-                const std::byte* x = launch.in[0].as<std::byte>();
-                for (const Pass& pass : passes) {
-                  std::byte* y = &pass == &passes.back()
-                                     ? launch.out.as<std::byte>()
-                                     : scratch.take<std::byte>(pass.result_bytes());
-                  pass.run(threads, std::exchange(x, y), y);
-                }
-              },
-          .scratch_bytes = sizes.used()};
+  const auto run = [=](const Launch& launch) {
+    Scratch scratch(launch.scratch.as<std::byte>());
+    auto* registers = scratch.take<std::byte>(each * threads.count());
+    const auto computed = [&](int worker) {
+      return [strips = Strips(program, launch, Scratch(registers + worker * each))](
+                 Int first, Int count) { return strips.compute(first, count); };
+    };
+    const std::byte* x = program.code.empty() ? launch.in[0].as<std::byte>() : nullptr;
+    for (const Pass& pass : passes) {
+      std::byte* y = &pass == &passes.back() ? launch.out.as<std::byte>()
+                                             : scratch.take<std::byte>(pass.result_bytes());
+      const auto stored = [&](int /*worker*/) {
+        return [&](Int first, Int /*count*/) { return x + first * pass.item; };
+      };
+      if (x == nullptr) {
+        pass.run(threads, computed, y);
+      } else {
+        pass.run(threads, stored, y);
+      }
+      x = y;
+    }
+  };
+  return {.run = run, .scratch_bytes = sizes.used()};
 }
 
 }  // namespace faltung::cpu

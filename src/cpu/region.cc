@@ -1,38 +1,14 @@
-// Runs a fused region: a strip of elements at a time goes through one precompiled loop after
-// another, without leaving the L1 cache.
+#include "cpu/region.h"
+
 #include "cpu/copy.h"
-#include "cpu/kernels.h"
-#include "passes/fused.h"
 
 namespace faltung::cpu {
 namespace {
 
-// 2 kB of floats: long enough to hide a call, short enough for a dozen registers in L1.
-constexpr Int kStrip = 512;
-constexpr Int kSlotBytes = kStrip * 8;
+// Two strips of the widest type, so that a repeating operand can be read from any phase.
+constexpr Int kSlotBytes = 2 * kStrip * 8 + 64;
 
-struct Load {
-  enum class Kind : std::uint8_t { contiguous, uniform, strided };
-  Kind kind;
-  Int item, offset;
-  Extents strides;
-};
-
-struct Instruction {
-  /// Null for a cast.
-  simd::Loop loop;
-  DType from, to;
-  std::array<int, 3> arguments;
-};
-
-struct Program {
-  Extents shape;
-  std::vector<Load> loads;
-  std::vector<Instruction> code;
-  /// The strip of scratch that holds each register.
-  std::vector<int> slots;
-  int slot_count = 0;
-};
+using Load = Program::Load;
 
 /// Gives each register a slot, and reuses the slot of a result that is no longer needed.
 void assign_slots(Program& program) {
@@ -42,7 +18,7 @@ void assign_slots(Program& program) {
     for (const int argument : program.code[i].arguments) last_use[argument] = i;
   }
   for (const Load& load : program.loads) {
-    program.slots.push_back(load.kind == Load::Kind::contiguous ? 0 : program.slot_count++);
+    program.slots.push_back(load.contiguous ? 0 : program.slot_count++);
   }
   std::vector<int> free;
   for (std::size_t i = 0; i < program.code.size(); ++i) {
@@ -55,39 +31,6 @@ void assign_slots(Program& program) {
         free.push_back(slot);
     }
   }
-}
-
-Program translate(const Region& region, Operands in) {
-  Program program{region.shape, {}, {}, {}};
-  std::vector<Extents> strides;
-  for (const Strided& load : region.loads) strides.push_back(load.strides);
-  merge_axes(program.shape, strides);
-  // Gathering works on matrices.
-  while (program.shape.size() < 2) {
-    for (Extents& s : strides) s.insert(s.begin(), s.empty() ? 1 : s[0] * program.shape[0]);
-    program.shape.insert(program.shape.begin(), 1);
-  }
-  const Extents compact = compact_strides(program.shape);
-  std::vector<DType> types;
-  for (std::size_t i = 0; i < in.size(); ++i) {
-    auto kind = Load::Kind::strided;
-    if (std::ranges::all_of(strides[i], std::logical_not{})) kind = Load::Kind::uniform;
-    if (strides[i] == compact) kind = Load::Kind::contiguous;
-    types.push_back(in[i].dtype());
-    program.loads.push_back({kind, item_size(types[i]), region.loads[i].offset, strides[i]});
-  }
-  for (const Region::Instruction& step : region.code) {
-    using enum Region::Instruction::Kind;
-    const std::vector<int>& args = step.arguments;
-    Instruction instruction{
-        nullptr, types[args[0]], step.dtype, {args[0], args[args.size() / 2], args.back()}};
-    if (step.kind == map) instruction.loop = map_loop(step.op, instruction.from);
-    if (step.kind == where) instruction.loop = simd::where_loop(item_size(step.dtype));
-    program.code.push_back(instruction);
-    types.push_back(step.dtype);
-  }
-  assign_slots(program);
-  return program;
 }
 
 /// Copies `count` elements of a strided operand, from flat position `first` on, into a strip.
@@ -111,41 +54,91 @@ void gather(const Load& load, const Extents& shape, const std::byte* data, Int f
   }
 }
 
-void run(const Program& program, const Launch& launch, Scratch scratch, Int begin, Int end) {
-  const auto** registers = scratch.take<const void*>(std::ssize(program.slots));
-  auto* slots = scratch.take<std::byte>(program.slot_count * kSlotBytes);
-  const auto slot = [&](std::size_t reg) { return slots + program.slots[reg] * kSlotBytes; };
-  std::byte* out = launch.out.as<std::byte>();
-  const Int out_item = item_size(program.code.back().to);
-  for (Int first = begin; first < end; first += kStrip) {
-    const Int count = std::min(kStrip, end - first);
-    std::size_t reg = 0;
-    for (const Load& load : program.loads) {
-      const std::byte* data = launch.in[reg].as<std::byte>() + load.offset * load.item;
-      if (load.kind == Load::Kind::contiguous) {
-        registers[reg++] = data + first * load.item;
-        continue;
-      }
-      if (load.kind == Load::Kind::strided || first == begin) {
-        gather(load, program.shape, data, first, count, slot(reg));
-      }
-      registers[reg] = slot(reg);
-      ++reg;
-    }
-    for (const Instruction& instruction : program.code) {
-      std::byte* result = &instruction == &program.code.back() ? out + first * out_item : slot(reg);
-      const auto [a, b, c] = instruction.arguments;
-      if (instruction.loop != nullptr) {
-        instruction.loop(registers[a], registers[b], registers[c], result, count);
-      } else {
-        convert(registers[a], instruction.from, result, instruction.to, count);
-      }
-      registers[reg++] = result;
-    }
-  }
+/// After how many elements an operand with these strides repeats.
+Int period_of(const Extents& shape, const Extents& strides) {
+  const auto varies = std::ranges::find_if(strides, [](Int stride) { return stride != 0; });
+  return product(std::span(shape).subspan(varies - strides.begin()));
 }
 
 }  // namespace
+
+Program Program::of(const Region& region, Operands in) {
+  Program program{region.shape, {}, {}, {}};
+  std::vector<Extents> strides;
+  for (const Strided& load : region.loads) strides.push_back(load.strides);
+  merge_axes(program.shape, strides);
+  // Gathering works on matrices.
+  while (program.shape.size() < 2) {
+    for (Extents& s : strides) s.insert(s.begin(), s.empty() ? 1 : s[0] * program.shape[0]);
+    program.shape.insert(program.shape.begin(), 1);
+  }
+  const Extents compact = compact_strides(program.shape);
+  std::vector<DType> types;
+  for (std::size_t i = 0; i < in.size(); ++i) {
+    const bool contiguous = strides[i] == compact;
+    const Int period = period_of(program.shape, strides[i]);
+    types.push_back(in[i].dtype());
+    program.loads.push_back({item_size(types[i]), region.loads[i].offset, strides[i], contiguous,
+                             !contiguous && period <= kStrip ? period : 0});
+  }
+  for (const Region::Instruction& step : region.code) {
+    using enum Region::Instruction::Kind;
+    const std::vector<int>& args = step.arguments;
+    Instruction instruction{
+        nullptr, types[args[0]], step.dtype, {args[0], args[args.size() / 2], args.back()}};
+    if (step.kind == map) instruction.loop = map_loop(step.op, instruction.from);
+    if (step.kind == where) instruction.loop = simd::where_loop(item_size(step.dtype));
+    program.code.push_back(instruction);
+    types.push_back(step.dtype);
+  }
+  assign_slots(program);
+  return program;
+}
+
+Int Program::scratch_bytes() const {
+  return round_up(std::ssize(slots) * Int{sizeof(void*)}, 64) + slot_count * kSlotBytes;
+}
+
+Strips::Strips(const Program& program, const Launch& launch, Scratch scratch)
+    : program_(program),
+      launch_(launch),
+      registers_(scratch.take<const void*>(std::ssize(program.slots))),
+      slots_(scratch.take<std::byte>(program.slot_count * kSlotBytes)) {
+  for (std::size_t i = 0; i < program.loads.size(); ++i) {
+    const Load& load = program.loads[i];
+    if (load.period == 0) continue;
+    gather(load, program.shape, launch.in[i].as<std::byte>() + load.offset * load.item, 0,
+           std::min(kStrip + load.period, product(program.shape)), slot(i));
+  }
+}
+
+std::byte* Strips::slot(std::size_t reg) const { return slots_ + program_.slots[reg] * kSlotBytes; }
+
+const std::byte* Strips::fetch(std::size_t operand, Int first, Int count) const {
+  const Load& load = program_.loads[operand];
+  const std::byte* data = launch_.in[operand].as<std::byte>() + load.offset * load.item;
+  if (load.contiguous) return data + first * load.item;
+  if (load.period > 0) return slot(operand) + first % load.period * load.item;
+  gather(load, program_.shape, data, first, count, slot(operand));
+  return slot(operand);
+}
+
+const std::byte* Strips::compute(Int first, Int count, std::byte* out) const {
+  std::size_t reg = 0;
+  for (; reg < program_.loads.size(); ++reg) registers_[reg] = fetch(reg, first, count);
+  std::byte* result = nullptr;
+  for (const Program::Instruction& instruction : program_.code) {
+    result = out != nullptr && &instruction == &program_.code.back() ? out : slot(reg);
+    const auto [a, b, c] = instruction.arguments;
+    if (instruction.loop != nullptr) {
+      instruction.loop(registers_[a], registers_[b], registers_[c], result, count);
+    } else {
+      convert(registers_[a], instruction.from, result, instruction.to, count);
+    }
+    registers_[reg++] = result;
+  }
+  return result;
+}
 
 Kernel region_kernel(const Request& request) {
   const Region& region = *as<Region>(request.node);
@@ -159,17 +152,24 @@ Kernel region_kernel(const Request& request) {
     }};
   }
 
-  const Program program = translate(region, request.node.inputs);
+  const Program program = Program::of(region, request.node.inputs);
   const Int total = product(region.shape);
-  const Int tasks = ceil_div(total, Threads::kTaskElements);
-  const Int each = round_up(std::ssize(program.slots) * Int{sizeof(void*)}, 64) +
-                   program.slot_count * kSlotBytes;
+  const Int item = item_size(request.dtype());
+  // Longer runs on large arrays, to spread the cost of starting one.
+  const Int run =
+      Threads::kTaskElements * std::clamp<Int>(total / (32 * Threads::kTaskElements), 1, 8);
+  const Int tasks = ceil_div(total, run);
+  const Int each = program.scratch_bytes();
   return {.run =
               [=](const Launch& launch) {
                 threads.for_each(tasks, [&](Int task, int worker) {
-                  const Int begin = task * Threads::kTaskElements;
-                  run(program, launch, Scratch(launch.scratch.as<std::byte>() + worker * each),
-                      begin, std::min(total, begin + Threads::kTaskElements));
+                  Strips strips(program, launch,
+                                Scratch(launch.scratch.as<std::byte>() + worker * each));
+                  const Int end = std::min(total, (task + 1) * run);
+                  for (Int first = task * run; first < end; first += kStrip) {
+                    strips.compute(first, std::min(kStrip, end - first),
+                                   launch.out.as<std::byte>() + first * item);
+                  }
                 });
               },
           .scratch_bytes = each * std::min<Int>(tasks, threads.count())};

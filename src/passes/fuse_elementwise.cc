@@ -57,28 +57,45 @@ std::optional<View> look_through(const Expr& x, View view) {
   return view;
 }
 
-/// For each elementwise node, the root of its region. A node joins a region if nothing outside
-/// reads it.
+/// Whether computing x again, as x - mean in a norm, costs less than storing it and reading it.
+bool is_cheap(const Expr& x) {
+  const bool one_operation =
+      is_map(x, Scalar::add) || is_map(x, Scalar::subtract) || is_map(x, Scalar::multiply);
+  return one_operation && std::ranges::any_of(x.node().inputs, [](const Expr& in) {
+           return as<Broadcast>(in) != nullptr;
+         });
+}
+
+struct Readers {
+  /// The one region that reads a node, or null if there is none such.
+  const Node* region;
+  bool only_regions;
+};
+
+/// For each elementwise node, the root of its region: a node joins a region if nothing outside
+/// reads it. The root is null for a cheap node that each of several regions computes for itself.
 NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassContext& context) {
-  NodeMap<const Node*> reader;  // the one region that reads a node, or null if there is none such
-  for (const Expr& output : outputs) reader[&output.node()] = nullptr;
+  NodeMap<Readers> readers(order.size());
+  for (const Expr& output : outputs) readers[&output.node()] = {nullptr, false};
   NodeMap<const Node*> roots;
   NodeMap<int> sizes;
   for (std::size_t i = order.size(); i-- > 0;) {
     const Node& node = order[i].node();
     const Node* root = nullptr;
     if (is_elementwise(order[i])) {
-      root = reader.at(&node);
-      if (root == nullptr || sizes[root] == kMostInstructions ||
-          !context.trace.allow("fuse_elementwise", node.name)) {
-        root = &node;
-      }
+      const auto [region, only_regions] = readers.at(&node);
+      const bool joins = region != nullptr ? sizes[region] < kMostInstructions
+                                           : only_regions && is_cheap(order[i]);
+      root = joins && context.trace.allow(region != nullptr ? "fuse_elementwise" : "recompute",
+                                          node.name)
+                 ? region
+                 : &node;
       roots[&node] = root;
       ++sizes[root];
     }
     for (const Expr& input : node.inputs) {
-      const auto [entry, first] = reader.emplace(&input.node(), root);
-      if (!first && entry != root) entry = nullptr;
+      Readers& entry = readers.emplace(&input.node(), {root, true}).first;
+      entry = {entry.region == root ? root : nullptr, entry.only_regions && root != nullptr};
     }
   }
   return roots;
@@ -87,7 +104,7 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
 Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const NodeMap<View>& views) {
   const auto outside = [&](const Expr& x) {
     const Node* const* found = roots.find(&x.node());
-    return found == nullptr || *found != &root.node();
+    return found == nullptr || (*found != nullptr && *found != &root.node());
   };
   const Exprs members = topological_order({root}, outside);
   Region region{extents(root), {}, {}, "elementwise"};
@@ -119,6 +136,7 @@ Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const Nod
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
   const Exprs order = topological_order(outputs);
   const NodeMap<const Node*> roots = group(order, outputs, context);
+  const NodeMap<int> uses = count_uses(order, outputs);
   // Each value both ways. The form in memory is dropped again unless some kernel asks for it.
   NodeMap<View> views(order.size());
   NodeMap<Expr> in_memory(order.size());
@@ -136,6 +154,10 @@ Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
       stored = build_region(x, roots, views);
     } else if (view && !as<Reshape>(x)) {
       stored = Region::copy(view->base, view->access, view->label);
+    } else if (as<Reduce>(x) && is_elementwise(operand(x)) && uses.at(&operand(x).node()) == 1 &&
+               context.trace.allow("fuse_reduction", x.name())) {
+      const Expr& region = in_memory.at(&operand(x).node());
+      stored = make(ReducedRegion{*as<Reduce>(x), *as<Region>(region)}, region.node().inputs);
     } else {
       stored = with_inputs(x, lookup(in_memory, node.inputs));
     }

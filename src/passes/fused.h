@@ -5,7 +5,7 @@
 
 #include "ops/leaves.h"
 #include "ops/movement.h"
-#include "ops/scalar.h"
+#include "ops/reduce.h"
 
 namespace faltung {
 
@@ -46,6 +46,25 @@ struct Region {
   Type infer(Operands in) const;
   Expr expand(Operands in) const;
   double flops(const Node& node) const;
+};
+
+/// A reduction of a region's result, which is then never stored.
+struct ReducedRegion {
+  Reduce reduce;
+  Region region;
+
+  std::string name() const { return reduce.name(); }
+  std::string attributes() const {
+    return text("{}; {}", region.attributes(), reduce.attributes());
+  }
+  std::string identity() const { return region.identity() + reduce.attributes(); }
+  Type infer(Operands in) const {
+    return type_of(make(reduce, {make(region, {in.begin(), in.end()})}));
+  }
+  Expr expand(Operands in) const { return make(reduce, {region.expand(in)}); }
+  double flops(const Node& node) const {
+    return region.flops(node) + static_cast<double>(product(region.shape));
+  }
 };
 
 /// (a, b, [bias], [residual]): a convolution or a matrix product with what happens at its store,

@@ -159,6 +159,8 @@ std::vector<Step> Plan::steps() const {
     std::vector<std::string> details = {kernel.detail};
     if (const auto* fused = as<WithEpilogue>(task.node)) details.push_back(fused->summary());
     if (const auto* region = as<Region>(task.node)) details.push_back(region->attributes());
+    if (const auto* reduced = as<ReducedRegion>(task.node))
+      details.push_back("of " + reduced->region.attributes());
     std::erase(details, "");
     step.detail = join(details, "; ");
     step.bytes += kernel.scratch_bytes + (kernel.packing ? kernel.packing->bytes : 0);

@@ -51,8 +51,7 @@ void check(Rng& rng, const Problem& p) {
   if (coin()) y = coin() ? relu(y) : clip(y, -1, 2);
   std::vector<Expr> outputs = {in.result(y),
                                in.result(conv_input_grad(dy, w, spatial(p.x), p.options))};
-  if (algorithm != Algorithm::winograd)
-    outputs.push_back(conv_weight_grad(x, dy, spatial(p.w), p.options));
+  outputs.push_back(conv_weight_grad(x, dy, spatial(p.w), p.options));
 
   const bool plain = algorithm == Algorithm::direct || algorithm == Algorithm::gemm;
   const double error = p.dtype == DType::float64 ? 1e-14 : (plain ? kStrictError : kDefaultError);
@@ -248,8 +247,7 @@ TEST(CpuConvMath, ScratchDoesNotGrowWithTheImage) {
     const Expr w = parameter(Tensor::zeros(DType::float32, {16, 16, 3, 3}));
     const ConvOptions options{.padding = 1, .algorithm = algorithm};
     std::vector<Expr> outputs = {conv(x, w, options), conv_input_grad(x, w, {1500, 1500}, options)};
-    if (algorithm != Algorithm::winograd)
-      outputs.push_back(conv_weight_grad(x, x, {3, 3}, options));
+    outputs.push_back(conv_weight_grad(x, x, {3, 3}, options));
     const Tensor untouched = Tensor::empty(DType::float32, to_extents(x.shape()));
     EXPECT_LT(function({x}, outputs, {.threads = 2}).memory({untouched}).arena,
               untouched.bytes() / 8);

@@ -131,6 +131,15 @@ TEST_F(Rewrites, BatchedProducts) {
   EXPECT_SPARES("broadcast_into_matmul", {matmul(broadcast_to(m[{0}], {12, 4, 4}), columns)});
 }
 
+TEST_F(Rewrites, SeveralResultsOfOneKernel) {
+  const ProbMaxPool pooled = prob_max_pool(x, {2, 5});
+  EXPECT_THAT(ops({pooled.p, pooled.h}), ElementsAre("prob_max_pool"));
+  EXPECT_SPARES("part_of_padding", {pooled.p + 1});
+  const Outputs gradient = grad(sum(square(pooled.p)) + sum(square(pooled.h)), {x});
+  EXPECT_FIRES("part_of_padding", gradient);
+  EXPECT_THAT(ops(gradient), ::testing::Not(::testing::Contains("pad")));
+}
+
 TEST_F(Rewrites, BatchNorm) {
   const Expr v = c.reshape({4});
   const auto norm = [&](const Expr& in) { return batch_norm(in, v, v * 2, -v, exp(v)); };
@@ -138,6 +147,8 @@ TEST_F(Rewrites, BatchNorm) {
   const Expr grouped = parameter(random_tensor(rng, {4, 2, 3, 3}));
   EXPECT_THAT(ops({norm(conv_transpose(x, grouped, v, 0, {.stride = 2, .groups = 2}))}),
               ElementsAre("conv_input_grad"));
+  EXPECT_FIRES("expand_batch_norm", {batch_norm(x)});
+  EXPECT_SPARES("fold_batch_norm", {batch_norm(y, v, v)});
   EXPECT_FIRES("fold_batch_norm", {y / c});
   EXPECT_SPARES("fold_batch_norm", {norm(relu(y))});
   EXPECT_SPARES("fold_batch_norm", {norm(y), y});
@@ -188,6 +199,13 @@ TEST_F(Rewrites, Epilogues) {
   EXPECT_FIRES("fuse_elementwise", {exp(x) * x});
   const Expr e = exp(x);
   EXPECT_SPARES("fuse_elementwise", {e * x, e});
+  const Expr shifted = x - c;
+  EXPECT_FIRES("recompute", {exp(shifted), tanh(shifted)});
+  EXPECT_SPARES("recompute", {exp(shifted), max(shifted), exp(e * x), tanh(e * x)});
+  EXPECT_THAT(ops({sum(square(shifted), {.axis = {0, 2, 3}}), sum(less(e, x)), prod(tanh(x), {3})}),
+              ElementsAre("sum", "sum", "prod"));
+  EXPECT_FIRES("fuse_reduction", {min(e, {1})});
+  EXPECT_SPARES("fuse_reduction", {min(e, {1}), e});
 }
 
 TEST_F(Rewrites, Layout) {

@@ -14,12 +14,6 @@ constexpr int kNominalThreads = 2;
 // Cycles to pack one weight, which a call pays if the weights are not fixed.
 constexpr double kPackCycles = 1;
 
-/// Winograd's smallest box holds a tile for every phase of the dilation, in 64 floats per channel.
-bool dilation_fits_a_box(const Slide& slide) {
-  const Int phases = slide.dilation[2] * slide.dilation[kWidth];
-  return phases <= 4 || phases <= 16 * l2_bytes() / (256 * slide.in.channels * slide.kernel[1]);
-}
-
 template <class T>
 std::vector<Method<T>> candidates(const DenseConv& conv, Algorithm algorithm, Math math) {
   if (algorithm == Algorithm::gemm) return {direct<T>(conv, true)};
@@ -110,14 +104,7 @@ Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm
 Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
   const Conv& op = *as<Conv>(*fused.product);
   const DenseConv forward = DenseConv::forward(op, request.node.inputs);
-  if (op.algorithm == Algorithm::winograd) {
-    if (!suits_winograd(forward.slide) || product(forward.slide.stride) != 1) {
-      fail("algorithm winograd serves 3x3 kernels with stride 1, not {} with stride {}",
-           op.sizes(request.node.inputs).kernel, op.window.stride);
-    }
-    if (request.dtype() != DType::float32)
-      fail("algorithm winograd serves float32, not {}", request.dtype());
-  }
+  if (op.algorithm == Algorithm::winograd) require_winograd(op, request, forward.slide);
   std::vector<DenseConv> phases =
       op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);
   if (op.algorithm == Algorithm::winograd && !dilation_fits_a_box(phases[0].slide))

@@ -47,6 +47,14 @@ struct Job {
   Scratch scratch;
 };
 
+/// Makes the job read its input from a copy, for which it takes `size` elements of scratch.
+template <class T>
+void stage(Job<T>& job, const Staging& staging, Int size, T padding) {
+  T* copy = job.scratch.template take<T>(size);
+  staging.copy(job.box, std::exchange(job.x, copy), padding, copy);
+  job.box = staging.staged(job.box);
+}
+
 template <class T>
 struct Method {
   std::string algorithm, detail;
@@ -92,6 +100,10 @@ Method<T> pooling(const Slide& slide, bool is_max);
 
 /// Whether the kernel is 3 x 3 with stride 1, on the last two axes.
 bool suits_winograd(const Slide& slide);
+/// Whether Winograd's smallest box, which holds a tile for each phase of the dilation, is small.
+bool dilation_fits_a_box(const Slide& slide);
+/// An Error unless a forced Winograd can serve the convolution, whose forward slide this is.
+void require_winograd(const Conv& op, const Request& request, const Slide& slide);
 /// F(m x m, 3 x 3), for m of 2, 4 or 6. A third axis joins the channels in the products.
 Method<float> winograd(const DenseConv& conv, int m);
 

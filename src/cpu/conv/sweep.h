@@ -83,12 +83,8 @@ class Sweep {
     T* padding = job.scratch.template take<T>(slide_.in.channels);
     std::fill_n(padding, slide_.in.channels, method_.padding);
     job.padding = padding;
-    if (method_.staging) {
-      T* copy = job.scratch.template take<T>(copy_bytes_.in / Int{sizeof(T)});
-      method_.staging->copy(job.box, job.x, method_.padding, copy);
-      job.box = method_.staging->staged(job.box);
-      job.x = copy;
-    }
+    if (method_.staging)
+      stage(job, *method_.staging, copy_bytes_.in / Int{sizeof(T)}, method_.padding);
     if (job.box.out.channels_adjacent()) {
       method_.run(job);
       return;

@@ -97,6 +97,10 @@ struct Winograd {
                 Int pitch);
   /// To m * m rows. A row with a negative offset is outside the image, and is not stored.
   void (*output)(const float* transformed, Int pitch, Int channels, const Output<float>& y);
+  /// For the weight gradient: the transpose of `output`, from m * m pixels, and that of `weights`.
+  void (*output_grad)(const float* const* pixels, Int offset, Int channels, float* transformed,
+                      Int pitch);
+  void (*weights_grad)(const float* transformed, Int pitch, Int count, float* taps);
 };
 /// m is 2, 4 or 6.
 Winograd winograd(int m);

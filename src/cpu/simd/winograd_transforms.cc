@@ -1,4 +1,4 @@
-// Winograd's three transforms, with channels in the lanes. The matrices are constants, so their
+// Winograd's transforms, with channels in the lanes. The matrices are constants, so their
 // zeros and ones cost nothing, and the rows for +p and -p share their even and odd halves.
 #include <utility>
 
@@ -20,6 +20,9 @@ template <int M>
 constexpr auto kG = WinogradMatrices<M>::weights();
 template <int M>
 constexpr auto kBT = WinogradMatrices<M>::input();
+
+template <int M>
+constexpr auto kA = WinogradMatrices<M>::output();
 
 /// The sum of coefficient[j] * x[j] over j = First, First + Step, ... below End.
 template <int First, int Step, int End, class D, class Coefficients>
@@ -47,15 +50,15 @@ HWY_INLINE hn::Vec<D> weighted(D d, const Coefficients& coefficient, const hn::V
   return sum;
 }
 
-/// One value for each point, y = matrix x, where the row for -p is that for +p with the terms of
-/// one parity negated.
-template <int Tile, int Terms, int Negated, class D, class Matrix>
+/// One value for each point, y = matrix x, where the row for -p is that for +p with the odd
+/// terms negated.
+template <int Tile, int Terms, class D, class Matrix>
 HWY_INLINE void to_points(D d, const Matrix& matrix, const hn::Vec<D>* x, hn::Vec<D>* y) {
   y[0] = weighted<0, 1, Terms>(d, matrix[0], x);
 #pragma GCC unroll 4
   for (int i = 1; i < Tile - 1; i += 2) {
-    const auto kept = weighted<1 - Negated, 2, Terms>(d, matrix[i], x);
-    const auto negated = weighted<Negated, 2, Terms>(d, matrix[i], x);
+    const auto kept = weighted<0, 2, Terms>(d, matrix[i], x);
+    const auto negated = weighted<1, 2, Terms>(d, matrix[i], x);
     y[i] = hn::Add(kept, negated);
     y[i + 1] = hn::Sub(kept, negated);
   }
@@ -92,32 +95,32 @@ void transform_weights(const float* taps, Int count, float* transformed, Int pit
   for (Int c = 0; c < count; c += kLanes<float>) {
     along_both_axes<3, M + 2>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, taps + i * count + c); },
-        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, 3, 1>(d, kG<M>, x, y); },
+        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, 3>(d, kG<M>, x, y); },
         [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
   }
 }
 
-template <int M>
-void transform_input(const float* const* pixels, Int offset, Int channels, float* transformed,
-                     Int pitch) {
+template <int M, int Side, const auto& Matrix>
+void transform_pixels(const float* const* pixels, Int offset, Int channels, float* transformed,
+                      Int pitch) {
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_both_axes<M + 2, M + 2>(
+    along_both_axes<Side, M + 2>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, pixels[i] + offset + c); },
-        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, M + 2, 1>(d, kBT<M>, x, y); },
+        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, Side>(d, Matrix, x, y); },
         [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
   });
 }
 
-/// y = AT x. Even outputs see the sum of each pair of points, and odd ones the difference.
-template <int M, class D>
+/// y = the transposed matrix times x. Even outputs see the sum of each pair of points, and odd ones
+/// the difference.
+template <int M, int Terms, const auto& Matrix, class D>
 HWY_INLINE void from_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
-  static constexpr auto kAT = [] {
-    constexpr auto kA = WinogradMatrices<M>::output();
-    std::array<std::array<double, M + 2>, M> folded{};
-    for (int i = 0; i < M; ++i) {
-      folded[i][0] = kA[0][i];
-      for (int j = 1; j <= M; j += 2) folded[i][j + i % 2] = kA[j][i];
-      folded[i][M + 1] = kA[M + 1][i];
+  static constexpr auto kFolded = [] {
+    std::array<std::array<double, M + 2>, Terms> folded{};
+    for (int i = 0; i < Terms; ++i) {
+      folded[i][0] = Matrix[0][i];
+      for (int j = 1; j <= M; j += 2) folded[i][j + i % 2] = Matrix[j][i];
+      folded[i][M + 1] = Matrix[M + 1][i];
     }
     return folded;
   }();
@@ -130,7 +133,18 @@ HWY_INLINE void from_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
     paired[j + 1] = hn::Sub(x[j], x[j + 1]);
   }
 #pragma GCC unroll 8
-  for (int i = 0; i < M; ++i) y[i] = weighted<0, 1, M + 2>(d, kAT[i], paired);
+  for (int i = 0; i < Terms; ++i) y[i] = weighted<0, 1, M + 2>(d, kFolded[i], paired);
+}
+
+template <int M>
+void transform_weights_grad(const float* transformed, Int pitch, Int count, float* taps) {
+  const hn::ScalableTag<float> d;
+  for (Int c = 0; c < count; c += kLanes<float>) {
+    along_both_axes<M + 2, 3>(
+        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
+        [&](const auto* x, auto* y) FALTUNG_INLINE { from_points<M, 3, kG<M>>(d, x, y); },
+        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, taps + i * count + c); });
+  }
 }
 
 template <int M>
@@ -140,7 +154,7 @@ void transform_output(const float* transformed, Int pitch, Int channels,
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
     along_both_axes<M + 2, M>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
-        [&](const auto* x, auto* result) FALTUNG_INLINE { from_points<M>(d, x, result); },
+        [&](const auto* x, auto* result) FALTUNG_INLINE { from_points<M, M, kA<M>>(d, x, result); },
         [&](int i, auto v) FALTUNG_INLINE {
           if (y.rows[i] >= 0) finish(d, v, y, y.rows[i], c);
         });
@@ -149,7 +163,8 @@ void transform_output(const float* transformed, Int pitch, Int channels,
 
 template <int M>
 Winograd transforms() {
-  return {transform_weights<M>, transform_input<M>, transform_output<M>};
+  return {transform_weights<M>, transform_pixels<M, M + 2, kBT<M>>, transform_output<M>,
+          transform_pixels<M, M, kA<M>>, transform_weights_grad<M>};
 }
 
 Winograd transforms_for(int m) {
