@@ -13,7 +13,7 @@ import torch
 
 import faltung as ft
 
-from . import inference, networks, overhead
+from . import inference, networks, overhead, training
 from .timing import Contestant, check, cpu, race
 
 
@@ -24,6 +24,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--peers", nargs="+", choices=inference.PEERS, default=[*inference.PEERS])
     parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
     parser.add_argument("--batch", type=int, default=1)
+    parser.add_argument("--train", action="store_true", help="time a training step instead")
+    parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of a turn")
     args = parser.parse_args()
@@ -36,7 +38,7 @@ def describe(args: argparse.Namespace) -> None:
     print("CPU:", cpu())
     versions = [f"{peer} {version(peer)}" for peer in args.peers]
     print("Versions:", ", ".join([f"faltung {ft.__version__}", *versions]))
-    print(f"Threads: {args.threads}; batch: {args.batch}")
+    print(f"Threads: {args.threads}; {'a training step' if args.train else f'batch: {args.batch}'}")
 
 
 def compare(ours: Contestant, peers: list[Contestant], errors: list[float]) -> str:
@@ -69,13 +71,26 @@ def time_inference(network: networks.Network, args: argparse.Namespace) -> str:
     return compare(ours, peers, errors)
 
 
+def time_training(network: networks.Network, args: argparse.Namespace) -> str:
+    ours, *peers = everyone = training.contestants(network, args.threads, not args.no_compile)
+    # The second loss depends on the first step's gradients and update.
+    expected = training.pytorch_step(network, "eager", args.threads)
+    for _ in range(2):
+        loss = expected()
+        errors = [check(contestant, loss) for contestant in everyone]
+    race(everyone, args.rounds, args.seconds)
+    return compare(ours, peers, errors)
+
+
 def main() -> None:
     args = parse_arguments()
     describe(args)
     verdicts = {}
-    for name in args.networks or networks.DEFAULT:
+    for name in args.networks or (networks.DEFAULT_TRAINING if args.train else networks.DEFAULT):
         print(f"\n{name}", flush=True)
-        verdicts[name] = time_inference(networks.NETWORKS[name], args)
+        verdicts[name] = (time_training if args.train else time_inference)(
+            networks.NETWORKS[name], args
+        )
     print("\nFaltung's speed over the fastest peer")
     for name, verdict in verdicts.items():
         print(f"  {name:16}{verdict}")

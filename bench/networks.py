@@ -17,6 +17,7 @@ Exporter = Literal["dynamo", "torchscript"]
 class Network:
     build: Callable[[], Any]
     shape: tuple[int, ...] = (3, 224, 224)  # of one sample
+    training_batch: int = 16
 
     def seeded(self) -> Any:
         """The network for inference, with random weights and batch norms that fit them."""
@@ -33,11 +34,23 @@ class Network:
         return module.eval()
 
 
+def small_cnn() -> Any:
+    nn = torch.nn
+    layers = []
+    for inputs, outputs in ((1, 32), (32, 64)):
+        convolution = nn.Conv2d(inputs, outputs, 3, padding=1)
+        layers += [convolution, nn.BatchNorm2d(outputs), nn.ReLU(), nn.MaxPool2d(2)]
+    head = [nn.Flatten(), nn.Linear(64 * 7 * 7, 128), nn.ReLU(), nn.Linear(128, 10)]
+    return nn.Sequential(*layers, *head)
+
+
 NETWORKS = {
     name: Network(partial(torchvision.models.get_model, name))
     for name in ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny")
 }
+NETWORKS["small_cnn"] = Network(small_cnn, (1, 28, 28), training_batch=128)
 DEFAULT = ["resnet18", "resnet50", "vgg16"]
+DEFAULT_TRAINING = ["small_cnn", "resnet18"]
 
 
 def export(
