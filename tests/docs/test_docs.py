@@ -50,6 +50,13 @@ def test_the_tutorials_python(tmp_path, rng):
     assert re.findall(r"^=> (.*)$", printed, re.MULTILINE) == promised
 
 
+def test_the_readmes_python(tmp_path):
+    printed = run(sys.executable, "-c", tutorial("python", "../README.md"), cwd=tmp_path)
+    loss, report = printed.split("\n", 1)
+    assert 0 < float(loss) < 10
+    assert report.startswith("ok")
+
+
 def test_the_tutorials_cpp(tmp_path):
     code, library = tutorial("cpp"), ROOT / "build/dev/src"
     (tmp_path / "main.cc").write_text(code)
