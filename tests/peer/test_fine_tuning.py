@@ -48,7 +48,7 @@ def test_ten_sgd_steps_follow_pytorch(exporter, rng, tmp_path):
     step = ft.function([x, labels], loss, updates=updates)
     optimizer = torch.optim.SGD(network.parameters(), RATE)
 
-    errors = []
+    losses, errors = [], []
     for _ in range(10):
         images, classes = rng.standard_normal((8, *SHAPE), np.float32), rng.integers(0, 10, 8)
         optimizer.zero_grad()
@@ -56,10 +56,12 @@ def test_ten_sgd_steps_follow_pytorch(exporter, rng, tmp_path):
         expected = torch.nn.functional.cross_entropy(logits, torch.tensor(classes))
         expected.backward()
         optimizer.step()
-        errors.append(abs(step(images, classes) - expected.item()))
+        losses.append(step(images, classes))
+        errors.append(abs(losses[-1] - expected.item()))
     print(f"\n{exporter}: the losses differ by {errors[0]:.1e}, then {errors[-1]:.1e}", end=" ")
     assert errors[0] < 1e-4
     assert max(errors) < 2e-2
+    assert losses[0] - losses[-1] > 0.2, "the steps must matter more than the tolerance"
 
     model.with_free_batch().save(path)
     session = onnxruntime.InferenceSession(path)
