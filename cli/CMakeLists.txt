@@ -1,12 +1,13 @@
 find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
+find_package(Threads REQUIRED)
 
-file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc train/*.cc)
 add_executable(faltung_cli ${sources})
 set_target_properties(faltung_cli PROPERTIES OUTPUT_NAME faltung)
 target_include_directories(faltung_cli PRIVATE .)
 target_link_libraries(faltung_cli PRIVATE faltung CLI11::CLI11 fmt::fmt
-                                          nlohmann_json::nlohmann_json)
+                                          nlohmann_json::nlohmann_json Threads::Threads)
 # The library does the work, so the command is built to be small.
 target_compile_options(faltung_cli PRIVATE $<$<CONFIG:Release>:-Os>)

@@ -22,8 +22,10 @@ enum class Status : std::uint8_t { done = 0, check_failed = 1, bad_input = 2 };
 struct Option {
   /// "-o,--output", or "MODEL" for a positional argument.
   std::string names;
-  /// Where the value goes. A bool is a flag, an int is a count from 1 up, and a vector repeats.
-  std::variant<bool*, std::optional<int>*, std::string*, std::vector<std::string>*> target;
+  /// Where the value goes. A bool is a flag, an int is a count from 1 up, an Int is from 0 up, a
+  /// double is positive, and a vector repeats.
+  std::variant<bool*, std::optional<int>*, Int*, double*, std::string*, std::vector<std::string>*>
+      target;
   std::string help;
   std::string placeholder{};  ///< what stands for the value in the help: "DIR"
   std::vector<std::string> choices{};
@@ -40,6 +42,7 @@ struct Command {
 };
 
 Command run_command();
+Command train_command();
 Command bench_command();
 Command explain_command();
 Command verify_command();

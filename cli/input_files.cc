@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "input_image.h"
+#include "metadata.h"
 
 namespace faltung::cli {
 namespace {
@@ -112,20 +113,22 @@ std::string describe_call(const std::string& model, const CallFiles& files) {
 Option preprocess_option(std::string& preprocess) {
   return {.names = "--preprocess",
           .target = &preprocess,
-          .help = "Resize, crop and normalise images (default: only scale to 0..1)",
+          .help = "Resize, crop and normalise images (default: as the model says, or 0..1)",
           .placeholder = "KIND",
           .choices = {"imagenet"}};
 }
 
-Function::Arguments read_arguments(const CallFiles& files, const std::vector<Input>& inputs,
+Function::Arguments read_arguments(const CallFiles& files, const Model& model,
                                    const std::string& preprocess) {
+  const std::vector<Input>& inputs = model.inputs();
   Function::Arguments arguments;
   bool has_image = false;
   for (std::size_t i = 0; i < files.size(); ++i) {
     arguments.push_back(about(files[i], [&] {
       if (is_image(files[i])) {
         has_image = true;
-        return read_image(files[i], inputs[i], preprocess == "imagenet");
+        const bool imagenet = preprocess == "imagenet" || stores_imagenet_preprocessing(model);
+        return read_image(files[i], inputs[i], imagenet);
       }
       const Tensor array = load_npy(files[i]);
       if (!fits(array.shape(), inputs[i])) {

@@ -21,8 +21,9 @@ std::string describe_call(const std::string& model, const CallFiles& files);
 /// The --preprocess option.
 Option preprocess_option(std::string& preprocess);
 
-/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape.
-Function::Arguments read_arguments(const CallFiles& files, const std::vector<Input>& inputs,
+/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape. Without
+/// `preprocess`, images get the preprocessing that the model's metadata names.
+Function::Arguments read_arguments(const CallFiles& files, const Model& model,
                                    const std::string& preprocess);
 
 }  // namespace faltung::cli

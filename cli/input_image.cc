@@ -2,33 +2,51 @@
 
 #include <faltung/io.h>
 
-#include <array>
 #include <cmath>
-#include <string_view>
 
 namespace faltung::cli {
 namespace {
 
 constexpr Int kImagenetSize = 224;
 
-/// How an input holds an image.
-struct Layout {
-  std::string_view axes;  ///< a letter for each axis, as in "NCHW"
-  Shape shape;
+/// The numbers of N, C, H and W, in the order of `axes`.
+Extents in_order(std::string_view axes, const std::array<Int, 4>& numbers) {
+  Extents result;
+  for (const char axis : axes) result.push_back(numbers[std::string_view("NCHW").find(axis)]);
+  return result;
+}
 
-  /// The size of an axis, if the input has that axis and fixes its size.
-  std::optional<Int> size(char axis) const {
-    const std::size_t at = axes.find(axis);
-    if (at == std::string_view::npos || !shape[at].known()) return {};
-    return shape[at].value();
-  }
-  int channels() const {
-    if (axes.find('C') == std::string_view::npos) return 1;
-    return static_cast<int>(size('C').value_or(3));
-  }
-};
+}  // namespace
 
-Layout find_layout(const Input& input) {
+std::optional<Int> ImageLayout::size(char axis) const {
+  const std::size_t at = axes.find(axis);
+  if (at == std::string_view::npos || !shape[at].known()) return {};
+  return shape[at].value();
+}
+
+int ImageLayout::channels() const {
+  if (axes.find('C') == std::string_view::npos) return 1;
+  return static_cast<int>(size('C').value_or(3));
+}
+
+std::array<Int, 2> ImageLayout::crop() const {
+  const Int height = size('H').value_or(size('W').value_or(kImagenetSize));
+  return {height, size('W').value_or(height)};
+}
+
+Extents ImageLayout::batch_shape(Int count) const {
+  return in_order(axes, {count, channels(), crop()[0], crop()[1]});
+}
+
+Tensor ImageLayout::arrange(const Tensor& planes) const {
+  const Extents& from = planes.shape();
+  const Int item = item_size(planes.dtype());
+  return Tensor::from_strided(planes.data(), planes.dtype(),
+                              in_order(axes, {1, from[0], from[1], from[2]}),
+                              in_order(axes, {0, from[1] * from[2] * item, from[2] * item, item}));
+}
+
+ImageLayout find_layout(const Input& input) {
   const Shape shape = input.shape.value_or(Shape{"n", 3, "h", "w"});
   const auto is_channels = [&](std::size_t axis) { return shape[axis] == 1 || shape[axis] == 3; };
   if (shape.size() == 4) {
@@ -44,24 +62,6 @@ Layout find_layout(const Input& input) {
        describe(input));
 }
 
-/// Planes of (channels, height, width), with their axes in the layout's order.
-Tensor arrange(const Tensor& planes, const Layout& layout) {
-  const Extents& from = planes.shape();
-  const Int item = item_size(planes.dtype());
-  const std::array<Int, 4> sizes = {1, from[0], from[1], from[2]};
-  const std::array<Int, 4> steps = {0, from[1] * from[2] * item, from[2] * item, item};
-  Extents shape;
-  Extents strides;
-  for (const char axis : layout.axes) {
-    const std::size_t at = std::string_view("NCHW").find(axis);
-    shape.push_back(sizes[at]);
-    strides.push_back(steps[at]);
-  }
-  return Tensor::from_strided(planes.data(), planes.dtype(), shape, strides);
-}
-
-}  // namespace
-
 Tensor read_image(const std::string& path, const Input& input, bool imagenet) {
   const bool bytes = input.dtype == DType::uint8;
   if (imagenet && !is_float(input.dtype)) {
@@ -70,20 +70,17 @@ Tensor read_image(const std::string& path, const Input& input, bool imagenet) {
   if (!is_float(input.dtype) && !bytes) {
     fail("an image gives floats or uint8, which do not fit {}", describe(input));
   }
-  const Layout layout = find_layout(input);
+  const ImageLayout layout = find_layout(input);
   if (layout.size('N').value_or(1) != 1) {
     fail("one image does not fill the batch of {}; give it a .npy file", describe(input));
   }
 
   Tensor planes = load_image(path, layout.channels());
-  if (imagenet) {
-    const Int height = layout.size('H').value_or(layout.size('W').value_or(kImagenetSize));
-    planes = preprocess_imagenet(planes, height, layout.size('W').value_or(height));
-  }
+  if (imagenet) planes = preprocess_imagenet(planes, layout.crop()[0], layout.crop()[1]);
   if (bytes) {
     for (float& value : planes.mutable_values<float>()) value = std::round(value * 255);
   }
-  Tensor image = arrange(planes.astype(input.dtype), layout);
+  Tensor image = layout.arrange(planes.astype(input.dtype));
   if (!fits(image.shape(), input)) {
     fail("the image is {} high and {} wide, which does not fit {}; resize it{}", planes.shape()[1],
          planes.shape()[2], describe(input), bytes ? "" : ", or pass --preprocess imagenet");

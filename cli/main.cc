@@ -3,6 +3,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
+#include <cmath>
 #include <cstdio>
 #include <iostream>
 #include <limits>
@@ -22,6 +23,21 @@ CLI::Option* bind(CLI::App& app, const Option& option, std::optional<int>* count
   const auto store = [count](const int& value) { *count = value; };
   return app.add_option_function<int>(option.names, store, option.help)
       ->check(CLI::Range(1, std::numeric_limits<int>::max()).description(""));
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, Int* number) {
+  return app.add_option(option.names, *number, option.help)
+      ->check(CLI::Range(Int{0}, Int{std::numeric_limits<std::uint32_t>::max()}).description(""));
+}
+
+CLI::Option* bind(CLI::App& app, const Option& option, double* number) {
+  const auto store = [number, &option](const double& value) {
+    if (!(value > 0) || std::isinf(value)) {
+      throw CLI::ValidationError(option.names, fmt::format("{} is not a positive number", value));
+    }
+    *number = value;
+  };
+  return app.add_option_function<double>(option.names, store, option.help);
 }
 
 CLI::Option* bind(CLI::App& app, const Option& option, std::string* text) {
@@ -52,9 +68,10 @@ void add_command(CLI::App& parent, const Command& command, Status& status) {
 
 Status parse_and_run(int argc, char** argv) {
   const std::vector<Command> commands = {
-      run_command(), bench_command(), explain_command(), verify_command(), devices_command(),
+      run_command(),     train_command(),  bench_command(),
+      explain_command(), verify_command(), devices_command(),
   };
-  CLI::App app("Runs convolutional networks from ONNX files.", "faltung");
+  CLI::App app("Runs and trains convolutional networks from ONNX files.", "faltung");
   app.set_version_flag("--version", "faltung " + version());
   app.footer("`faltung SUBCOMMAND --help` lists a command's options.");
   app.require_subcommand(0, 1);
@@ -80,7 +97,7 @@ Status parse_and_run(int argc, char** argv) {
 }  // namespace
 
 void report(const std::string& message) {
-  std::cerr << "faltung: " << message << '\n';  // cerr flushes standard output first.
+  std::cerr << "faltung: " + message + '\n';  // cerr flushes standard output first.
 }
 
 }  // namespace faltung::cli

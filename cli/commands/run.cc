@@ -7,6 +7,7 @@
 #include "command.h"
 #include "input_files.h"
 #include "labels.h"
+#include "metadata.h"
 #include "model_options.h"
 #include "output_files.h"
 #include "results.h"
@@ -50,15 +51,16 @@ void add_rankings(std::vector<Result>& results, const std::vector<std::string>& 
   }
   if (ranked) return;
   if (labels.empty()) fail("{}: --top does not apply: {}", options.model.path, others);
-  fail("{}: it has {} labels, one on each line, but {}", options.labels, labels.size(), others);
+  fail("{}: it has {} labels, one on each line, but {}",
+       options.labels.empty() ? options.model.path : options.labels, labels.size(), others);
 }
 
 Status run(const Options& options) {
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());
   const std::vector<CallFiles> calls = assign_files(options.files, model.inputs());
-  std::vector<std::string> labels;
-  if (!options.labels.empty()) labels = read_labels(options.labels);
+  const std::vector<std::string> labels =
+      options.labels.empty() ? stored_labels(model) : read_labels(options.labels);
   std::vector<std::vector<std::string>> paths(calls.size());
   if (!options.directory.empty()) {
     paths = prepare_output_files(options.directory, model.outputs(), calls);
@@ -69,7 +71,7 @@ Status run(const Options& options) {
   for (std::size_t i = 0; i < calls.size(); ++i) {
     std::vector<Result> results;
     try {
-      const auto arguments = read_arguments(calls[i], model.inputs(), options.preprocess);
+      const auto arguments = read_arguments(calls[i], model, options.preprocess);
       results = about(describe_call(options.model.path, calls[i]),
                       [&] { return call(model, function, arguments); });
     } catch (const Error& error) {

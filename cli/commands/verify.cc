@@ -59,7 +59,7 @@ Status verify(const Options& options) {
     const std::string subject = describe_call(options.model.path, files);
     const Function::Arguments arguments =
         random ? about(subject, [&] { return make_arguments(options.shapes, model.inputs()); })
-               : read_arguments(files, model.inputs(), options.preprocess);
+               : read_arguments(files, model, options.preprocess);
     const Verification result =
         about(subject, [&] { return function.verify(arguments, {.grad = options.grad}); });
     ok &= result.ok;

@@ -1,0 +1,234 @@
+// faltung train
+#include <faltung/group.h>
+#include <faltung/model.h>
+
+#include <cmath>
+#include <cstdio>
+#include <filesystem>
+#include <memory>
+
+#include "command.h"
+#include "json.h"
+#include "metadata.h"
+#include "model_options.h"
+#include "train/files.h"
+#include "train/progress.h"
+
+namespace faltung::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The most work that a kill can cost, where epochs are long.
+constexpr auto kCheckpointInterval = std::chrono::minutes(1);
+
+struct Options {
+  ModelOptions model;
+  std::string data;
+  std::string output;
+  Wishes wishes;
+  bool resume = false;
+};
+
+/// The thread count is not among these, since it changes no bit.
+std::map<std::string, std::string> settings(const Options& options, const Recipe& recipe,
+                                            const Dataset& data, const Group& group) {
+  return {{"model", std::to_string(digest_file(options.model.path))},
+          {"data set", std::to_string(data.digest)},
+          {"number of ranks", std::to_string(group.size())},
+          {"--epochs", std::to_string(recipe.epochs)},
+          {"--batch", std::to_string(recipe.batch)},
+          {"--lr", fmt::format("{}", recipe.lr)},
+          {"--seed", std::to_string(recipe.seed)},
+          {"--math", options.model.math},
+          {"--device", options.model.device}};
+}
+
+/// Ranks that read different files would train nonsense together, or wait for each other for ever.
+void check_ranks_agree(const Group& group, const Checkpoint& checkpoint, Int steps) {
+  std::string text = std::to_string(steps);
+  for (const auto& [key, value] : checkpoint.settings) text += " " + value;
+  const double own = static_cast<std::uint32_t>(std::hash<std::string>()(text));
+  const Expr x = input("digest", {}, DType::float64);
+  const Tensor all =
+      function({x}, group.mean({x}), {.threads = 1})({Tensor::from<double>({own}, {})})[0];
+  if (std::abs(all.values<double>()[0] - own) > 0.01) {
+    fail("the ranks do not all see the same model, data set, options and checkpoint");
+  }
+}
+
+void print_plan(const Dataset& data, const Recipe& recipe, bool new_head, const Group& group) {
+  fmt::print("{} classes, {} head; {} images to train on, {} to validate\n", data.labels.size(),
+             new_head ? "a new" : "the model's own", data.training.size(), data.validation.size());
+  fmt::print("epochs {}, batch {}", recipe.epochs, recipe.batch);
+  if (group.size() > 1) fmt::print(" over {} ranks", group.size());
+  if (recipe.pass < recipe.share) fmt::print(", accumulated {} at a time", recipe.pass);
+  fmt::print(", learning rate {}\n", recipe.lr);
+  std::fflush(stdout);
+}
+
+void check_finite(double loss, Int step, const Options& options) {
+  if (std::isfinite(loss)) return;
+  fail("{}: the loss is {} at step {}, so no model was saved; try a lower --lr than {}",
+       options.model.path, loss, step, options.wishes.lr);
+}
+
+/// Rank 0's steps, between which it validates, prints and writes checkpoints.
+void lead(Trainer& trainer, Journal& journal, const Checkpoint& checkpoint, const Recipe& recipe,
+          const Options& options) {
+  Progress progress(journal.steps, recipe.steps());
+  Clock::time_point saved = Clock::now();
+  while (journal.steps < recipe.steps()) {
+    const Int steps_of_epoch = journal.steps % recipe.steps_per_epoch + 1;
+    journal.loss += trainer.step(journal.steps++);
+    check_finite(journal.loss, journal.steps, options);
+    const double loss = journal.loss / steps_of_epoch;
+    const std::string status =
+        fmt::format("epoch {}/{}: loss {:.4f}", journal.epochs.size() + 1, recipe.epochs, loss);
+    progress.show(journal.steps, status);
+
+    const bool ends_epoch = steps_of_epoch == recipe.steps_per_epoch;
+    if (ends_epoch) {
+      journal.epochs.push_back({loss, trainer.validate()});
+      journal.loss = 0;
+      check_finite(journal.epochs.back().validation.loss, journal.steps, options);
+    }
+    if (ends_epoch || Clock::now() - saved > kCheckpointInterval) {
+      checkpoint.save(journal);
+      saved = Clock::now();
+    }
+    if (ends_epoch && !options.model.json) {
+      const Score& score = journal.epochs.back().validation;
+      progress.clear();
+      fmt::print("{}, validation loss {:.4f}, validation accuracy {:.1f}%, {}\n", status,
+                 score.loss, 100 * score.accuracy, progress.time_left(journal.steps));
+      std::fflush(stdout);
+    }
+  }
+}
+
+Json to_json(const Options& options, const Dataset& data, const Recipe& recipe, bool new_head,
+             const Journal& journal) {
+  std::vector<Json> epochs;
+  for (const auto& [loss, validation] : journal.epochs) {
+    epochs.push_back(Json::object({{"loss", loss},
+                                   {"validation_loss", validation.loss},
+                                   {"validation_accuracy", validation.accuracy}}));
+  }
+  return Json::object({{"model", options.model.path},
+                       {"output", options.output},
+                       {"labels", data.labels},
+                       {"new_head", new_head},
+                       {"training_images", data.training.size()},
+                       {"validation_images", data.validation.size()},
+                       {"skipped_files", data.skipped},
+                       {"batch", recipe.batch},
+                       {"lr", recipe.lr},
+                       {"seed", recipe.seed},
+                       {"epochs", epochs}});
+}
+
+Status train(const Options& options) {
+  const Group group = started_by_mpirun() ? mpi_world() : Group();
+  const bool leads = group.rank() == 0;
+  const std::string& source = options.model.path;
+  const std::string checkpoint_path = options.output + ".checkpoint";
+
+  // The quick checks come before the pass over every image.
+  Model model = load(source);
+  const ImageLayout layout = about(source, [&] { return training_layout(model); });
+  const Int old_classes = about(source, [&] { return model.head().classes; });
+  const int threads = model.compile(options.model.function_options()).threads();
+  if (leads) {
+    check_writable(options.output, source);
+    check_writable(checkpoint_path, source);
+  }
+  if (options.resume && !fs::exists(checkpoint_path)) {
+    fail(
+        "{}: there is no checkpoint, so the run has finished or has not begun; leave out --resume "
+        "to start afresh",
+        checkpoint_path);
+  }
+
+  const Dataset data = read_dataset(options.data, options.wishes.seed, threads);
+  const bool new_head = old_classes != std::ssize(data.labels);
+  if (new_head) model = model.with_head(std::ssize(data.labels), options.wishes.seed);
+  const std::optional<Int> fixed_batch = model.takes_any_batch() ? std::nullopt : layout.size('N');
+  // `faltung run` gives the saved model one image at a time.
+  if (!fixed_batch && layout.size('N').value_or(1) != 1) model = model.with_free_batch();
+  const Recipe recipe =
+      make_recipe(options.wishes, std::ssize(data.training), group.size(), fixed_batch);
+  Trainer trainer = about(source, [&] {
+    return Trainer(model, data, recipe, group, options.model.function_options(), threads);
+  });
+  const Checkpoint checkpoint{checkpoint_path, settings(options, recipe, data, group),
+                              trainer.functions()};
+  Journal journal = options.resume ? checkpoint.load() : Journal();
+  if (group.size() > 1) check_ranks_agree(group, checkpoint, journal.steps);
+
+  if (!leads) {
+    while (journal.steps < recipe.steps()) trainer.step(journal.steps++);
+    return Status::done;
+  }
+  for (const std::string& note : data.notes) report(note);
+  if (options.resume) {
+    report(fmt::format("resuming after step {} of {}", journal.steps, recipe.steps()));
+  } else if (fs::exists(checkpoint_path)) {
+    report(checkpoint_path +
+           ": starting afresh will replace this; --resume would continue from it");
+  }
+  if (!options.model.json) print_plan(data, recipe, new_head, group);
+  lead(trainer, journal, checkpoint, recipe, options);
+  model.save(options.output, {.metadata = classifier_metadata(data.labels)});
+  fs::remove(checkpoint_path);
+
+  if (options.model.json) {
+    to_json(options, data, recipe, new_head, journal).print();
+  } else {
+    fmt::print("saved {}\n", options.output);
+  }
+  return Status::done;
+}
+
+}  // namespace
+
+Command train_command() {
+  const auto options = std::make_shared<Options>();
+  return {.name = "train",
+          .summary = "Fine-tune a classifier on one folder of images for each class",
+          .example = "faltung train resnet18.onnx --data pets -o pets.onnx",
+          .options = options->model.with({
+              {.names = "--data",
+               .target = &options->data,
+               .help = "Holds a folder of JPEG or PNG images for each class",
+               .placeholder = "DIR",
+               .required = true},
+              {.names = "-o,--output",
+               .target = &options->output,
+               .help = "The trained model, with its labels and preprocessing",
+               .placeholder = "OUT.onnx",
+               .required = true},
+              {.names = "--epochs",
+               .target = &options->wishes.epochs,
+               .help = "Passes over the images (default: 3, and up to 30 for few images)",
+               .placeholder = "N"},
+              {.names = "--lr",
+               .target = &options->wishes.lr,
+               .help = fmt::format("Adam's peak learning rate (default: {})", Wishes().lr),
+               .placeholder = "RATE"},
+              {.names = "--batch",
+               .target = &options->wishes.batch,
+               .help = "Images in each step, over all ranks (default: 32)",
+               .placeholder = "N"},
+              {.names = "--seed",
+               .target = &options->wishes.seed,
+               .help = "Decides the split, the order, the crops and a new head (default: 0)",
+               .placeholder = "N"},
+              {.names = "--resume",
+               .target = &options->resume,
+               .help = "Continue an interrupted run from OUT.onnx.checkpoint"},
+          }),
+          .run = [options] { return train(*options); }};
+}
+
+}  // namespace faltung::cli

@@ -1,0 +1,160 @@
+#include "train/dataset.h"
+
+#include <faltung/io.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cerrno>
+#include <filesystem>
+#include <fstream>
+#include <string_view>
+#include <system_error>
+
+#include "json.h"
+#include "train/draws.h"
+#include "train/parallel.h"
+
+namespace faltung::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr Int kImagesPerValidationImage = 5;
+
+std::uint64_t combine(std::uint64_t a, std::uint64_t b) {
+  return Draws{static_cast<Int>(a), static_cast<Int>(b)}.next();
+}
+
+std::ifstream open_file(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) fail("{}: cannot read it: {}", path.string(), std::generic_category().message(errno));
+  return file;
+}
+
+/// What a folder holds, sorted, without hidden entries such as .DS_Store and ._photo.jpg.
+std::vector<fs::path> list(const fs::path& folder) {
+  std::error_code error;
+  std::vector<fs::path> paths;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    if (!entry.path().filename().string().starts_with('.')) paths.push_back(entry.path());
+  }
+  if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
+  std::ranges::sort(paths);
+  return paths;
+}
+
+/// By name or by content: an empty "cat.jpg" is a damaged image, and a JPEG "cat" is a good one.
+bool is_image(const fs::path& path) {
+  if (fs::is_other(path)) return false;  // Reading a pipe would never end.
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return true;
+  std::string start(4, '\0');
+  open_file(path).read(start.data(), std::ssize(start));
+  return start.starts_with("\xff\xd8\xff") || start == "\x89PNG";
+}
+
+/// Adds each file at any depth below a folder to `images` or to `others`.
+void find_images(const fs::path& folder, std::vector<std::string>& images,
+                 std::vector<std::string>& others) {
+  for (const fs::path& path : list(folder)) {
+    if (fs::is_directory(path)) {
+      find_images(path, images, others);
+    } else {
+      (is_image(path) ? images : others).push_back(path);
+    }
+  }
+}
+
+void add_class(Dataset& data, const fs::path& folder, const std::vector<std::string>& images,
+               Int seed) {
+  const std::string name = folder.filename();
+  if (!is_utf8(name) || name.find_first_of("\r\n") != std::string::npos) {
+    fail("{}: a class's name must be one line of UTF-8 text; rename the folder", folder.string());
+  }
+  const Int count = std::ssize(images);
+  if (count < 2) {
+    fail("{}: a class needs at least 2 images, to train and to validate, and this has 1",
+         folder.string());
+  }
+  const Int label = std::ssize(data.labels);
+  const Int held_back = std::max<Int>(count / kImagesPerValidationImage, 1);
+  const std::vector<Int> order = Draws{seed, kSplit, label}.permutation(count);
+  for (Int i = 0; i < count; ++i) {
+    (order[i] < held_back ? data.validation : data.training).push_back({images[i], label});
+  }
+  data.labels.push_back(name);
+}
+
+/// Decodes every image, and gives the data set's digest.
+std::uint64_t check_images(const Dataset& data, int threads) {
+  std::vector<const Example*> examples;
+  for (const Example& example : data.training) examples.push_back(&example);
+  for (const Example& example : data.validation) examples.push_back(&example);
+  std::vector<std::uint64_t> digests(examples.size());
+  std::vector<std::string> faults(examples.size());
+  in_parallel(std::ssize(examples), threads, [&](Int i) {
+    try {
+      load_image(examples[i]->path, 1);
+      digests[i] = combine(digest_file(examples[i]->path), examples[i]->label);
+    } catch (const Error& error) {
+      faults[i] = error.what();
+    }
+  });
+
+  std::erase(faults, "");
+  std::string lines;
+  for (const std::string& fault : faults) lines += fault + "\n";
+  if (!faults.empty()) {
+    fail("{}Nothing was trained. Mend or remove {}.", lines,
+         faults.size() == 1 ? "this image" : fmt::format("these {} images", faults.size()));
+  }
+  std::uint64_t digest = 0;
+  for (const std::string& label : data.labels) digests.push_back(std::hash<std::string>()(label));
+  for (const std::uint64_t part : digests) digest = combine(digest, part);
+  return digest;
+}
+
+}  // namespace
+
+Dataset read_dataset(const std::string& directory, Int seed, int threads) {
+  Dataset data;
+  std::vector<std::string> others;
+  for (const fs::path& path : list(directory)) {
+    if (!fs::is_directory(path)) {
+      others.push_back(path);
+      continue;
+    }
+    std::vector<std::string> images;
+    find_images(path, images, others);
+    if (images.empty()) {
+      data.notes.push_back(path.string() + ": it holds no JPEG or PNG image, so it is no class");
+    } else {
+      add_class(data, path, images, seed);
+    }
+  }
+  if (data.labels.size() < 2) {
+    fail("{}: expected a folder of JPEG or PNG images for each of at least 2 classes, and found {}",
+         directory, data.labels.empty() ? "none" : "only \"" + data.labels[0] + "\"");
+  }
+  data.skipped = std::ssize(others);
+  if (!others.empty()) {
+    data.notes.push_back(fmt::format(
+        "skipped {}{}: not a JPEG or PNG image in a class's folder", others[0],
+        others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : std::string()));
+  }
+  data.digest = check_images(data, threads);
+  return data;
+}
+
+std::uint64_t digest_file(const std::string& path) {
+  std::ifstream file = open_file(path);
+  std::string block(1 << 16, '\0');
+  std::uint64_t digest = 0;
+  while (const std::size_t count = file.read(block.data(), std::ssize(block)).gcount()) {
+    digest = combine(digest, std::hash<std::string_view>()({block.data(), count}));
+  }
+  return digest;
+}
+
+}  // namespace faltung::cli

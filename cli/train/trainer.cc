@@ -1,0 +1,105 @@
+#include "train/trainer.h"
+
+#include <faltung/array.h>
+#include <faltung/network.h>
+
+#include <algorithm>
+
+namespace faltung::cli {
+namespace {
+
+/// A new head's first gradients are large, and would swell Adam's second moments for the whole run.
+constexpr double kClipNorm = 1;
+
+/// The model on one pass's images.
+struct Graph {
+  Expr images, labels, logits, losses;
+};
+
+Graph build(const Model& model, const Recipe& recipe, bool training) {
+  const Model::Head head = model.head();
+  Graph graph;
+  graph.images = input("images", to_shape(training_layout(model).batch_shape(recipe.pass)));
+  graph.labels = input("labels", {recipe.pass}, DType::int64);
+  // One image has no batch statistics to speak of.
+  training = training && model.has_training_mode() && recipe.pass > 1;
+  const ApplyOptions options{
+      .outputs = {head.logits}, .training = training, .rng = Random(recipe.seed)};
+  graph.logits = model({graph.images}, options)[0].reshape({recipe.pass, head.classes});
+  graph.losses = cross_entropy(graph.logits, graph.labels);
+  return graph;
+}
+
+Function compile_score(const Graph& graph, const FunctionOptions& options) {
+  return function({graph.images, graph.labels},
+                  {graph.losses.astype(DType::float64), argmax(graph.logits, {.axis = 1})},
+                  options);
+}
+
+}  // namespace
+
+ImageLayout training_layout(const Model& model) {
+  if (model.inputs().size() != 1 || model.inputs()[0].dtype != DType::float32) {
+    fail("training needs one input, of float32 images, but {}", describe(model.inputs()));
+  }
+  ImageLayout layout = find_layout(model.inputs()[0]);
+  if (!layout.axes.starts_with('N')) {
+    fail("training needs a batch axis, but {}", describe(model.inputs()));
+  }
+  for (const auto& [name, weights] : model.parameters()) {
+    if (weights.dtype() == DType::float16) {
+      fail("\"{}\" is float16, in which small steps are lost; export the model as float32", name);
+    }
+  }
+  return layout;
+}
+
+Trainer::Trainer(const Model& model, const Dataset& data, const Recipe& recipe, const Group& group,
+                 const FunctionOptions& options, int threads)
+    : recipe_(recipe),
+      rank_(group.rank()),
+      validation_images_(std::ssize(data.validation)),
+      batches_(data, training_layout(model), recipe.seed, threads),
+      optimizer_(model.parameters(), recipe.lr),
+      score_(compile_score(build(model, recipe, false), options)) {
+  const Graph graph = build(model, recipe, true);
+  const Expr loss = mean(graph.losses);
+  const optim::UpdateOptions how{.clip_norm = kClipNorm, .group = group};
+  const bool accumulates = recipe.pass < recipe.share;
+
+  FunctionOptions with = options;
+  with.updates = accumulates ? optimizer_.accumulate(loss) : optimizer_.updates(loss, how);
+  training_.push_back(
+      function({graph.images, graph.labels}, group.mean({loss.astype(DType::float64)}), with));
+  if (!accumulates) return;
+  with.updates = optimizer_.apply_accumulated(how);
+  training_.push_back(function({}, {}, with));
+}
+
+double Trainer::step(Int number) {
+  const Int epoch = number / recipe_.steps_per_epoch;
+  const Int first = number % recipe_.steps_per_epoch * recipe_.batch + rank_ * recipe_.share;
+  optimizer_.set_lr(recipe_.lr_at(number));
+  double loss = 0;
+  for (Int done = 0; done < recipe_.share; done += recipe_.pass) {
+    const Batch batch = batches_.training(epoch, first + done, recipe_.pass);
+    loss += training_[0]({batch.images, batch.labels})[0].values<double>()[0];
+  }
+  if (training_.size() > 1) training_[1]({});
+  return loss * recipe_.pass / recipe_.share;
+}
+
+Score Trainer::validate() const {
+  Score total;
+  for (Int first = 0; first < validation_images_; first += recipe_.pass) {
+    const Batch batch = batches_.validation(first, recipe_.pass);
+    const std::vector<Tensor> results = score_({batch.images, batch.labels});
+    for (Int row = 0; row < std::min(recipe_.pass, validation_images_ - first); ++row) {
+      total.loss += results[0].values<double>()[row];
+      total.accuracy += results[1].values<Int>()[row] == batch.labels.values<Int>()[row];
+    }
+  }
+  return {total.loss / validation_images_, total.accuracy / validation_images_};
+}
+
+}  // namespace faltung::cli

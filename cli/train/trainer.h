@@ -1,0 +1,43 @@
+// The compiled functions that train and score a classifier.
+#pragma once
+
+#include <faltung/model.h>
+#include <faltung/optim.h>
+
+#include <vector>
+
+#include "train/batches.h"
+#include "train/recipe.h"
+
+namespace faltung::cli {
+
+/// The layout of the model's one input. An Error unless that takes a batch of float32 images.
+ImageLayout training_layout(const Model& model);
+
+struct Score {
+  double loss = 0, accuracy = 0;
+};
+
+class Trainer {
+ public:
+  Trainer(const Model& model, const Dataset& data, const Recipe& recipe, const Group& group,
+          const FunctionOptions& options, int threads);
+
+  /// Takes the step of this number, and gives its loss, averaged over the ranks.
+  double step(Int number);
+  /// Scores the validation images, on this rank alone.
+  Score validate() const;
+  /// Their state is all that a step depends on, besides its number.
+  const std::vector<Function>& functions() const { return training_; }
+
+ private:
+  Recipe recipe_;
+  Int rank_, validation_images_;
+  Batches batches_;
+  optim::Adam optimizer_;
+  /// A whole step; or one that accumulates a pass's gradients, and one that applies them.
+  std::vector<Function> training_;
+  Function score_;
+};
+
+}  // namespace faltung::cli
