@@ -1,4 +1,4 @@
-"""One training step, SGD with momentum on cross-entropy, in Faltung and in each of PyTorch's modes."""
+"""One training step, SGD with momentum on cross-entropy, in Faltung and in PyTorch."""
 
 import copy
 import multiprocessing

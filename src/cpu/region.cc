@@ -54,6 +54,11 @@ void gather(const Load& load, const Extents& shape, const std::byte* data, Int f
   }
 }
 
+void prefetch(const void* data, Int first, Int end, Int item) {
+  for (Int byte = first * item; byte < end * item; byte += 64)
+    __builtin_prefetch(static_cast<const char*>(data) + byte);
+}
+
 /// After how many elements an operand with these strides repeats.
 Int period_of(const Extents& shape, const Extents& strides) {
   const auto varies = std::ranges::find_if(strides, [](Int stride) { return stride != 0; });
@@ -127,8 +132,18 @@ const std::byte* Strips::compute(Int first, Int count, std::byte* out) const {
   std::size_t reg = 0;
   for (; reg < program_.loads.size(); ++reg) registers_[reg] = fetch(reg, first, count);
   std::byte* result = nullptr;
+  const Int out_item = item_size(program_.code.back().to);
   for (const Program::Instruction& instruction : program_.code) {
     result = out != nullptr && &instruction == &program_.code.back() ? out : slot(reg);
+    // Only the first loop to touch an operand waits for memory, and nothing would be fetched
+    // during the others. So each loop is preceded by its share of the next strip's prefetches.
+    const Int step = &instruction - program_.code.data();
+    const Int from = count + count * step / std::ssize(program_.code);
+    const Int to = count + count * (step + 1) / std::ssize(program_.code);
+    for (std::size_t i = 0; i < program_.loads.size(); ++i) {
+      if (program_.loads[i].contiguous) prefetch(registers_[i], from, to, program_.loads[i].item);
+    }
+    if (out != nullptr) prefetch(out, from, to, out_item);
     const auto [a, b, c] = instruction.arguments;
     if (instruction.loop != nullptr) {
       instruction.loop(registers_[a], registers_[b], registers_[c], result, count);

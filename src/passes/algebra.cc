@@ -2,6 +2,7 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include "functions/pool.h"
 #include "ops/annotations.h"
 #include "ops/conv.h"
 #include "ops/leaves.h"
@@ -57,6 +58,21 @@ Expr small_power(const Expr& x, const Facts& /*facts*/) {
   if (exponent == 2) return square(base);
   if (exponent == 3) return square(base) * base;
   return exponent == -1 && is_float(x.dtype()) ? 1 / base : Expr();
+}
+
+// A max pool's gradient goes only to elements that equal the pool's result. So the mask of a ReLU
+// before the pool can be taken from that result, which is several times smaller.
+Expr mask_before_unpooling(const Expr& x, const Facts& facts) {
+  if (!as<Where>(x) || !as<MaxPoolGrad>(operand(x, 2)) || !facts.read_once(operand(x, 2)))
+    return {};
+  const Expr& mask = operand(x, 0);
+  const Expr& unpooled = operand(x, 2);
+  const Exprs& in = unpooled.node().inputs;
+  if (!is_map(mask, Scalar::less_equal) || !operand(mask).is(in[0]) ||
+      uniform_value(operand(mask, 1)) != 0 || uniform_value(operand(x, 1)) != 0) {
+    return {};
+  }
+  return with_inputs(unpooled, {in[0], in[1], where(less_equal(in[1], 0), 0, in[2])});
 }
 
 Expr compute_before_broadcast(const Expr& x, const Facts& /*facts*/) {

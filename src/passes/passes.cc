@@ -39,6 +39,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"broadcast_into_matmul", broadcast_into_matmul},
       {"drop_identity", drop_identity},
       {"small_power", small_power},
+      {"mask_before_unpooling", mask_before_unpooling},
       {"compute_before_broadcast", compute_before_broadcast},
       {"log_of_softmax", log_of_softmax},
       {"log_of_sigmoid", log_of_sigmoid},

@@ -10,6 +10,7 @@ Expr drop_annotation(const Expr& x, const Facts& facts);
 Expr drop_identity(const Expr& x, const Facts& facts);
 Expr empty_product(const Expr& x, const Facts& facts);
 Expr small_power(const Expr& x, const Facts& facts);
+Expr mask_before_unpooling(const Expr& x, const Facts& facts);
 Expr compute_before_broadcast(const Expr& x, const Facts& facts);
 
 // stable_forms.cc

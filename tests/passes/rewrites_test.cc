@@ -78,6 +78,15 @@ TEST_F(Rewrites, Algebra) {
   EXPECT_SPARES("compute_before_broadcast", {row * m[{Range{}, Range{0, 1}}]});
 }
 
+TEST_F(Rewrites, TheGradientOfAPooledRelu) {
+  const auto gradient = [&](const Expr& in) {
+    return grad(sum(exp(max_pool(in, 3, {.stride = 2, .padding = 1}))), {x});
+  };
+  EXPECT_FIRES("mask_before_unpooling", gradient(relu(x - 1)));
+  EXPECT_SPARES("mask_before_unpooling", gradient(where(less_equal(flip(x), 0), 0, x)));
+  EXPECT_SPARES("mask_before_unpooling", gradient(-relu(x)));
+}
+
 TEST_F(Rewrites, StableForms) {
   EXPECT_FIRES("log_of_softmax", {log(softmax(x, 1))});
   EXPECT_SPARES("log_of_softmax", {log(softmax(x) + 2), log(log_softmax(x))});

@@ -23,6 +23,7 @@ void vector_loop(const void* first, const void* second, const void* /*third*/, v
   const auto* b = static_cast<const T*>(second);
   auto* y = static_cast<T*>(result);
   Int i = 0;
+#pragma GCC unroll 2
   for (; i + kLanes<T> <= count; i += kLanes<T>) {
     hn::StoreU(F{}(d, hn::LoadU(d, a + i), hn::LoadU(d, b + i)), d, y + i);
   }
