@@ -78,11 +78,21 @@ Expr transpose_before_broadcast(const Expr& x, const Facts& /*facts*/) {
   return broadcast_to(operand(operand(x)).transpose(op->order), x.shape());
 }
 
-Expr transpose_into_matmul(const Expr& x, const Facts& /*facts*/) {
-  const auto* op = as<Matmul>(x);
+Expr transpose_into_matmul(const Expr& x, const Facts& facts) {
+  const auto* outer = as<Transpose>(x);
+  const auto* op = as<Matmul>(outer != nullptr ? operand(x) : x);
   if (op == nullptr) return {};
   Axes swap_last = axis_range(0, x.ndim());
   std::swap(swap_last[x.ndim() - 2], swap_last[x.ndim() - 1]);
+  if (outer != nullptr) {
+    // As in the gradient of a dense layer's weights. A fixed b stays second, where it is packed
+    // once.
+    const Expr& product = operand(x);
+    if (outer->order != swap_last || !facts.read_once(product) || facts.fixed(operand(product, 1)))
+      return {};
+    return make(Matmul{!op->transpose_b, !op->transpose_a, op->broadcasts},
+                {operand(product, 1), operand(product, 0)});
+  }
   Matmul merged = *op;
   Exprs inputs = x.node().inputs;
   for (const std::size_t i : {0, 1}) {

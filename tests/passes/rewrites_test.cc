@@ -123,6 +123,7 @@ TEST_F(Rewrites, Moves) {
   EXPECT_FIRES("transpose_before_broadcast", {tall.transpose()});
   EXPECT_SPARES("transpose_before_broadcast", {tall.reshape({6, 8}).transpose()});
   EXPECT_FIRES("transpose_into_matmul", {matmul(m.transpose(), m.transpose())});
+  EXPECT_THAT(ops({matmul(x.reshape({60, 4}), m).transpose()}), ElementsAre("matmul"));
   const Expr cube = m.reshape({2, 2, 2, 2});
   EXPECT_SPARES("transpose_into_matmul", {matmul(cube.transpose({1, 0, 3, 2}), cube)});
 }

@@ -15,8 +15,9 @@ void route_slab(const Slide& s, const Launch& launch, Int image, int axis, Int f
   T* pending = scratch;
   T* elsewhere = scratch + channels;
   std::fill_n(elsewhere, channels, T{0});
-  std::fill_n(dx + image * s.in.stride[0] + first * s.in.stride[axis],
-              (end - first) * s.in.stride[axis], T{0});
+  const Int owned = image * s.in.stride[0] + first * s.in.stride[axis];
+  const Int owned_end = owned + (end - first) * s.in.stride[axis];
+  std::fill(dx + owned, dx + owned_end, T{0});
 
   const auto reaching = [&](Int position) {
     return std::clamp<Int>(-floor_div(-position - s.before[axis], s.stride[axis]), 0,
@@ -28,16 +29,26 @@ void route_slab(const Slide& s, const Launch& launch, Int image, int axis, Int f
   origin[axis] = reaching(first - s.span(axis) + 1);
   size[axis] = reaching(end) - origin[axis];
   const Slide box = s.box(origin, size);
+  const T* x = launch.in[0].as<const T>();
   for_each_point(size, [&](const Dims& o) {
-    std::copy_n(launch.in[2].as<const T>() + box.out.at(o), channels, pending);
-    for_each_point(s.kernel, [&](const Dims& tap) {
-      Dims q{};
-      for (int i = 0; i <= kWidth; ++i) {
-        q[i] = o[i] * s.stride[i] + tap[i] * s.dilation[i] - box.before[i];
-        if (q[i] < 0 || q[i] >= s.in.size[i]) return;
-      }
-      route(launch.in[0].as<const T>() + s.in.at(q), launch.in[1].as<const T>() + box.out.at(o),
-            pending, q[axis] >= first && q[axis] < end ? dx + s.in.at(q) : elsewhere, channels);
+    // The window's first tap inside the input, and how many are.
+    Dims corner{};
+    Dims taps{};
+    Dims step{};
+    for (int i = 0; i <= kWidth; ++i) {
+      corner[i] = o[i] * s.stride[i] - box.before[i];
+      taps[i] = s.kernel[i];
+      step[i] = s.dilation[i] * s.in.stride[i];
+      for (; taps[i] > 0 && corner[i] < 0; --taps[i]) corner[i] += s.dilation[i];
+      while (taps[i] > 0 && corner[i] + (taps[i] - 1) * s.dilation[i] >= s.in.size[i]) --taps[i];
+    }
+    const Int start = s.in.at(corner);
+    const T* y = launch.in[1].as<const T>() + box.out.at(o);
+    const T* left = launch.in[2].as<const T>() + box.out.at(o);
+    for_each_point(taps, [&](const Dims& tap) {
+      const Int at = start + dot(tap, step);
+      route(x + at, y, std::exchange(left, pending), pending,
+            at >= owned && at < owned_end ? dx + at : elsewhere, channels);
     });
   });
 }

@@ -117,8 +117,10 @@ using Transpose = void (*)(const float* from, Int from_pitch, float* to, Int to_
                            Int columns);
 Transpose transpose_loop();
 
-/// One tap of a max pool's gradient: where x is the maximum y, or NaN, moves `pending` into dx.
-using Route = void (*)(const void* x, const void* y, void* pending, void* dx, Int count);
+/// One tap of a max pool's gradient: adds g to dx where x is the maximum y, or NaN, and leaves the
+/// rest of g in `pending`, which may be g.
+using Route = void (*)(const void* x, const void* y, const void* g, void* pending, void* dx,
+                       Int count);
 Route route_loop(DType dtype);
 
 /// Philox 4x32-10 on `blocks` counters, whose first word counts up from that of `counter`. Each

@@ -152,14 +152,15 @@ void transpose(const float* from, Int from_pitch, float* to, Int to_pitch, Int r
 }
 
 template <class T>
-void route(const void* values, const void* maxima, void* pending, void* gradient, Int count) {
+void route(const void* values, const void* maxima, const void* incoming, void* pending,
+           void* gradient, Int count) {
   for_each_vector<T>(count, [&](auto d, Int i) {
     T* left = static_cast<T*>(pending) + i;
     T* dx = static_cast<T*>(gradient) + i;
     const auto x = hn::LoadU(d, static_cast<const T*>(values) + i);
     const auto hit =
         hn::Or(hn::Eq(x, hn::LoadU(d, static_cast<const T*>(maxima) + i)), hn::IsNaN(x));
-    const auto g = hn::LoadU(d, left);
+    const auto g = hn::LoadU(d, static_cast<const T*>(incoming) + i);
     hn::StoreU(hn::Add(hn::LoadU(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
     hn::StoreU(hn::IfThenZeroElse(hit, g), d, left);
   });
