@@ -1,7 +1,8 @@
 # make setup      install what is missing: Debian packages, and a virtual environment in .venv
 # make build      build everything; `. .venv/bin/activate` then gives the command and the package
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
-# make demo       classify a photo with ResNet-18
+# make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
+# make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
 # make peer-test  compare results with PyTorch
 # make bench      compare speed with the peers           (BENCH_ARGS='resnet18 --threads 2')
@@ -21,7 +22,7 @@ CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard
 
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 
-.PHONY: build packages setup test demo lint format peers peer-test bench clean
+.PHONY: build packages setup test demo demo-photo lint format peers peer-test bench clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -50,6 +51,12 @@ test: build
 	$(VENV)/python -m pytest $(PYTEST_ARGS)
 
 demo: build
+	@mkdir -p build/demo
+	$(VENV)/python examples/fashion_mnist.py build/demo/fashion.onnx --sample build/demo/sample.npy
+	faltung run build/demo/fashion.onnx build/demo/sample.npy --top 3
+	faltung verify build/demo/fashion.onnx build/demo/sample.npy --grad
+
+demo-photo: build
 	$(VENV)/python examples/fetch_resnet18.py build/demo
 	faltung run build/demo/resnet18.onnx build/demo/cat.png --preprocess imagenet --top 5 \
 	  --labels build/demo/labels.txt

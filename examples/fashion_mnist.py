@@ -17,6 +17,8 @@ import faltung as ft
 from faltung import nn
 
 BATCH, PEAK_RATE, WARM_UP = 64, 3e-3, 0.15
+CLASSES = ["T-shirt", "trouser", "pullover", "dress", "coat"]
+CLASSES += ["sandal", "shirt", "sneaker", "bag", "ankle boot"]
 
 
 def read(folder: Path, part: str) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -54,6 +56,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--sample", type=Path, help="a .npy file to write a test image to")
     args = parser.parse_args()
     try:
         images, labels = read(args.data, "train")
@@ -91,7 +94,10 @@ def main() -> None:
             f"test accuracy {right / len(test_images):.2%}, {time.perf_counter() - start:.1f} s",
             flush=True,
         )
-    ft.save(args.output, [x], [logits])
+    ft.save(args.output, [x], [logits], metadata={"faltung.labels": "\n".join(CLASSES)})
+    if args.sample:
+        np.save(args.sample, test_images[:1])
+        print(f"{args.sample} is of the class: {CLASSES[test_labels[0]]}")
 
 
 if __name__ == "__main__":
