@@ -151,7 +151,9 @@ Status train(const Options& options) {
   }
 
   const Dataset data = read_dataset(options.data, options.wishes.seed, threads);
-  const bool new_head = old_classes != std::ssize(data.labels);
+  const std::vector<std::string> old_labels = stored_labels(model);
+  const bool new_head =
+      old_classes != std::ssize(data.labels) || (!old_labels.empty() && old_labels != data.labels);
   if (new_head) model = model.with_head(std::ssize(data.labels), options.wishes.seed);
   const std::optional<Int> fixed_batch = model.takes_any_batch() ? std::nullopt : layout.size('N');
   // `faltung run` gives the saved model one image at a time.
@@ -171,6 +173,11 @@ Status train(const Options& options) {
     return Status::done;
   }
   for (const std::string& note : data.notes) report(note);
+  if (recipe.pass == 1 && model.has_training_mode()) {
+    report(
+        "one image at a time has no batch statistics, so batch norm and dropout run as in "
+        "inference");
+  }
   if (options.resume) {
     report(fmt::format("resuming after step {} of {}", journal.steps, recipe.steps()));
   } else if (fs::exists(checkpoint_path)) {

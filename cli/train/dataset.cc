@@ -115,9 +115,25 @@ std::uint64_t check_images(const Dataset& data, int threads) {
   return digest;
 }
 
+/// A data set that is already split would otherwise teach the model to tell "train" from "val".
+void refuse_splits(const std::string& directory) {
+  const auto holds_classes = [](const fs::path& path) {
+    return fs::is_directory(path) && std::ranges::count_if(list(path), [](const fs::path& p) {
+                                       return fs::is_directory(p);
+                                     }) > 1;
+  };
+  for (const char* name : {"train", "Train", "training", "Training"}) {
+    const fs::path split = fs::path(directory) / name;
+    if (!holds_classes(split)) continue;
+    fail("{}: its folders look like the parts of a split, not like classes; give --data {}",
+         directory, split.string());
+  }
+}
+
 }  // namespace
 
 Dataset read_dataset(const std::string& directory, Int seed, int threads) {
+  refuse_splits(directory);
   Dataset data;
   std::vector<std::string> others;
   for (const fs::path& path : list(directory)) {

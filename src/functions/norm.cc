@@ -48,6 +48,13 @@ Expr tracking(const Expr& y, const Expr& running, const Expr& batch, double mome
 
 }  // namespace
 
+Type BatchNorm::infer(Operands in) const {
+  if (tracked && provably_negative(pixel_count(in[0]) - 2)) {
+    fail<ShapeError>("training needs more than one value per channel, but x is {}", in[0]);
+  }
+  return type_of(in[0]);
+}
+
 Exprs BatchNorm::gradient(const Expr& y, const Expr& g) const {
   const Exprs& in = y.node().inputs;
   const Expr& x = in[0];
@@ -92,12 +99,12 @@ Expr batch_norm(const Expr& x, const Expr& scale, const Expr& bias, const Expr& 
     const Expr variance =
         own ? faltung::mean(square(v - per_channel(center, v, "mean")), over_pixels(v))
             : each(var, 1, "var");
-    Expr y = make(BatchNorm{options.epsilon, own},
+    Expr y = make(BatchNorm{options.epsilon, own, own && mean},
                   {v, each(scale, 1, "the scale"), each(bias, 0, "the bias"), center, variance});
     if (own && mean) {
       const Size n = pixel_count(x);
       y = tracking(y, mean, center, options.momentum);
-      y = tracking(y, var, variance * n / maximum(n - 1, 1), options.momentum);
+      y = tracking(y, var, variance * n / (n - 1), options.momentum);
     }
     return y.astype(real_type(x.dtype()));
   });

@@ -10,12 +10,14 @@ struct BatchNorm {
   /// Whether mean and var are those of x. The gradient of x then includes what flows through them,
   /// in a form that takes fewer passes over memory than the chain rule would.
   bool own_statistics;
+  /// Whether they also move running statistics, which one value or none would ruin.
+  bool tracked = false;
 
   static std::string name() { return "batch_norm"; }
   std::string attributes() const {
     return text("epsilon={}{}", epsilon, own_statistics ? ", batch statistics" : "");
   }
-  static Type infer(Operands in) { return type_of(in[0]); }
+  Type infer(Operands in) const;
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
 };

@@ -185,7 +185,8 @@ std::string data_name(const fs::path& path, const Tensors& tensors) {
   return text("{}.{:016x}.data", path.filename().string(), hash);
 }
 
-/// The data files that an earlier save made for the model now at `path`.
+/// The data files that an earlier save made for the model now at `path`, unless a copy of that
+/// model beside it still needs them.
 std::vector<fs::path> data_files_of(const fs::path& path) {
   std::vector<fs::path> files;
   std::error_code error;
@@ -193,6 +194,11 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
   const std::string model = path.filename().string();
   for (const auto& entry : fs::directory_iterator(fs::absolute(path).parent_path(), error)) {
     const std::string name = entry.path().filename().string();
+    if (name != model && entry.is_regular_file(error) &&
+        entry.file_size(error) == fs::file_size(path, error) &&
+        io::read_file(entry.path()) == io::read_file(path)) {
+      return {};
+    }
     if (name.size() == data_name(path, {}).size() && name.starts_with(model) &&
         name.ends_with(".data") && io::read_file(path).find(name) != std::string::npos) {
       files.push_back(entry.path());
@@ -205,20 +211,24 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
 
 void write_graph(const Graph& graph, const fs::path& path, bool external_data) {
   check_protobuf();
+  // The data belongs beside the file itself, not beside a link to it.
+  std::error_code error;
+  const fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
+  if (error) fail("cannot write it: {}", error.message());
   Tensors tensors;
   for (const auto& [name, stored] : graph.initializers) tensors[name] = stored();
   auto encoding = std::make_unique<Encoding>(graph, tensors, "");
   std::string location;
   if (external_data || total_size(encoding->model()) > kLargestFile) {
-    location = data_name(path, tensors);
+    location = data_name(target, tensors);
     encoding = std::make_unique<Encoding>(graph, tensors, location);
   }
 
-  const std::vector<fs::path> old_data = data_files_of(path);
+  const std::vector<fs::path> old_data = data_files_of(target);
   if (!encoding->data().empty()) {
-    io::write_atomically(path.parent_path() / location, encoding->data());
+    io::write_atomically(target.parent_path() / location, encoding->data());
   }
-  io::write_atomically(path, encoding->model());
+  io::write_atomically(target, encoding->model());
   for (const fs::path& file : old_data) {
     std::error_code harmless;
     if (file.filename() != location) fs::remove(file, harmless);

@@ -129,6 +129,20 @@ def test_the_saved_model_names_new_photos_without_flags(cli, rng, model):
         assert cli.text("run", "out.onnx", "photo.jpg").splitlines()[2].endswith(name)
 
 
+def test_other_labels_get_a_new_head_and_a_split_data_set_is_refused(cli):
+    cli.json(*QUICK)
+    Path("out.onnx").replace("model.onnx")
+    assert not cli.json(*QUICK)["new_head"]
+    Path("data/red").rename("data/crimson")
+    assert cli.json(*QUICK)["new_head"]
+    for part in "train", "val":
+        shutil.copytree("data", f"parts/{part}")
+    command = ["faltung", "train", "model.onnx", "--data", "parts", "-o", "out.onnx"]
+    refusal = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert refusal.returncode == 2
+    assert "give --data parts/train" in refusal.stderr
+
+
 def test_the_defaults_learn(cli):
     epochs = cli.json(*TRAIN, "--threads", 1)["epochs"]
     assert len(epochs) == 30

@@ -155,6 +155,19 @@ def test_a_failed_save_leaves_the_old_model(external, classifier, load, random, 
     assert_same(apply(ft.load(path), x), expected)
 
 
+def test_saving_spares_a_copys_data_and_follows_a_link(classifier, load, random, tmp_path):
+    loaded, path, x = load(classifier), tmp_path / "store/last.onnx", random(1, 3, 6, 6)
+    path.parent.mkdir()
+    loaded.save(path, external_data=True)
+    before, best = apply(loaded, x), path.with_name("best.onnx")
+    best.write_bytes(path.read_bytes())
+    (tmp_path / "link.onnx").symlink_to(path)
+    loaded.parameters["w"].value = random(12, 3, 3, 3)
+    loaded.save(tmp_path / "link.onnx", external_data=True)
+    assert_same(apply(ft.load(best), x), before)
+    assert_same(apply(ft.load(path), x), apply(loaded, x))
+
+
 def test_a_fixed_batch_is_freed(classifier, load, random, tmp_path):
     loaded, x = load(classifier), random(3, 3, 6, 6)
     expected = np.concat([loaded.compile()(sample[None])[0] for sample in x])

@@ -31,6 +31,15 @@ TEST(Function, SizesAreCheckedAtTheCall) {
   EXPECT_ERROR(Error, function({a}, {a + b}), "need the input \"b\"");
 }
 
+TEST(Function, ABatchOfOneValueLeavesRunningStatisticsAlone) {
+  const Expr x = input("x", {"n", 2});
+  const Parameter mean = parameter(floats({0, 0}, {2}));
+  const Parameter var = parameter(floats({1, 1}, {2}));
+  const Function f = function({x}, {batch_norm(x, {}, {}, mean, var, {.training = true})});
+  EXPECT_ERROR(ShapeError, f({floats({1, 2}, {1, 2})}), "more than one value per channel");
+  EXPECT_THAT(to_doubles(var.value()), ::testing::ElementsAre(1, 1));
+}
+
 TEST(Function, ResultsShareMemoryWithNothing) {
   const Expr x = input("x", {2});
   const Parameter w = parameter(floats({3, 4}, {2}));
