@@ -104,6 +104,7 @@ Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm
 Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
   const Conv& op = *as<Conv>(*fused.product);
   const DenseConv forward = DenseConv::forward(op, request.node.inputs);
+  if (op.algorithm > Algorithm::winograd) fail("the cpu device has no algorithm {}", op.algorithm);
   if (op.algorithm == Algorithm::winograd) require_winograd(op, request, forward.slide);
   std::vector<DenseConv> phases =
       op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);

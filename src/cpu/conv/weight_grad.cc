@@ -149,6 +149,7 @@ std::vector<PartialSums<T>> candidates(const DenseConv& conv, Algorithm algorith
 Kernel conv_weight_grad_kernel(const Request& request) {
   const Conv& op = *as<Conv>(request.node);
   DenseConv conv = DenseConv::forward(op, request.node.inputs);
+  if (op.algorithm > Algorithm::winograd) fail("the cpu device has no algorithm {}", op.algorithm);
   if (op.algorithm == Algorithm::winograd) require_winograd(op, request, conv.slide);
   conv.slide = conv.slide.flattened();
   const Threads& threads = request.threads;
