@@ -44,13 +44,44 @@ def small_cnn() -> Any:
     return nn.Sequential(*layers, *head)
 
 
+def unet(rank: int, in_channels: int, width: int) -> Any:
+    """Three levels of `width`, twice and four times as many channels, and a head of two."""
+    nn = torch.nn
+    conv, conv_transpose, batch_norm, max_pool = (
+        getattr(nn, f"{kind}{rank}d") for kind in ("Conv", "ConvTranspose", "BatchNorm", "MaxPool")
+    )
+
+    def block(inputs: int, outputs: int) -> Any:
+        layers = []
+        for channels in (inputs, outputs):
+            layers += [conv(channels, outputs, 3, padding=1), batch_norm(outputs), nn.ReLU()]
+        return nn.Sequential(*layers)
+
+    class Level(nn.Module):  # type: ignore[name-defined, misc, unused-ignore]
+        def __init__(self, inputs: int, channels: int, below: Any) -> None:
+            super().__init__()
+            self.down = block(inputs, channels)
+            up = conv_transpose(2 * channels, channels, 2, stride=2)
+            self.below = nn.Sequential(max_pool(2), below, up)
+            self.up = block(2 * channels, channels)
+
+        def forward(self, x: Any) -> Any:
+            skip = self.down(x)
+            return self.up(torch.cat([skip, self.below(skip)], 1))
+
+    middle = Level(width, 2 * width, block(2 * width, 4 * width))
+    return nn.Sequential(Level(in_channels, width, middle), conv(width, 2, 1))
+
+
 NETWORKS = {
     name: Network(partial(torchvision.models.get_model, name))
     for name in ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny")
 }
 NETWORKS["small_cnn"] = Network(small_cnn, (1, 28, 28), training_batch=128)
-DEFAULT = ["resnet18", "resnet50", "vgg16"]
-DEFAULT_TRAINING = ["small_cnn", "resnet18"]
+NETWORKS["unet2d"] = Network(partial(unet, 2, 3, 32), (3, 256, 256), training_batch=1)
+NETWORKS["unet3d"] = Network(partial(unet, 3, 1, 16), (1, 64, 64, 64), training_batch=1)
+DEFAULT = ["resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny", "unet2d", "unet3d"]
+DEFAULT_TRAINING = ["small_cnn", "resnet18", "mobilenet_v2", "unet3d"]
 
 
 def export(
