@@ -1,17 +1,19 @@
 # make setup      install what is missing: Debian packages, and a virtual environment in .venv
 # make build      build everything; `. .venv/bin/activate` then gives the command and the package
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
+# make test-arm   cross-compile the kernel tests for AArch64, and run them under qemu-user
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
 # make peer-test  compare results with PyTorch
-# make bench      compare speed with the peers           (BENCH_ARGS='resnet18 --threads 2')
-#                 or time a call and the compiler        (BENCH_ARGS='call compile')
+# make bench      measure speed and memory beside the peers, which takes about ten minutes
+#                 (BENCH_ARGS='inference resnet18 --threads 2' picks some; '--help' lists them)
 #
 # The last two install the peers in build/peers, unless PEER_PYTHON names an interpreter of the
 # same Python version that has requirements/peers.txt.
 
 BUILD := build/dev
+ARM := build/arm
 VENV := .venv/bin
 JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
@@ -22,7 +24,7 @@ CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard
 
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 
-.PHONY: build packages setup test demo demo-photo lint format peers peer-test bench clean
+.PHONY: build packages setup test test-arm demo demo-photo lint format peers peer-test bench clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -49,6 +51,19 @@ build/peers/installed: requirements/peers.txt | packages
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(VENV)/python -m pytest $(PYTEST_ARGS)
+
+$(ARM)/sysroot/installed: tools/arm-sysroot
+	tools/arm-sysroot $(@D)
+	@touch $@
+
+# Emulation is slow, so it leaves out Highway's portable targets, which `make test` covers.
+test-arm: packages $(ARM)/sysroot/installed
+	@tools/install-packages packages-arm.txt
+	cmake -S . -B $(ARM) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  --toolchain cmake/aarch64.cmake -DFALTUNG_KERNEL_TESTS_ONLY=ON -DFALTUNG_WERROR=ON
+	cmake --build $(ARM) --parallel $(JOBS)
+	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
+	  --gtest_filter='-*/EMU128:*/SCALAR'
 
 demo: build
 	@mkdir -p build/demo
@@ -80,6 +95,7 @@ peer-test: peers
 	$(PEER_ENV) $(PEER_PYTHON) -m pytest tests/peer --capture=no $(PYTEST_ARGS)
 
 bench: peers
+	cmake --build $(BUILD) --target fma_peak
 	$(PEER_ENV) $(PEER_PYTHON) -m bench $(BENCH_ARGS)
 
 clean:

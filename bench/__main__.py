@@ -1,24 +1,109 @@
-"""Runs the benchmarks that are named: networks beside the peers, or Faltung's own overheads."""
+"""Measures Faltung, in float32, and prints Markdown. With no argument, it runs every benchmark.
 
-import sys
+  inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
+  training [NETWORK...]   a step and its peak memory, beside PyTorch
+  layers [LAYER...]       the three passes of awkward layers, beside PyTorch
+  choice [PASS...]        `auto` against each forced algorithm on random layers; needs no peer
+  scaling [NETWORK...]    two threads over one
+  memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
+  call, compile           the cost of a call from Python, and of compiling; they need no peer
+  chart                   draws docs/performance.svg from the latest results
 
-from .overhead import BENCHMARKS
-from .timing import cpu
+A ratio is the peer's median time over Faltung's, in one run and in the peer's best mode.
+build/bench keeps the exported models, the results as JSON and each library's log.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from importlib import import_module
+from typing import Any
+
+# First, since conda's PyTorch needs a newer C++ runtime than the one that Faltung would load.
+with suppress(ModuleNotFoundError):
+    import torch  # noqa: F401
+
+import faltung as ft
+
+from . import machine, report
+from .libraries import FALTUNG, PEERS
+from .timing import Settings
+
+# The function that runs each, and the collections of names that it takes. They are imported only
+# when needed, since some need the peers.
+BENCHMARKS = {
+    "inference": ("inference.run", ["networks.NETWORKS"]),
+    "training": ("training.run", ["networks.NETWORKS"]),
+    "layers": ("layers.run", ["layers.LAYERS"]),
+    "choice": ("choice.run", ["convolutions.OPERANDS"]),
+    "scaling": ("scaling.run", ["networks.NETWORKS"]),
+    "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
+    "call": ("overhead.time_calls", []),
+    "compile": ("overhead.time_compilation", []),
+}
+
+
+def find(path: str) -> Any:
+    module, name = path.split(".")
+    return getattr(import_module(f"bench.{module}"), name)
+
+
+def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
+    """Each benchmark that is asked for with the names that follow it, and the settings."""
+    parser = argparse.ArgumentParser(
+        "python -m bench", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("words", nargs="*", metavar="BENCHMARK [NAME...]")
+    parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
+    parser.add_argument("--batch", type=int, default=1, help="for inference")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
+    parser.add_argument("--pace", type=float, default=1, help="scales the length of a turn")
+    parser.add_argument(
+        "--without",
+        nargs="+",
+        default=[],
+        choices=[*(peer.module for peer in PEERS), "compile"],
+        help="leaves peers out of inference, or torch.compile out of training",
+    )
+    args = parser.parse_intermixed_args()
+    if min(args.threads, args.batch, args.rounds) < 1:
+        parser.error("--threads, --batch and --rounds must be at least 1")
+    wanted: dict[str, list[str]] = {}
+    current = ""
+    for word in args.words or BENCHMARKS:
+        if word in (*BENCHMARKS, "chart"):
+            wanted.setdefault(current := word, [])
+            continue
+        lists = BENCHMARKS[current][1] if current in BENCHMARKS else []
+        known = [name for path in lists for name in find(path)]
+        if word not in known:
+            parser.error(f"expected one of {', '.join([*known, *BENCHMARKS, 'chart'])}, not {word}")
+        wanted[current].append(word)
+    return wanted, Settings(args.threads, args.rounds, args.pace, args.batch, tuple(args.without))
 
 
 def main() -> None:
-    words = sys.argv[1:]
-    if BENCHMARKS.keys().isdisjoint(words):
-        from . import compare  # only here, since it needs the peers installed
-
-        compare.main()
-        return
-    if others := [word for word in words if word not in BENCHMARKS]:
-        raise SystemExit(f"{' and '.join(BENCHMARKS)} take no option or network: {others[0]}")
-    print("CPU:", cpu())
-    for name in words:
-        print(f"\n{name}", flush=True)
-        BENCHMARKS[name]()
+    wanted, settings = parse_arguments()
+    context = machine.describe(settings.threads)
+    versions = ", ".join(f"{name} {version}" for name, version in context["versions"].items())
+    print(f"{context['cpu']}. Threads: {settings.threads}. {versions}.\n")
+    ours_failed = False
+    for name, names in wanted.items():
+        if name == "chart":
+            find("chart.draw")()
+            continue
+        print(f"## {name}\n", flush=True)
+        start = time.monotonic()
+        run: Callable[[Settings, list[str]], report.Results] = find(BENCHMARKS[name][0])
+        results = run(settings, names)
+        report.save(name, results, context | {"date": time.strftime("%F %T")})
+        if failures := report.failures(results):
+            print(*(f"- Failed: {failure}" for failure in failures), "", sep="\n")
+        ours_failed |= bool(report.failures(results, FALTUNG.title))
+        report.progress(f"{name} took {time.monotonic() - start:.0f} s")
+    if ours_failed:
+        raise SystemExit("Faltung failed, as listed above")
 
 
 if __name__ == "__main__":

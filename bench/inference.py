@@ -1,78 +1,68 @@
-"""Each library in each of its best modes for inference. A new peer is one function and one row."""
+"""Whole networks beside every peer. Errors are against PyTorch in float64."""
 
-import copy
-import warnings
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
-from typing import Any
+from contextlib import ExitStack
 
-import onnxruntime
-import torch
+from . import exports, networks
+from .contest import Entry, best, finalists, race, ratio
+from .libraries import FALTUNG, ONNX_RUNTIME, PEERS, PYTORCH
+from .machine import peak_gflops
+from .report import Record, Results, milliseconds, progress, share, table, times
+from .timing import Settings
+from .worker import Guest, Worker
 
-import faltung as ft
-
-from .timing import Array, Contestant
-
-
-@dataclass(frozen=True)
-class Job:
-    """One network, as a PyTorch module and as an ONNX file, and its input."""
-
-    module: Any
-    onnx: Path
-    x: Array
-    threads: int
-
-    def expected(self) -> Array:
-        """The result in float64."""
-        return run_torch(copy.deepcopy(self.module).double(), torch.from_numpy(self.x).double())
+TURN_SECONDS, TRIAL_SECONDS = 0.2, 0.1
+# The headline ratio is over the faster of these.
+MAIN_PEERS = ONNX_RUNTIME.title, PYTORCH.title
 
 
-def run_torch(module: Any, x: Any) -> Array:
-    with torch.inference_mode():
-        result: Array = module(x).numpy()
-    return result
+def contest(name: str, workers: list[Worker], settings: Settings) -> Record:
+    model = exports.for_inference(name, settings.batch)
+    entries: list[Entry] = []
+    for worker in workers:
+        for mode in worker.library.inference_modes:
+            kept = [each.mode for each in finalists(entries) if each.worker is worker]
+            entries.append(entry := Entry(worker, mode))
+            with entry.recording_failure():
+                worker.call(Guest.keep_only, kept)
+                worker.call(Guest.enter, "inference", model, settings.threads, mode)
+                entry.check(worker.call(Guest.result, mode)[0], model.array("expected"))
+                entry.trial = worker.call(Guest.turn, mode, TRIAL_SECONDS * settings.pace)
+    race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace)
+    return {
+        "title": networks.NETWORKS[name].title,
+        "batch": settings.batch,
+        "flops": int(model.array("flops")),
+        "peak_gflops": peak_gflops(settings.threads),
+        "entries": [entry.record() for entry in entries],
+    }
 
 
-def faltung(job: Job) -> Contestant:
-    function = ft.load(job.onnx).compile(threads=job.threads)
-    return Contestant("Faltung", "default", lambda: function(job.x)[0])
+def report(results: Results, libraries: list[str]) -> None:
+    others = [title for title in libraries[1:] if title not in MAIN_PEERS]
+    verdicts, medians, shares, errors = [], [], [], []
+    for case in results.values():
+        records, title = case["entries"], case["title"]
+        winners = [best(records, library) for library in libraries]
+        ratios = [ratio(records, *MAIN_PEERS), *(ratio(records, other) for other in others)]
+        verdicts.append([title, *map(times, ratios)])
+        pytorch = best(records, PYTORCH.title) or {"mode": "-"}
+        medians.append([title, *(milliseconds(w, spread=True) for w in winners), pytorch["mode"]])
+        shares.append([title, f"{case['flops'] / 1e9:.1f}", *(share(w, case) for w in winners)])
+        errors.append([title, *(f"{w['error']:.0e}" if w and "ms" in w else "-" for w in winners)])
+    table(["Faltung's speed over", "The faster of " + " and ".join(MAIN_PEERS), *others], verdicts)
+    table(["Median ms (10% to 90%)", *libraries, "PyTorch's best mode"], medians)
+    table([f"Share of {case['peak_gflops']:.0f} GFLOP/s", "GFLOP", *libraries], shares)
+    table(["Relative error", *libraries], errors)
 
 
-def onnx_runtime(job: Job) -> Iterator[Contestant]:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = job.threads
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
-    session = onnxruntime.InferenceSession(job.onnx, options, providers=["CPUExecutionProvider"])
-    feed = {session.get_inputs()[0].name: job.x}
-    yield Contestant("ONNX Runtime", "all optimisations", lambda: session.run(None, feed)[0])
-
-
-def pytorch(job: Job) -> Iterator[Contestant]:
-    torch.set_num_threads(job.threads)
-    channels_last = torch.channels_last if job.x.ndim == 4 else torch.channels_last_3d
-    for suffix, layout in (("", torch.contiguous_format), (", channels-last", channels_last)):
-        x = torch.from_numpy(job.x).contiguous(memory_format=layout)
-        module = copy.deepcopy(job.module).to(memory_format=layout)
-        with torch.no_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # TorchScript is deprecated, but is often the fastest
-            modes = {
-                "eager": module,
-                "frozen": torch.jit.freeze(torch.jit.trace(module, x)),
-                "optimize_for_inference": torch.jit.optimize_for_inference(
-                    torch.jit.trace(module, x)
-                ),
-            }
-        for mode, runnable in modes.items():
-            for _ in range(3):  # TorchScript optimises during its first calls
-                run_torch(runnable, x)
-            yield Contestant("PyTorch", mode + suffix, partial(run_torch, runnable, x))
-
-
-# By the name of the distribution, whose version the report gives.
-PEERS: dict[str, Callable[[Job], Iterator[Contestant]]] = {
-    "onnxruntime": onnx_runtime,
-    "torch": pytorch,
-}
+def run(settings: Settings, names: list[str]) -> Results:
+    libraries = [FALTUNG, *(peer for peer in PEERS if peer.module not in settings.without)]
+    peak_gflops(settings.threads)
+    results = {}
+    with ExitStack() as stack:
+        workers = [stack.enter_context(Worker(library)) for library in libraries]
+        for name in names or networks.DEFAULT:
+            progress(name)
+            results[name] = contest(name, workers, settings)
+    report(results, [library.title for library in libraries])
+    return results

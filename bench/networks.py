@@ -15,6 +15,7 @@ Exporter = Literal["dynamo", "torchscript"]
 
 @dataclass(frozen=True)
 class Network:
+    title: str
     build: Callable[[], Any]
     shape: tuple[int, ...] = (3, 224, 224)  # of one sample
     training_batch: int = 16
@@ -74,14 +75,25 @@ def unet(rank: int, in_channels: int, width: int) -> Any:
 
 
 NETWORKS = {
-    name: Network(partial(torchvision.models.get_model, name))
-    for name in ("resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny")
+    "resnet18": Network("ResNet-18", torchvision.models.resnet18),
+    "resnet50": Network("ResNet-50", torchvision.models.resnet50),
+    "vgg16": Network("VGG-16", torchvision.models.vgg16),
+    "mobilenet_v2": Network("MobileNetV2", torchvision.models.mobilenet_v2),
+    "convnext_tiny": Network("ConvNeXt-T", torchvision.models.convnext_tiny),
+    "unet2d": Network("U-Net 2-D", partial(unet, 2, 3, 32), (3, 256, 256), training_batch=1),
+    "unet3d": Network("U-Net 3-D", partial(unet, 3, 1, 16), (1, 64, 64, 64), training_batch=1),
+    "small_cnn": Network("Small CNN", small_cnn, (1, 28, 28), training_batch=128),
 }
-NETWORKS["small_cnn"] = Network(small_cnn, (1, 28, 28), training_batch=128)
-NETWORKS["unet2d"] = Network(partial(unet, 2, 3, 32), (3, 256, 256), training_batch=1)
-NETWORKS["unet3d"] = Network(partial(unet, 3, 1, 16), (1, 64, 64, 64), training_batch=1)
 DEFAULT = ["resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny", "unet2d", "unet3d"]
 DEFAULT_TRAINING = ["small_cnn", "resnet18", "mobilenet_v2", "unet3d"]
+
+
+def without_dropout(module: Any) -> Any:
+    """The module in training mode, less what is random: losses could not be compared."""
+    for layer in module.train().modules():
+        if isinstance(layer, torch.nn.Dropout | torchvision.ops.StochasticDepth):
+            layer.eval()
+    return module
 
 
 def export(

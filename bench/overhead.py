@@ -2,19 +2,19 @@
 
 import time
 import timeit
-from functools import partial
 
 import numpy as np
 
 import faltung as ft
 
-from .timing import Array, Contestant, check
+from .report import Results, table
+from .timing import Array, Settings, check
 
 CALLS, BATCHES = 2000, 200
 DEPTHS = (5, 50, 500, 5000)
 
 
-def time_calls() -> None:
+def time_calls(settings: Settings, names: list[str]) -> Results:
     a, b = np.random.default_rng(0).standard_normal((2, 4), dtype=np.float32)
     x, y, w = ft.input("x", ("n",)), ft.input("y", ("n",)), ft.parameter(b)
     cases: dict[str, tuple[ft.Function, tuple[Array, ...], Array]] = {
@@ -22,13 +22,19 @@ def time_calls() -> None:
         "x * y": (ft.function([x, y], x * y), (a, b), a * b),
         "sum(x * parameter)": (ft.function([x], ft.sum(x * w)), (a,), np.sum(a * b)),
     }
-    print(f"  {'4 floats':24}{'median µs':>10}{'10% - 90%':>16}")
+    results: Results = {}
     for name, (f, arguments, expected) in cases.items():
-        check(Contestant("Faltung", name, partial(f, *arguments)), expected)
+        check(name, f(*arguments), expected)
         timer = timeit.Timer("f(*arguments)", globals={"f": f, "arguments": arguments})
         times = np.array(timer.repeat(BATCHES, CALLS)) / CALLS * 1e6
         low, median, high = np.percentile(times, [10, 50, 90])
-        print(f"  {name:24}{median:10.2f}{f'{low:.2f} - {high:.2f}':>16}")
+        results[name] = {"us": median, "low": low, "high": high}
+    rows = [
+        [f"`{name}`", "{us:.2f} ({low:.2f} to {high:.2f})".format(**result)]
+        for name, result in results.items()
+    ]
+    table(["A call on 4 floats", "µs"], rows)
+    return results
 
 
 def chain(x: ft.Expr, w: ft.Expr, layers: int) -> ft.Expr:
@@ -56,20 +62,18 @@ def compile_chain(layers: int) -> tuple[float, float, int]:
     expected = np.convolve(signal.astype(np.float64), taps, "valid")
     for _ in range(layers - 1):
         expected = np.convolve(expected, taps, "same")
-    check(Contestant("Faltung", f"{layers} layers", lambda: f(*arguments)[0][0, 0]), expected)
+    check(f"a chain of {layers}", f(*arguments)[0][0, 0], expected)
     return built - start, compiled - built, len(f.steps(*arguments))
 
 
-def time_compilation() -> None:
-    print("  A chain of convolutions with its gradient: CPU time, the median of three")
-    print(f"  {'layers':>8}{'steps':>8}{'build ms':>12}{'compile ms':>12}{'µs per layer':>14}")
+def time_compilation(settings: Settings, names: list[str]) -> Results:
+    results: Results = {}
+    rows = []
     for layers in DEPTHS:
         build, compile_, steps = np.median([compile_chain(layers) for _ in range(3)], axis=0)
-        per_layer = (build + compile_) / layers * 1e6
-        print(
-            f"  {layers:8}{steps:8.0f}{build * 1e3:12.1f}{compile_ * 1e3:12.1f}{per_layer:14.0f}",
-            flush=True,
-        )
-
-
-BENCHMARKS = {"call": time_calls, "compile": time_compilation}
+        results[str(layers)] = {"steps": steps, "build_s": build, "compile_s": compile_}
+        times = f"{build * 1e3:.1f}", f"{compile_ * 1e3:.1f}"
+        rows.append([layers, int(steps), *times, f"{(build + compile_) / layers * 1e6:.0f}"])
+    print("A chain of convolutions with its gradient: CPU time, the median of three.\n")
+    table(["Layers", "Steps", "Build, ms", "Compile, ms", "µs per layer"], rows)
+    return results

@@ -1,64 +1,55 @@
-"""Timing contestants fairly: checked first, then taken in turn with pauses between them."""
+"""Timing contestants fairly: checked first, and then taken in turn."""
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-import faltung as ft
-
 Array = NDArray[Any]
+# Does the work once, and returns the result.
+Run = Callable[[], Array]
 
-# Idle workers spin for up to 200 ms (Intel's OpenMP), and would take cores from the next in turn.
-PAUSE_SECONDS = 0.3
 TOLERANCE = 1e-4
+# After a call this long, waking the workers and refilling the caches no longer shows.
+LONG_CALL_SECONDS = 0.1
 
 
-@dataclass
-class Contestant:
-    """One library in one mode, ready to do the work once for each call of `run`."""
-
-    library: str
-    mode: str
-    run: Callable[[], Array]
-    seconds: list[float] = field(default_factory=list)
-
-    def milliseconds(self, percentile: float = 50) -> float:
-        return 1e3 * float(np.percentile(self.seconds, percentile))
-
-
-def cpu() -> str:
-    return next(device.description for device in ft.devices() if device.name == "cpu")
+@dataclass(frozen=True)
+class Settings:
+    threads: int
+    rounds: int = 5  # turns for each contestant
+    pace: float = 1  # scales the length of every turn
+    batch: int = 1
+    without: tuple[str, ...] = ()  # peers, and "compile" for torch.compile
 
 
 def relative_error(result: Array, expected: Array) -> float:
     if result.shape != expected.shape:
-        raise SystemExit(f"a result has the shape {result.shape}, not {expected.shape}")
+        raise ValueError(f"the result has the shape {result.shape}, not {expected.shape}")
     return float(np.linalg.norm(result - expected) / np.linalg.norm(expected))
 
 
-def check(contestant: Contestant, expected: Array) -> float:
-    """The contestant's error. A wrong result ends the benchmark."""
-    error = relative_error(contestant.run(), expected)
+def check(name: str, result: Array, expected: Array) -> None:
+    """A wrong result ends the benchmark."""
+    error = relative_error(result, expected)
     if not error <= TOLERANCE:
-        raise SystemExit(f"{contestant.library} ({contestant.mode}) is wrong by {error:.1e}")
-    return error
+        raise SystemExit(f"{name} is wrong by {error:.1e}")
 
 
-def race(contestants: list[Contestant], rounds: int, seconds: float) -> None:
-    """Gives each contestant `rounds` turns of about `seconds`, and records every call's time."""
-    for _ in range(rounds):
-        for contestant in contestants:
-            time.sleep(PAUSE_SECONDS)
-            contestant.run()  # wakes its workers and refills the caches
-            end = time.perf_counter() + seconds
-            while True:
-                start = time.perf_counter()
-                contestant.run()
-                stop = time.perf_counter()
-                contestant.seconds.append(stop - start)
-                if stop >= end:
-                    break
+def timed(run: Run) -> float:
+    start = time.perf_counter()
+    run()
+    return time.perf_counter() - start
+
+
+def turn(run: Run, seconds: float) -> list[float]:
+    """The time of each call in about `seconds`, after one that warms up."""
+    first = timed(run)
+    times = [first if first > LONG_CALL_SECONDS else timed(run)]
+    end = time.perf_counter() + seconds - times[0]
+    while time.perf_counter() < end:
+        times.append(timed(run))
+    return times

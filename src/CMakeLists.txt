@@ -15,6 +15,14 @@ target_compile_definitions(faltung_objects PUBLIC
 set_source_files_properties(devices.cc PROPERTIES
                             COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 
+# Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
+file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
+set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+
+if(FALTUNG_KERNEL_TESTS_ONLY)
+  return()
+endif()
+
 find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*.cc)
@@ -29,10 +37,6 @@ target_link_libraries(faltung_objects PRIVATE nlohmann_json::nlohmann_json PUBLI
 # These build graphs and headers, where size counts and speed does not.
 set_source_files_properties(${train_sources} io/safetensors.cc PROPERTIES
                             COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-
-# Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
-file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
-set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 add_subdirectory(onnx)
 

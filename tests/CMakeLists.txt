@@ -1,6 +1,9 @@
 find_package(GTest REQUIRED)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cc support/*.cc)
+if(FALTUNG_KERNEL_TESTS_ONLY)
+  file(GLOB sources CONFIGURE_DEPENDS cpu/*_test.cc support/*.cc)
+endif()
 add_executable(faltung_tests ${sources})
 target_include_directories(faltung_tests PRIVATE .)
 target_link_libraries(faltung_tests PRIVATE faltung_objects GTest::gmock GTest::gtest_main)

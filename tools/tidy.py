@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CONFIG = ROOT / ".clang-tidy"
-FOLDERS = ["include", "src", "cli", "examples", "python", "tests"]
+FOLDERS = ["include", "src", "cli", "examples", "bench", "python", "tests"]
 # Highway would include a file once for each instruction set, with the same findings each time.
 EXTRA_FLAGS = ["-w", "-DHWY_COMPILE_ONLY_STATIC"]
 

@@ -1,0 +1,57 @@
+"""Faltung, with NumPy arrays in and out."""
+
+from functools import partial
+from typing import Any
+
+import faltung as ft
+
+from ..convolutions import OPERANDS, Layer, Pass
+from ..models import MOMENTUM, RATE, Model
+from ..timing import Array, Run
+
+
+def inference(model: Model, threads: int, mode: str) -> Run:
+    function, x = ft.load(model.onnx).compile(threads=threads), model.input()
+    return lambda: function(x)[0]
+
+
+def training(model: Model, threads: int, mode: str) -> Run:
+    images, labels = model.input(), model.labels()
+    network = ft.load(model.onnx)
+    x, t = ft.input("x", images.shape), ft.input("t", labels.shape, "int64")
+    loss = ft.mean(ft.cross_entropy(network(x, training=True)[0], t))
+    updates = ft.optim.SGD(network.parameters, RATE, momentum=MOMENTUM).updates(loss)
+    return partial(ft.function([x, t], loss, updates=updates, threads=threads), images, labels)
+
+
+def compile_pass(
+    layer: Layer, pass_: Pass, threads: int, algorithm: str = "auto"
+) -> tuple[ft.Function, list[Array]]:
+    """One pass as a function, with the weights as a parameter, and its arguments."""
+    arguments = [layer.data(name) for name in OPERANDS[pass_]]
+    inputs = [ft.input(name, layer.shape(name)) for name in OPERANDS[pass_]]
+    a, b = inputs if pass_ == "weight_grad" else (inputs[0], ft.parameter(layer.data("w")))
+    options: dict[str, Any] = {
+        "stride": layer.stride,
+        "padding": layer.padding,
+        "dilation": layer.dilation,
+        "groups": layer.groups,
+        "algorithm": algorithm,
+    }
+    if pass_ == "weight_grad":
+        x, dy = (b, a) if layer.transposed else (a, b)
+        result = ft.conv_weight_grad(x, dy, layer.shape("w")[2:], **options)
+    elif pass_ == "forward":
+        result = (
+            ft.conv_transpose(a, b, **options) if layer.transposed else ft.conv(a, b, **options)
+        )
+    elif layer.transposed:
+        result = ft.conv(a, b, **options)
+    else:
+        result = ft.conv_input_grad(a, b, layer.x[2:], **options)
+    return ft.function(inputs, result, threads=threads), arguments
+
+
+def layer(case: tuple[Layer, Pass], threads: int, mode: str) -> Run:
+    function, arguments = compile_pass(*case, threads)
+    return partial(function, *arguments)
