@@ -80,7 +80,7 @@ Kernel indexed(const Request& request, const Gather& op, const Extents& picked, 
       for (Int k = 0; k < n.length; ++k, indices += layout.step) {
         const auto run = [&](Int index, Int i, Int count) {
           move(launch, (outer * n.length + k) * n.inner + i,
-               (outer * size + resolve_index(index, size)) * n.inner + i, count);
+               (outer * size + resolve_index(index, size, op.class_ids)) * n.inner + i, count);
         };
         if (layout.shared_inner) {
           run(*indices, first, width);

@@ -6,6 +6,7 @@
 #include <faltung/network.h>
 
 #include "functions/promote.h"
+#include "ops/gather.h"
 
 namespace faltung {
 namespace {
@@ -52,7 +53,8 @@ Expr cross_entropy(const Expr& logits, const Expr& labels) {
       const Expr ids = expect_shape(labels, rows, "an array of class ids").astype(DType::int64);
       // An index of -1 would mean the last class. Shifted down, it is refused at the call.
       const Expr strict = where(less(ids, 0), ids - z.shape(axis), ids);
-      return take_along_axis(surprise, expand_dims(strict, {axis}), axis).reshape(rows);
+      const Gather pick{.axis = axis, .shared = {}, .class_ids = true};
+      return make(pick, {surprise, expand_dims(strict, {axis})}).reshape(rows);
     });
   });
 }

@@ -14,14 +14,19 @@ void for_each_pick(const Gather& op, const Extents& picked, const Extents& sourc
   const auto values = indices.values<Int>();
   Int next = 0;
   for_each_index(picked, [&](const Extents& index) {
-    const Int position = resolve_index(values[dot(index, index_strides)], source[op.axis]);
+    const Int position =
+        resolve_index(values[dot(index, index_strides)], source[op.axis], op.class_ids);
     f(next++, dot(index, strides) + position * along);
   });
 }
 
 }  // namespace
 
-void index_out_of_range(Int index, Int size) {
+void index_out_of_range(Int index, Int size, bool class_id) {
+  if (class_id) {
+    fail("cross_entropy got the class id {}, but there are {} classes, numbered from 0",
+         index < 0 ? index + size : index, size);
+  }
   fail("index {} is out of range for an axis of size {}", index, size);
 }
 

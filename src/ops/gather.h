@@ -10,9 +10,13 @@ namespace faltung {
 struct Gather {
   int axis;
   Axes shared;
+  /// Only for errors: the indices are class ids, of which negative ones were shifted out of range.
+  bool class_ids = false;
 
   static std::string name() { return "gather"; }
-  std::string attributes() const { return text("axis {}, shared {}", axis, join(shared)); }
+  std::string attributes() const {
+    return text("axis {}, shared {}{}", axis, join(shared), class_ids ? ", class ids" : "");
+  }
   static std::vector<std::string> operand_names() { return {"x", "indices"}; }
   Type infer(Operands in) const;
   Exprs gradient(const Expr& y, const Expr& g) const;
@@ -32,11 +36,11 @@ struct Scatter {
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
-[[noreturn]] void index_out_of_range(Int index, Int size);
+[[noreturn]] void index_out_of_range(Int index, Int size, bool class_id);
 
 /// The position that an index names on an axis of `size`: a negative one counts from the end.
-inline Int resolve_index(Int index, Int size) {
-  if (index < -size || index >= size) index_out_of_range(index, size);
+inline Int resolve_index(Int index, Int size, bool class_id) {
+  if (index < -size || index >= size) index_out_of_range(index, size, class_id);
   return index < 0 ? index + size : index;
 }
 

@@ -47,7 +47,7 @@ Expr with_channels_last(const Expr& x, const Exprs& in) {
     return result;
   };
   const auto move_gather = [&](const Gather& op) {
-    return Gather{moved[op.axis], move_all(op.shared)};
+    return Gather{moved[op.axis], move_all(op.shared), op.class_ids};
   };
   const auto move_box = [&]<class Box>(const Box& op) {
     return make(Box{permuted(op.start, order), permuted(op.step, order), permuted(op.shape, order)},

@@ -59,6 +59,15 @@ def test_softmax_and_cross_entropy_by_hand(run):
     assert_close(run(ft.cross_entropy, z, np.float32([[2, 0, 0]])), [np.log(16)], 1e-6)
 
 
+@pytest.mark.parametrize("bad", [-100, -1, 3])
+def test_cross_entropy_names_a_bad_class_id(bad, device):
+    z, ids = ft.input("z", (2, 3)), ft.input("ids", (2,), "int64")
+    loss = ft.sum(ft.cross_entropy(z, ids))
+    for output in (loss, ft.grad(loss, z)):
+        with pytest.raises(ft.Error, match=f"class id {bad}, but there are 3 classes"):
+            ft.function([z, ids], output, device=device)(np.ones((2, 3)), [0, bad])
+
+
 @pytest.mark.parametrize("offset", [0, 30])
 @pytest.mark.parametrize("shape", [(5, 6), (2, 6, 7), (2, 6, 3, 5)], ids=str)
 def test_norms(shape, offset, rng, follows):
