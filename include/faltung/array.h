@@ -86,8 +86,8 @@ Expr sum(const Expr& x, const ReduceOptions& options = {});
 Expr prod(const Expr& x, const ReduceOptions& options = {});
 /// The mean. Integers give float32.
 Expr mean(const Expr& x, const ReduceOptions& options = {});
-/// The mean squared distance from the mean.
-Expr var(const Expr& x, const ReduceOptions& options = {});
+/// The mean squared distance from the mean. Its divisor is the count less `ddof`.
+Expr var(const Expr& x, const ReduceOptions& options = {}, double ddof = 0);
 /// The smallest element; NaN if any is. Ties share the gradient.
 Expr min(const Expr& x, const ReduceOptions& options = {});
 /// The largest element; NaN if any is. Ties share the gradient.

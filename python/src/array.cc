@@ -1,6 +1,7 @@
 // The array functions: creation, movement, reductions and products.
 #include <cstdint>
 
+#include "adaptive.h"
 #include "bind.h"
 
 namespace faltung::python {
@@ -72,11 +73,15 @@ struct Reduction {
   Expr (*function)(const Expr&, const ReduceOptions&);
 };
 constexpr Reduction kReductions[] = {
-    {"sum", sum},       {"prod", prod},     {"mean", mean},
-    {"var", var},       {"min", min},       {"max", max},
-    {"all", all},       {"any", any},       {"logsumexp", logsumexp},
+    {"min", min},       {"max", max},       {"all", all}, {"any", any}, {"logsumexp", logsumexp},
     {"argmin", argmin}, {"argmax", argmax},
 };
+/// Those to which NumPy gives a `dtype`.
+constexpr Reduction kTypedReductions[] = {{"sum", sum}, {"prod", prod}, {"mean", mean}};
+
+using MaybeType = std::optional<DType>;
+
+Expr converted(const Expr& x, MaybeType dtype) { return x.astype(dtype.value_or(x.dtype())); }
 
 }  // namespace
 
@@ -91,8 +96,32 @@ void bind_array(nb::module_& m) {
         },
         "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false);
   }
-  def(m, "cumsum", &cumsum, "x"_a, "axis"_a = nb::none());
-  def(m, "matmul", &matmul, "a"_a, "b"_a);
+  const auto axis = "axis"_a = nb::none();
+  const auto dtype = "dtype"_a = nb::none();
+  for (const Reduction& reduction : kTypedReductions) {
+    def(
+        m, reduction.name,
+        [reduce = reduction.function](const Expr& x, const AxisSet& axis, MaybeType dtype,
+                                      bool keepdims) {
+          return converted(reduce(converted(x, dtype), {axis, keepdims}), dtype);
+        },
+        "x"_a, axis, dtype, nb::kw_only(), "keepdims"_a = false);
+  }
+  def(
+      m, "var",
+      [](const Expr& x, const AxisSet& axis, MaybeType dtype, double ddof, bool keepdims) {
+        return converted(var(converted(x, dtype), {axis, keepdims}, ddof), dtype);
+      },
+      "x"_a, axis, dtype, nb::kw_only(), "ddof"_a = 0, "keepdims"_a = false);
+  def(
+      m, "cumsum",
+      [](const Expr& x, std::optional<int> axis, MaybeType dtype) {
+        return converted(cumsum(converted(x, dtype), axis), dtype);
+      },
+      "x"_a, axis, dtype);
+  def(
+      m, "matmul", [](const Adaptive& a, const Adaptive& b) { return call_adapted(matmul, a, b); },
+      "a"_a, "b"_a);
 }
 
 }  // namespace faltung::python

@@ -2,6 +2,7 @@
 #include <cstdint>
 #include <memory>
 
+#include "adaptive.h"
 #include "bind.h"
 
 namespace faltung::python {
@@ -35,14 +36,6 @@ Expr boolean(const Expr& x) {
   if (x.dtype() == DType::boolean) return x;
   throw Error("&, |, ^ and ~ take bool, but got " + to_string(x) +
               "; logical_and and the like take any type");
-}
-
-/// The other operand of `@`. An array of floats takes the type of x, as it does at `*`.
-Expr beside(const Expr& x, nb::handle value) {
-  if (nb::isinstance<ExprObject>(value)) return load<Expr>(value);
-  const auto data = load<Tensor>(value);
-  if (!is_float(data.dtype())) return constant(data);
-  return constant(data.astype(is_float(x.dtype()) ? x.dtype() : DType::float32));
 }
 
 /// `==` or `!=`. Between two expressions, its truth says whether they are the same one.

@@ -1,6 +1,7 @@
 // Convolution, pooling, softmax, norms and resizing.
 #include <cstdint>
 
+#include "adaptive.h"
 #include "bind.h"
 #include "options.h"
 
@@ -24,8 +25,9 @@ void def_conv(nb::module_& m, const char* name, F f, const Names&... names) {
       m, name,
       [f](const Operands&... operands, const PerAxis& stride, const Padding& padding,
           const PerAxis& dilation, std::int64_t groups, bool flip, const std::string& algorithm) {
-        return f(operands...,
-                 {stride, padding, dilation, groups, flip, parse_algorithm(algorithm)});
+        const ConvOptions options{stride, padding, dilation,
+                                  groups, flip,    parse_algorithm(algorithm)};
+        return call_adapted(f, operands..., options);
       },
       names..., nb::kw_only(), "stride"_a = 1, "padding"_a = "valid", "dilation"_a = 1,
       "groups"_a = 1, "flip"_a = false, "algorithm"_a = "auto");
@@ -33,17 +35,18 @@ void def_conv(nb::module_& m, const char* name, F f, const Names&... names) {
 
 void bind_conv(nb::module_& m) {
   const auto bias = "bias"_a = nb::none();
-  def_conv<Expr, Expr, Optional>(
+  def_conv<Adaptive, Adaptive, Adaptive>(
       m, "conv", nb::overload_cast<const Expr&, const Expr&, const Expr&, const ConvOptions&>(conv),
       "x"_a, "w"_a, bias);
-  def_conv<Expr, Expr, Shape>(m, "conv_input_grad", conv_input_grad, "dy"_a, "w"_a, "input_size"_a);
-  def_conv<Expr, Expr, Shape>(m, "conv_weight_grad", conv_weight_grad, "x"_a, "dy"_a,
-                              "kernel_size"_a);
-  def_conv<Expr, Expr, Optional, PerAxis>(m, "conv_transpose", conv_transpose, "x"_a, "w"_a, bias,
-                                          "output_padding"_a = 0);
-  def_conv<Expr, Expr, Optional>(m, "conv_unshared", conv_unshared, "x"_a, "w"_a, bias);
-  def_conv<Expr, Expr, Expr, Optional>(m, "conv_separable", conv_separable, "x"_a, "depthwise"_a,
-                                       "pointwise"_a, bias);
+  def_conv<Adaptive, Adaptive, Shape>(m, "conv_input_grad", conv_input_grad, "dy"_a, "w"_a,
+                                      "input_size"_a);
+  def_conv<Adaptive, Adaptive, Shape>(m, "conv_weight_grad", conv_weight_grad, "x"_a, "dy"_a,
+                                      "kernel_size"_a);
+  def_conv<Adaptive, Adaptive, Adaptive, PerAxis>(m, "conv_transpose", conv_transpose, "x"_a, "w"_a,
+                                                  bias, "output_padding"_a = 0);
+  def_conv<Adaptive, Adaptive, Adaptive>(m, "conv_unshared", conv_unshared, "x"_a, "w"_a, bias);
+  def_conv<Adaptive, Adaptive, Adaptive, Adaptive>(m, "conv_separable", conv_separable, "x"_a,
+                                                   "depthwise"_a, "pointwise"_a, bias);
 }
 
 /// Binds a pool, with any keywords that it alone has at the end.

@@ -84,9 +84,12 @@ Expr mean(const Expr& x, const ReduceOptions& options) {
   });
 }
 
-Expr var(const Expr& x, const ReduceOptions& options) {
+Expr var(const Expr& x, const ReduceOptions& options, double ddof) {
   return in_real_type(x, [&](const Expr& v) {
-    return mean(square(v - mean(v, {.axis = options.axis, .keepdims = true})), options);
+    const Expr squares = square(v - mean(v, {.axis = options.axis, .keepdims = true}));
+    if (ddof == 0) return mean(squares, options);
+    const Size terms = element_count(permuted(x.shape(), reduced_axes(x, options)));
+    return sum(squares, options) / maximum(full({}, terms, v.dtype()) - ddof, 0);
   });
 }
 

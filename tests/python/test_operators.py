@@ -70,6 +70,23 @@ def test_promotion(dtype, other, expected, sample, agree):
     agree(lambda x: x + other, [a], a.astype(expected) + np.asarray(other).astype(expected))
 
 
+def test_float64_arrays_adapt_in_products(sample, agree):
+    a, w, b = sample(2, 3, 5), sample(4, 3, dtype="float64"), sample(4, dtype="float64")
+    expected = w @ a
+    agree(lambda x: ft.matmul(w, x), [a], np.float32(expected))
+    agree(lambda x: ft.conv(x, w[..., None], b), [a], np.float32(expected + b[:, None]))
+
+
+def test_the_dtype_and_ddof_of_reductions(sample, agree):
+    a = sample(3, 5)
+    for name in ("sum", "prod", "mean", "var", "cumsum"):
+        reduce, expected = getattr(ft, name), getattr(np, name)(a, 1, "float64")
+        agree(lambda x, reduce=reduce: reduce(x, 1, "float64"), [a], expected)
+    agree(lambda x: ft.var(x, 0, ddof=1, keepdims=True), [a], a.var(0, ddof=1, keepdims=True))
+    small = np.int8([100, 100, 27])
+    agree(lambda x: ft.sum(x, dtype="int8"), [small], small.sum(dtype="int8"))
+
+
 def test_refused_operands():
     x = ft.input("x", (3,))
     with pytest.raises(ft.Error, match="float32 and float64 do not mix"):
