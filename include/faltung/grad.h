@@ -1,4 +1,5 @@
-// Derivatives. Each is an ordinary expression, so it can be differentiated again.
+// Derivatives. Each is an ordinary expression, so it can be differentiated again. Computing
+// one also makes the updates that the forward pass would, such as those of running statistics.
 #pragma once
 
 #include <faltung/expr.h>
@@ -10,6 +11,9 @@ namespace FALTUNG_API faltung {
 /// The gradient of a scalar with respect to each of `wrt`, which may be any float expressions.
 /// It is zeros for one that the scalar does not depend on.
 std::vector<Expr> grad(const Expr& scalar, const std::vector<Expr>& wrt);
+
+/// Whether a gradient of y can reach any of `wrt`, with no stop_gradient or integer in its way.
+bool has_grad(const Expr& y, const std::vector<Expr>& wrt);
 
 /// Reverse mode: for each of `wrt`, the gradient of the sum of outputs times cotangents.
 std::vector<Expr> vjp(const std::vector<Expr>& outputs, const std::vector<Expr>& wrt,

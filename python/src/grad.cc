@@ -51,6 +51,9 @@ void bind_derivatives(nb::module_& m) {
 void bind_grad(nb::module_& m) {
   bind_derivatives<Single>(m);
   bind_derivatives<std::vector<Expr>>(m);
+  def(
+      m, "has_grad", [](const Expr& y, const Exprs& wrt) { return has_grad(y, wrt.list); }, "y"_a,
+      "wrt"_a);
   def(m, "stop_gradient", &stop_gradient, "x"_a);
 }
 

@@ -15,6 +15,18 @@ struct WithUpdate {
   static Expr expand(Operands in) { return in[0]; }
 };
 
+/// (value, others...). A function that computes the value also makes the others' updates.
+struct WithUpdatesOf {
+  static std::string name() { return "with_updates_of"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static Exprs gradient(const Expr& y, const Expr& g) {
+    Exprs parts(y.node().inputs.size());
+    parts[0] = g;
+    return parts;
+  }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
 struct StopGradient {
   static std::string name() { return "stop_gradient"; }
   static Type infer(Operands in) { return type_of(in[0]); }
@@ -44,7 +56,7 @@ struct ExpectShape {
 };
 
 inline bool is_annotation(const Expr& x) {
-  return as<WithUpdate>(x) || as<StopGradient>(x) || as<ExpectShape>(x);
+  return as<WithUpdate>(x) || as<WithUpdatesOf>(x) || as<StopGradient>(x) || as<ExpectShape>(x);
 }
 
 }  // namespace faltung

@@ -50,6 +50,20 @@ Exprs stable_chain(const Expr& y, const NodeSet& varying, const Exprs& wrt) {
   return chain;
 }
 
+/// The gradients, as values that make the forward pass's updates even if they read none of it.
+Exprs with_updates_of(const Exprs& forward, Exprs gradients) {
+  Exprs updates;
+  for (const Expr& x : forward) {
+    if (!as<WithUpdate>(x)) continue;
+    updates.push_back(make(WithUpdate{}, {operand(x, 1), operand(x, 1), operand(x, 2)}));
+  }
+  if (updates.empty()) return gradients;
+  // One node for all, so that the graph does not grow as updates times gradients.
+  const Expr all = make(WithUpdatesOf{}, updates);
+  for (Expr& g : gradients) g = make(WithUpdatesOf{}, {g, all});
+  return gradients;
+}
+
 Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
   const Exprs order = topological_order(outputs);
   NodeSet varying;
@@ -89,12 +103,22 @@ Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents)
   Exprs result;
   for (const Expr& x : wrt)
     result.push_back(gradients.contains(&x.node()) ? gradients.at(&x.node()) : zeros_like(x));
-  return result;
+  return with_updates_of(order, result);
 }
 
 }  // namespace
 
 Expr stop_gradient(const Expr& x) { return make(StopGradient{}, {x}); }
+
+bool has_grad(const Expr& y, const Exprs& wrt) {
+  NodeSet wanted;
+  for (const Expr& x : wrt) wanted.insert(&x.node());
+  const auto is_wanted = [&](const Expr& x) { return wanted.contains(&x.node()); };
+  const auto blocks = [&](const Expr& x) {
+    return !is_float(x.dtype()) || (as<StopGradient>(x) && !is_wanted(x));
+  };
+  return std::ranges::any_of(topological_order({y}, blocks), is_wanted);
+}
 
 Exprs grad(const Expr& scalar, const Exprs& wrt) {
   return in_context("grad", [&] {
