@@ -72,7 +72,9 @@ void check_writable(const std::string& path, const std::string& model) {
     fail("{}: cannot write it: it is not a regular file", path);
   }
   // Only making a file shows that the folder allows it.
-  std::string probe = fs::weakly_canonical(fs::absolute(path)).replace_filename(".faltung-XXXXXX");
+  fs::path target = fs::absolute(path);
+  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
+  std::string probe = fs::weakly_canonical(target).replace_filename(".faltung-XXXXXX");
   const int file = mkstemp(probe.data());
   check(file >= 0);
   close(file);

@@ -15,15 +15,19 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kOpenFiles = "/proc/self/fd";
+
 void check(bool succeeded) {
   if (!succeeded) fail("cannot write it: {}", std::generic_category().message(errno));
 }
 
+int open_file(const fs::path& path, int flags) {
+  return ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+}
+
 class Descriptor {
  public:
-  Descriptor(const fs::path& path, int flags) : fd_(::open(path.c_str(), flags | O_CLOEXEC, 0666)) {
-    check(fd_ >= 0);
-  }
+  explicit Descriptor(int fd) : fd_(fd) { check(fd_ >= 0); }
   ~Descriptor() { ::close(fd_); }
   Descriptor(const Descriptor&) = delete;
   Descriptor& operator=(const Descriptor&) = delete;
@@ -43,23 +47,45 @@ void write_all(const Descriptor& file, std::string_view bytes) {
 
 }  // namespace
 
+fs::path write_target(const fs::path& path) {
+  constexpr int kMostLinks = 40;  // Linux's own limit
+  fs::path target = fs::path(".") / path;
+  for (int links = 0; links < kMostLinks; ++links) {
+    std::error_code error;
+    // This follows every link but one to nothing.
+    target = fs::weakly_canonical(target, error);
+    if (error) fail("cannot write it: {}", error.message());
+    const fs::path next = fs::read_symlink(target, error);
+    if (error) return target;
+    target = target.parent_path() / next;
+  }
+  fail("cannot write it: {}", std::generic_category().message(ELOOP));
+}
+
 void write_atomically(const fs::path& path, const std::vector<std::string_view>& parts) {
-  std::error_code error;
-  const fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
-  if (error) fail("cannot write it: {}", error.message());
+  const fs::path target = write_target(path);
   struct stat previous{};
   const bool replaces = ::stat(target.c_str(), &previous) == 0;
   // Renaming would put a plain file in the place of a device or a pipe.
   if (replaces && !S_ISREG(previous.st_mode)) fail("cannot write it: it is not a regular file");
 
-  const Descriptor folder(target.parent_path(), O_RDONLY | O_DIRECTORY);
+  const Descriptor folder(open_file(target.parent_path(), O_RDONLY | O_DIRECTORY));
   const fs::path temporary =
       target.parent_path() / text(".faltung-{:08x}.tmp", std::random_device()());
-  const Descriptor file(temporary, O_WRONLY | O_CREAT | O_EXCL);
+  // A file without a name goes with a process that is killed. NFS and others have no such files.
+  const int unnamed =
+      ::access(kOpenFiles, X_OK) == 0 ? open_file(target.parent_path(), O_WRONLY | O_TMPFILE) : -1;
+  const Descriptor file(unnamed >= 0 ? unnamed : open_file(temporary, O_WRONLY | O_CREAT | O_EXCL));
   try {
     if (replaces) check(::fchmod(file.get(), previous.st_mode & 0777U) == 0);
     for (const std::string_view part : parts) write_all(file, part);
     check(::fsync(file.get()) == 0);
+    if (unnamed >= 0) {
+      // A link cannot replace a file, so this takes a name for the moment before the renaming.
+      const std::string source = text("{}/{}", kOpenFiles, unnamed);
+      check(::linkat(AT_FDCWD, source.c_str(), AT_FDCWD, temporary.c_str(), AT_SYMLINK_FOLLOW) ==
+            0);
+    }
     check(::rename(temporary.c_str(), target.c_str()) == 0);
   } catch (const Error&) {
     ::unlink(temporary.c_str());

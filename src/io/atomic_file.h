@@ -7,6 +7,9 @@
 
 namespace faltung::io {
 
+/// The file that writing to `path` makes or replaces: where its links lead, even if to nothing yet.
+std::filesystem::path write_target(const std::filesystem::path& path);
+
 /// Writes the parts to a temporary file beside `path`, flushes it to the disk and renames it, so
 /// that a kill or a full disk leaves the previous file whole. A link is followed, and a previous
 /// file's permissions are kept. An Error gives the cause alone: the caller adds the path.

@@ -212,9 +212,7 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
 void write_graph(const Graph& graph, const fs::path& path, bool external_data) {
   check_protobuf();
   // The data belongs beside the file itself, not beside a link to it.
-  std::error_code error;
-  const fs::path target = fs::weakly_canonical(fs::path(".") / path, error);
-  if (error) fail("cannot write it: {}", error.message());
+  const fs::path target = io::write_target(path);
   Tensors tensors;
   for (const auto& [name, stored] : graph.initializers) tensors[name] = stored();
   auto encoding = std::make_unique<Encoding>(graph, tensors, "");
