@@ -12,7 +12,7 @@
 namespace faltung::cli {
 
 /// What numbers are drawn for. As part of the key, it keeps the uses independent.
-enum Purpose : std::uint8_t { kSplit, kOrder, kAugmentation };
+enum Purpose : std::uint8_t { kSplit, kOrder, kAugmentation, kDropout };
 
 /// SplitMix64. The distributions of <random> differ between standard libraries.
 class Draws {

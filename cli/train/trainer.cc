@@ -5,6 +5,8 @@
 
 #include <algorithm>
 
+#include "train/draws.h"
+
 namespace faltung::cli {
 namespace {
 
@@ -16,15 +18,14 @@ struct Graph {
   Expr images, labels, logits, losses;
 };
 
-Graph build(const Model& model, const Recipe& recipe, bool training) {
+Graph build(const Model& model, const Recipe& recipe, const Random& rng, bool training) {
   const Model::Head head = model.head();
   Graph graph;
   graph.images = input("images", to_shape(training_layout(model).batch_shape(recipe.pass)));
   graph.labels = input("labels", {recipe.pass}, DType::int64);
   // One image has no batch statistics to speak of.
   training = training && model.has_training_mode() && recipe.pass > 1;
-  const ApplyOptions options{
-      .outputs = {head.logits}, .training = training, .rng = Random(recipe.seed)};
+  const ApplyOptions options{.outputs = {head.logits}, .training = training, .rng = rng};
   graph.logits = model({graph.images}, options)[0].reshape({recipe.pass, head.classes});
   graph.losses = cross_entropy(graph.logits, graph.labels);
   return graph;
@@ -61,8 +62,8 @@ Trainer::Trainer(const Model& model, const Dataset& data, const Recipe& recipe, 
       validation_images_(std::ssize(data.validation)),
       batches_(data, training_layout(model), recipe.seed, threads),
       optimizer_(model.parameters(), recipe.lr),
-      score_(compile_score(build(model, recipe, false), options)) {
-  const Graph graph = build(model, recipe, true);
+      score_(compile_score(build(model, recipe, dropout_, false), options)) {
+  const Graph graph = build(model, recipe, dropout_, true);
   const Expr loss = mean(graph.losses);
   const optim::UpdateOptions how{.clip_norm = kClipNorm, .group = group};
   const bool accumulates = recipe.pass < recipe.share;
@@ -80,6 +81,9 @@ double Trainer::step(Int number) {
   const Int epoch = number / recipe_.steps_per_epoch;
   const Int first = number % recipe_.steps_per_epoch * recipe_.batch + rank_ * recipe_.share;
   optimizer_.set_lr(recipe_.lr_at(number));
+  // Seeded at every step, since a checkpoint gives all ranks the state of rank 0.
+  const auto seed = static_cast<Int>(Draws{recipe_.seed, kDropout, rank_, number}.next());
+  dropout_.state().assign(Tensor::from<Int>({seed, 0}, {2}));
   double loss = 0;
   for (Int done = 0; done < recipe_.share; done += recipe_.pass) {
     const Batch batch = batches_.training(epoch, first + done, recipe_.pass);

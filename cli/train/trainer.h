@@ -34,6 +34,7 @@ class Trainer {
   Recipe recipe_;
   Int rank_, validation_images_;
   Batches batches_;
+  Random dropout_{0};
   optim::Adam optimizer_;
   /// A whole step; or one that accumulates a pass's gradients, and one that applies them.
   std::vector<Function> training_;

@@ -29,6 +29,11 @@ NORM_AND_DROPOUT = """
     r = Relu (n)
     ratio = Constant <value = float {0.1}> ()
     a = Dropout (r, ratio)"""
+# An element of `gain` has a gradient only where some image's dropout keeps it.
+SPARSE = """
+    g = Mul (c, gain)
+    ratio = Constant <value = float {0.97}> ()
+    a = Dropout (g, ratio)"""
 # The same values as PLAIN for one image, but it would mix the images of a batch.
 ONE_IMAGE_ONLY = """
     m = ReduceMean <axes = [0]> (c)
@@ -56,6 +61,8 @@ def save_model(
     if body == NORM_AND_DROPOUT:
         weights |= dict.fromkeys(["scale", "var"], np.ones(8))
         weights |= dict.fromkeys(["shift", "mean"], np.zeros(8))
+    if body == SPARSE:
+        weights["gain"] = np.ones((8, 10, 14))
     for name, value in weights.items():
         model.graph.initializer.append(numpy_helper.from_array(value.astype(np.float32), name))
     onnx.save(model, "model.onnx")
@@ -199,6 +206,13 @@ def test_two_ranks_follow_one_process(cli):
     assert_same_weights(weights(), expected)
 
 
+def test_each_rank_drops_its_own_elements():
+    save_model(body=SPARSE, classes=3)
+    one_step = [*MPIRUN, "faltung", *TRAIN, "--epochs", "1", "--batch", "36"]
+    subprocess.run(one_step, timeout=120, check=True)
+    assert np.mean(weights()["gain"] == 1) == pytest.approx(0.97**36, abs=0.06)
+
+
 def test_a_failure_on_one_rank_ends_the_job():
     command = [*MPIRUN, "faltung", *TRAIN[:-1], "missing/out.onnx"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
@@ -287,7 +301,8 @@ def test_a_bad_output_is_found_before_training(cli):
     Path("model.onnx.data").touch()
     for output in ["model.onnx", "./link.onnx", "model.onnx.data"]:
         cli.refuses([*TRAIN[:-1], output], output, "would overwrite the model")
-    for output in ["missing/out.onnx", "data", "model.onnx/out.onnx", "new/", "x" * 250]:
+    Path("astray").symlink_to("missing/out.onnx")
+    for output in ["missing/out.onnx", "astray", "data", "model.onnx/out.onnx", "new/", "x" * 250]:
         cli.refuses([*TRAIN[:-1], output], output, "cannot write it")
 
 
