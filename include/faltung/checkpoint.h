@@ -19,7 +19,8 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
                      const std::map<std::string, std::string>& metadata = {});
 
 /// Assigns the function's state from the file, and returns the metadata. Unless the file is intact
-/// and holds exactly that state, it assigns nothing, and a ModelError names the cause.
+/// and holds exactly that state, it assigns nothing, and a ModelError names the cause. But a
+/// function without an optimiser passes over the file's optimiser and random state.
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path,
                                                    const Function& function);
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path,

@@ -97,7 +97,7 @@ class Function {
   /// The number of threads that a call uses.
   int threads() const;
   /// The parameters that a call reads or updates, each once. A function that is built per shape
-  /// knows them only once it has been called.
+  /// and has not been called is built on its inputs as they are, unknown sizes included.
   std::vector<Parameter> state() const;
 
   // These take a call's arguments and change no state.

@@ -1,8 +1,8 @@
 // Layers: functions of an expression that own their parameters.
 //
 // A layer without a name is called after its kind and numbered as it is made: "conv#3". A
-// Sequential and a checkpoint number the layers that they hold afresh from 1, in the same order, so
-// their names do not depend on what else the process has built.
+// Sequential numbers its layers afresh by position, and a checkpoint by their first use, so neither
+// depends on the order in which they were made, or on what else the process has built.
 #pragma once
 
 #include <faltung/conv.h>

@@ -45,7 +45,8 @@ class Optimizer {
   /// The parameters that it trains, in the order in which `apply` takes their gradients.
   const std::vector<Parameter>& params() const;
 
-  /// The updates of one step down the gradient of a scalar loss.
+  /// The updates of one step down the gradient of a scalar loss, which must depend on at least one
+  /// of the parameters.
   Updates updates(const Expr& loss, const UpdateOptions& options = {}) const;
   /// The updates of one step down these gradients, one for each of `params`.
   Updates apply(const std::vector<Expr>& gradients, const UpdateOptions& options = {}) const;

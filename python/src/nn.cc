@@ -7,8 +7,8 @@ namespace faltung::python {
 template <>
 struct Convert<nn::NamedParameters> {
   static constexpr auto Name = const_name("dict[str, faltung._core.Parameter]");
-  static nb::dict dump(const nn::NamedParameters& parameters) {
-    nb::dict result;
+  static nb::object dump(const nn::NamedParameters& parameters) {
+    nb::object result = nb::module_::import_("faltung._parameters").attr("Parameters")();
     for (const auto& [name, x] : parameters) result[nb::cast(name)] = x;
     return result;
   }

@@ -185,12 +185,15 @@ std::vector<Parameter> Function::state() const {
   };
   if (impl_->per_shape) {
     const std::scoped_lock lock(impl_->cache_mutex);
-    if (impl_->cache.empty()) {
-      fail("the function is built per shape, so its state is unknown until it has been called");
-    }
     for (const auto& entry : impl_->cache) add(entry->graph);
-  } else {
-    add(with_updates(inputs(), impl_->build(inputs()), impl_->options.updates));
+  }
+  if (roots.empty()) {
+    try {
+      add(with_updates(inputs(), impl_->build(inputs()), impl_->options.updates));
+    } catch (const std::exception& error) {
+      fail("the function is built per shape, so its state is unknown until it has been called ({})",
+           error.what());
+    }
   }
   std::vector<Parameter> result;
   for (const Expr& x : topological_order(roots)) {

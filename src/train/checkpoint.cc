@@ -2,6 +2,7 @@
 #include <zlib.h>
 
 #include <charconv>
+#include <sstream>
 
 #include "graph/check.h"
 #include "io/file.h"
@@ -16,16 +17,30 @@ using Metadata = std::map<std::string, std::string>;
 constexpr int kVersion = 1;
 constexpr const char* kVersionKey = "faltung.format_version";
 constexpr const char* kChecksumKey = "faltung.crc32";
+constexpr const char* kOrderKey = "faltung.order";
 
 bool is_reserved(const Metadata::value_type& entry) { return entry.first.starts_with("faltung."); }
 
-std::map<std::string, Parameter> named_state(const std::vector<Function>& functions) {
+bool is_optimizers(const std::string& name) { return name.starts_with(train::kOptimizerPrefix); }
+
+/// In the order in which the functions read it.
+nn::NamedParameters named_state(const std::vector<Function>& functions) {
   std::vector<Parameter> all;
   for (const Function& function : functions) {
     for (const Parameter& x : function.state()) all.push_back(x);
   }
-  const nn::NamedParameters named = train::with_distinct_names(all);
-  return {named.begin(), named.end()};
+  return train::with_distinct_names(all, train::Numbering::by_first_use);
+}
+
+/// The names of the unnamed layers' weights and statistics.
+std::vector<std::string> reading_order(const nn::NamedParameters& state) {
+  std::vector<std::string> names;
+  for (const auto& [name, x] : state) {
+    if (is_float(x.dtype()) && !is_optimizers(name) && train::without_numbers(name) != name) {
+      names.push_back(name);
+    }
+  }
+  return names;
 }
 
 /// Of the contents in the order of their names, so that it does not depend on the file's layout.
@@ -70,9 +85,21 @@ std::string absent_names(const A& a, const B& b) {
   return text("{} and {} more", join(std::span(names).first(kShown), ", "), names.size() - kShown);
 }
 
+/// What a function without an optimiser has no use for: an optimiser's state, and counters such as
+/// a Random's. Any other entry that it lacks means that it is another network.
+auto needed_entries(const io::Safetensors& file, const std::map<std::string, Parameter>& state) {
+  auto entries = file.tensors;
+  if (std::ranges::none_of(state, [](const auto& entry) { return is_optimizers(entry.first); })) {
+    std::erase_if(entries, [](const auto& entry) {
+      return is_optimizers(entry.first) || entry.second.dtype == "I64";
+    });
+  }
+  return entries;
+}
+
 void check_contents(const io::Safetensors& file, const std::map<std::string, Parameter>& state) {
   const std::string missing = absent_names(state, file.tensors);
-  const std::string extra = absent_names(file.tensors, state);
+  const std::string extra = absent_names(needed_entries(file, state), state);
   std::vector<std::string> faults;
   if (!missing.empty()) faults.push_back(text("it lacks the function's {}", missing));
   if (!extra.empty()) faults.push_back(text("it holds {}, which the function lacks", extra));
@@ -96,6 +123,25 @@ void check_contents(const io::Safetensors& file, const std::map<std::string, Par
   }
 }
 
+/// Parallel branches that are applied in another order exchange their numbers. Where their shapes
+/// are the same, only their places in the graph show it.
+void check_order(const io::Safetensors& file, const std::vector<std::string>& order) {
+  if (!file.metadata.contains(kOrderKey)) return;
+  std::vector<std::string> saved;
+  std::istringstream lines(file.metadata.at(kOrderKey));
+  for (std::string name; std::getline(lines, name);) saved.push_back(name);
+  const auto alike = [&](const std::string& a, const std::string& b) {
+    return train::without_numbers(a) == train::without_numbers(b) && file.tensors.contains(a) &&
+           file.tensors.at(a).shape == file.tensors.at(b).shape;
+  };
+  if (saved == order || !std::ranges::equal(saved, order, alike)) return;
+  const auto [was, is] = std::ranges::mismatch(saved, order);
+  fail(
+      "the function reads \"{}\" where the one that was saved read \"{}\", so these unnamed "
+      "layers may have changed places; apply and read them in the order of that function",
+      *is, *was);
+}
+
 }  // namespace
 
 void save_checkpoint(const std::filesystem::path& path, const std::vector<Function>& functions,
@@ -105,9 +151,11 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
     if (reserved != metadata.end()) fail("the metadata key \"{}\" is reserved", reserved->first);
     io::Safetensors contents{{}, metadata};
     std::vector<Tensor> values;  // keeps the entries' bytes alive
-    for (const auto& [name, x] : named_state(functions)) {
+    const nn::NamedParameters state = named_state(functions);
+    for (const auto& [name, x] : state) {
       contents.tensors[name] = io::safetensors_entry(values.emplace_back(x.value()));
     }
+    contents.metadata[kOrderKey] = join(reading_order(state), "\n");
     contents.metadata[kVersionKey] = std::to_string(kVersion);
     contents.metadata.emplace(kChecksumKey, checksum(contents));
     io::write_safetensors(path, contents);
@@ -123,7 +171,8 @@ Metadata load_checkpoint(const std::filesystem::path& path,
     bytes = io::read_file(path);
     file = io::parse_safetensors(bytes);
     check_version(file.metadata);
-    check_contents(file, state);
+    check_contents(file, {state.begin(), state.end()});
+    check_order(file, reading_order(state));
   } catch (const Error& error) {
     fail<ModelError>("{}: {}", path.string(), error.what());
   }

@@ -64,7 +64,7 @@ Layer::Layer(Forward forward, const std::vector<Layer>& parts) : forward_(std::m
   for (const Layer& part : parts) {
     for (const auto& entry : part.parameters()) all.push_back(entry.second);
   }
-  parameters_ = train::with_distinct_names(all);
+  parameters_ = train::with_distinct_names(all, train::Numbering::as_listed);
 }
 
 Layer::Layer(const std::string& kind, const std::string& name)
@@ -77,6 +77,7 @@ Parameter Layer::add_parameter(const std::string& role, const Tensor& value) {
 
 Expr Layer::operator()(const Expr& x, bool training) const {
   if (name_.empty()) return forward_(x, training);
+  for (const auto& entry : parameters_) train::note_use(entry.second);
   const NameScope scope(name_);
   return forward_(x, training);
 }
@@ -134,7 +135,10 @@ BatchNorm::BatchNorm(std::int64_t channels, const BatchNormLayerOptions& options
 Dropout::Dropout(double p, const DropoutOptions& options) : Layer("dropout", options.name) {
   if (!(p >= 0 && p < 1)) fail("Dropout: p is {}, but must be at least 0 and below 1", p);
   const Random rng(train::initial_seed(options.rng), name() + ".random");
-  set_forward([p, rng](const Expr& x, bool training) { return training ? dropout(x, p, rng) : x; });
+  set_forward([p, rng](const Expr& x, bool training) {
+    train::note_use(rng.state());
+    return training ? dropout(x, p, rng) : x;
+  });
 }
 
 MaxPool::MaxPool(const PerAxis& window, const PoolOptions& options)

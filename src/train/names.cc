@@ -1,11 +1,11 @@
 #include "train/names.h"
 
 #include <algorithm>
+#include <limits>
 #include <map>
 #include <mutex>
-#include <set>
 
-#include "graph/check.h"
+#include "graph/node.h"
 
 namespace faltung::train {
 namespace {
@@ -26,6 +26,33 @@ std::string map_numbers(const std::string& name, const Replace& replace) {
   return result + name.substr(done);
 }
 
+constexpr Int kNever = std::numeric_limits<Int>::max();
+
+/// When each parameter was first used, counted in uses. It keeps no parameter alive.
+class FirstUses {
+ public:
+  void note(const Parameter& x) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(times_, [](const auto& entry) { return entry.first.expired(); });
+    times_.emplace(x.node().op, now_++);
+  }
+  Int of(const Parameter& x) {
+    const std::scoped_lock lock(mutex_);
+    const auto found = times_.find(x.node().op);
+    return found == times_.end() ? kNever : found->second;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<std::weak_ptr<const Op>, Int, std::owner_less<>> times_;
+  Int now_ = 0;
+};
+
+FirstUses& first_uses() {
+  static FirstUses uses;
+  return uses;
+}
+
 }  // namespace
 
 std::string numbered_name(const std::string& kind) {
@@ -35,19 +62,33 @@ std::string numbered_name(const std::string& kind) {
   return text("{}#{}", kind, ++counts[kind]);
 }
 
-nn::NamedParameters with_distinct_names(const std::vector<Parameter>& parameters) {
-  // With their lengths first, strings of digits sort as numbers do.
-  std::map<std::string, std::set<std::pair<std::size_t, std::string>>> numbers;
-  for (const Parameter& x : parameters) {
+std::string without_numbers(const std::string& name) {
+  return map_numbers(name, [](const auto& /*kind*/, const auto& /*digits*/) { return ""; });
+}
+
+void note_use(const Parameter& state) { first_uses().note(state); }
+
+nn::NamedParameters with_distinct_names(const std::vector<Parameter>& parameters,
+                                        Numbering numbering) {
+  // Where each "kind#digits" stands. The digits decide among those that were never used: with
+  // their lengths first, they sort as numbers do.
+  using Place = std::tuple<Int, std::size_t, std::string>;
+  std::map<std::string, std::map<std::string, Place>> places;
+  for (Int i = 0; i < std::ssize(parameters); ++i) {
+    const Parameter& x = parameters[i];
     if (x.name().empty()) fail("a parameter of {} has no name; give it one", to_string(x));
+    const Int time = numbering == Numbering::as_listed ? i : first_uses().of(x);
     map_numbers(x.name(), [&](const std::string& kind, const std::string& digits) {
-      numbers[kind].emplace(digits.size(), digits);
+      const Place place{time, digits.size(), digits};
+      Place& earliest = places[kind].emplace(digits, place).first->second;
+      earliest = std::min(earliest, place);
       return digits;
     });
   }
   const auto rank = [&](const std::string& kind, const std::string& digits) {
-    const auto& all = numbers.at(kind);
-    return std::to_string(1 + std::distance(all.begin(), all.find({digits.size(), digits})));
+    const auto& all = places.at(kind);
+    const auto is_before = [&own = all.at(digits)](const auto& x) { return x.second < own; };
+    return std::to_string(1 + std::ranges::count_if(all, is_before));
   };
 
   nn::NamedParameters result;

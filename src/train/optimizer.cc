@@ -9,8 +9,7 @@
 #include <cmath>
 #include <set>
 
-#include "graph/walk.h"
-#include "ops/annotations.h"
+#include "graph/check.h"
 #include "train/names.h"
 
 namespace faltung::optim {
@@ -30,17 +29,6 @@ Expr joint_norm(const std::vector<Expr>& values, DType dtype) {
   Expr squares = zeros({}, dtype);
   for (const Expr& x : values) squares = squares + sum(square(x)).astype(dtype);
   return sqrt(squares);
-}
-
-/// The loss's gradients. Computing them also makes the updates that computing the loss would, such
-/// as those of running statistics, even where they do not read the values that ask for these.
-std::vector<Expr> gradients_of(const Expr& loss, const std::vector<Parameter>& params) {
-  std::vector<Expr> gradients = grad(loss, {params.begin(), params.end()});
-  for (const Expr& x : topological_order({loss})) {
-    if (!as<WithUpdate>(x)) continue;
-    gradients[0] = make(WithUpdate{}, {gradients[0], operand(x, 1), operand(x, 2)});
-  }
-  return gradients;
 }
 
 }  // namespace
@@ -65,7 +53,7 @@ Expr Gradient::times(const Operand& factor) const {
 Optimizer::Impl::Impl(std::string kind, const char* stem, const Params& params, double lr,
                       double decay)
     : kind(std::move(kind)),
-      name(train::numbered_name(stem)),
+      name(text("{}{}", train::kOptimizerPrefix, train::numbered_name(stem))),
       params(params.list()),
       lr(parameter(scalar(non_negative(lr, "lr")), name + ".lr")),
       decay(non_negative(decay, "weight_decay")) {
@@ -93,6 +81,16 @@ std::vector<Parameter> Optimizer::Impl::zeros_for_each(const std::string& role) 
   return result;
 }
 
+std::vector<Expr> Optimizer::Impl::gradients_of(const Expr& loss) const {
+  const std::vector<Expr> wrt(params.begin(), params.end());
+  std::vector<Expr> gradients = grad(loss, wrt);
+  if (!has_grad(loss, wrt)) {
+    fail("{}: no gradient of the loss reaches any of its parameters, such as \"{}\"", kind,
+         params[0].name());
+  }
+  return gradients;
+}
+
 void Optimizer::Impl::start_accumulating() {
   std::call_once(accumulates, [&] {
     sums = zeros_for_each("gradient_sum");
@@ -102,6 +100,7 @@ void Optimizer::Impl::start_accumulating() {
 
 Updates Optimizer::Impl::descend(std::vector<Expr> gradients, const Expr& divisor,
                                  const UpdateOptions& options) const {
+  train::note_use(lr);
   if (divisor) gradients.push_back(divisor);
   gradients = options.group.mean(gradients);
   Expr scale = ones({}, widest_type(params));
@@ -127,7 +126,7 @@ void Optimizer::set_lr(double lr) const { impl_->lr.assign(scalar(impl_->non_neg
 const std::vector<Parameter>& Optimizer::params() const { return impl_->params; }
 
 Updates Optimizer::updates(const Expr& loss, const UpdateOptions& options) const {
-  return apply(gradients_of(loss, params()), options);
+  return apply(impl_->gradients_of(loss), options);
 }
 
 Updates Optimizer::apply(const std::vector<Expr>& gradients, const UpdateOptions& options) const {
@@ -156,7 +155,7 @@ Updates Optimizer::accumulate(const Expr& loss, const Operand& weight) const {
   if (share.ndim() != 0) {
     fail<ShapeError>("{}: the weight is {}, but must be a scalar", impl_->kind, share);
   }
-  const std::vector<Expr> gradients = gradients_of(loss, params());
+  const std::vector<Expr> gradients = impl_->gradients_of(loss);
   Updates result{{total, total + share}};
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     const Parameter& sum = impl_->sums[i];

@@ -22,7 +22,7 @@ struct Gradient {
 
 struct Optimizer::Impl {
   std::string kind;  ///< for errors: "Adam"
-  std::string name;  ///< for state: "adam#1"
+  std::string name;  ///< for state: "optim.adam#1"
   std::vector<Parameter> params;
   Parameter lr;
   /// The part of the weight decay that goes through the gradient.
@@ -43,6 +43,8 @@ struct Optimizer::Impl {
   std::vector<Parameter> zeros_for_each(const std::string& role) const;
   /// An Error unless `value` is finite and not negative.
   double non_negative(double value, const char* what) const;
+  /// An Error if they would all be zero whatever the data.
+  std::vector<Expr> gradients_of(const Expr& loss) const;
   void start_accumulating();
   /// A step along the mean over the group of `gradients`, divided by that of `divisor` if given.
   Updates descend(std::vector<Expr> gradients, const Expr& divisor,

@@ -1,5 +1,6 @@
 """Training repeats bit for bit, also across a checkpoint, and a bad checkpoint changes nothing."""
 
+import os
 import resource
 import signal
 import subprocess
@@ -82,18 +83,85 @@ def test_a_resumed_run_ends_as_an_unbroken_one(saved):
     assert saved.read_bytes() == saved.with_name("unbroken").read_bytes()
 
 
+def test_a_training_checkpoint_loads_for_inference(rng, tmp_path):
+    def network(seed):
+        source = ft.Random(seed)
+        first, mean, spread = (nn.Linear(4, 4, rng=source) for _ in range(3))
+        body = nn.Sequential(first, nn.BatchNorm(4), nn.Dropout(rng=source))
+        return nn.Layer(lambda x, mode: mean(h := body(x, mode)) * spread(h), [spread, mean, body])
+
+    x, a, path = ft.input("x", ("n", 4)), rng.standard_normal((6, 4)), tmp_path / "c"
+    trained, fresh = network(0), network(1)
+    updates = ft.optim.Adam(trained.parameters, 0.1).updates(ft.sum(trained(x, True)))
+    step = ft.function([x], [], updates=updates)
+    step(a)
+    ft.save_checkpoint(path, step)
+    predict = ft.function([x], fresh(x))
+    ft.load_checkpoint(path, predict)
+    np.testing.assert_array_equal(predict(a), ft.function([x], trained(x))(a))
+
+    with pytest.raises(ft.ModelError, match=r'holds .*"linear#2\.bias".*which the function lacks'):
+        ft.load_checkpoint(path, ft.function([x], nn.Linear(4, 4)(x)))
+    ft.save_checkpoint(path, predict)
+    with pytest.raises(ft.ModelError, match=r'lacks the function.s .*"optim\.adam#1\.lr"'):
+        ft.load_checkpoint(path, step)
+
+
+def test_a_loaded_model_needs_no_call_first(rng, tmp_path):
+    x, a = ft.input("x", ("n", 4)), rng.standard_normal((6, 4))
+    first, second = nn.Linear(4, 4), nn.Linear(4, 4)
+    y = first(second(x))
+    ft.save(tmp_path / "m.onnx", [x], [y])
+    trained, fresh = ft.load(tmp_path / "m.onnx"), ft.load(tmp_path / "m.onnx")
+    updates = ft.optim.SGD(trained.parameters, 0.1, 0.9).updates(ft.sum(trained(x)[0]))
+    step = ft.function([x], [], updates=updates)
+    step(a)
+    for source in (step, trained.compile()):
+        ft.save_checkpoint(tmp_path / "c", source)
+        ft.load_checkpoint(tmp_path / "c", predict := fresh.compile())
+        np.testing.assert_array_equal(predict(a)[0], trained.compile()(a)[0])
+    assert not np.allclose(predict(a)[0], ft.function([x], y)(a))
+
+
+@pytest.mark.parametrize(
+    "join",
+    [
+        lambda f, g, x: nn.Sequential(f, ft.relu, g)(x),
+        lambda f, g, x: g(ft.relu(f(x))),
+        lambda f, g, x: f(x) - g(x),
+    ],
+    ids=["sequential", "chain", "branches"],
+)
+def test_the_order_in_which_layers_are_made_does_not_matter(join, rng, tmp_path):
+    x, a = ft.input("x", (2, 4)), rng.standard_normal((2, 4))
+    layers = [nn.Linear(4, 4) for _ in range(4)]
+    one = ft.function([x], join(layers[0], layers[1], x))
+    other = ft.function([x], join(layers[3], layers[2], x))
+    ft.save_checkpoint(tmp_path / "c", one)
+    ft.load_checkpoint(tmp_path / "c", other)
+    np.testing.assert_array_equal(other(a), one(a))
+
+
+def test_branches_applied_in_another_order_are_refused(tmp_path):
+    x = ft.input("x", (2, 4))
+    ys = [nn.Linear(4, 4)(x) for _ in range(4)]
+    ft.save_checkpoint(tmp_path / "c", ft.function([x], ys[0] - ys[1]))
+    with pytest.raises(ft.ModelError, match=r'"linear#2\.weight" where .* "linear#1\.weight"'):
+        ft.load_checkpoint(tmp_path / "c", ft.function([x], ys[3] - ys[2]))
+
+
 def test_the_safetensors_package_reads_and_edits_it(saved):
     tensors = load_file(saved)
-    assert tensors["adamw#1.step"] == 2
-    assert tensors["adamw#1.lr"] == 1e-3 * 0.9 * 0.9
+    assert tensors["optim.adamw#1.step"] == 2
+    assert tensors["optim.adamw#1.lr"] == 1e-3 * 0.9 * 0.9
     assert tensors["dropout#2.random"][1] == 2
-    assert tensors["adamw#1.exp_avg_sq.conv#2.weight"].shape == (16, 16, 3, 3)
+    assert tensors["optim.adamw#1.exp_avg_sq.conv#2.weight"].shape == (16, 16, 3, 3)
     assert tensors["batch_norm#2.running_var"].shape == (16,)
     step, optimizer = trainer(seed=1)
     save_file(tensors, saved, safe_open(saved, "numpy").metadata())
     ft.load_checkpoint(saved, step)
     np.testing.assert_array_equal(optimizer.params[0].value, tensors["conv#1.weight"])
-    save_file(tensors | {"adamw#1.lr": np.array(0.5)}, saved, {"faltung.format_version": "1"})
+    save_file(tensors | {"optim.adamw#1.lr": np.array(0.5)}, saved, {"faltung.format_version": "1"})
     ft.load_checkpoint(saved, step)
     assert optimizer.lr == 0.5
 
@@ -172,7 +240,7 @@ def test_ambiguous_state_is_refused(tmp_path):
 
     x = ft.input("x", ("n",))
     w = ft.parameter(np.float32(2), name="w")
-    per_shape = ft.function_per_shape([x], lambda inputs: [inputs[0] * w])
+    per_shape = ft.function_per_shape([x], lambda inputs: [inputs[0] * w * len(inputs[0])])
     for function, metadata, message in [
         (step_of("w", "w"), None, 'two parameters are called "w"'),
         (step_of("w", ""), None, r"float32\[2\] has no name"),
@@ -204,6 +272,11 @@ def test_a_full_disk_or_a_kill_leaves_the_previous_file(saved):
     assert list(saved.parent.iterdir()) == [saved]
     assert run("save_past_a_size_limit(sys.argv[1], True)", saved) == -signal.SIGXFSZ
     assert saved.read_bytes() == before
+    try:
+        os.close(os.open(saved.parent, os.O_WRONLY | os.O_TMPFILE))
+    except OSError:
+        pytest.skip("this file system has no unnamed files, so a kill leaves a temporary one")
+    assert list(saved.parent.iterdir()) == [saved]
 
 
 def test_saving_follows_a_link_and_keeps_permissions(saved, monkeypatch):
@@ -215,6 +288,13 @@ def test_saving_follows_a_link_and_keeps_permissions(saved, monkeypatch):
         ft.save_checkpoint(name, step)
     assert saved.read_bytes() == Path("new").read_bytes()
     assert saved.stat().st_mode & 0o777 == 0o600
-    for path, message in [(".", "not a regular file"), ("absent/c", "No such file")]:
+    Path("runs").mkdir()
+    Path("runs/next").symlink_to("unborn")
+    Path("chain").symlink_to("runs/next")
+    ft.save_checkpoint("chain", step)
+    assert Path("chain").is_symlink()
+    assert Path("runs/unborn").read_bytes() == saved.read_bytes()
+    Path("loop").symlink_to("loop")
+    for path, message in [(".", "not a regular"), ("absent/c", "No such"), ("loop", "Too many")]:
         with pytest.raises(ft.Error, match=message):
             ft.save_checkpoint(path, step)

@@ -1,5 +1,7 @@
 """Layers against NumPy, how they start, and how they are named."""
 
+import operator
+
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -59,12 +61,23 @@ def test_batch_norm_tracks_only_in_training(rng, device):
     assert [p.name for p in layer.parameters.values()] == [layer.weight.name, layer.bias.name]
 
 
-def test_statistics_move_in_a_step_that_returns_nothing(rng):
+@pytest.mark.parametrize(
+    "updates_for",
+    [
+        lambda w, loss: ft.optim.SGD([w], 0.1).updates(loss),
+        lambda w, loss: {w: w - ft.grad(loss, w)},
+        lambda w, loss: {w: w - ft.grad(ft.sum(ft.grad(loss, w)), w)},
+        lambda w, loss: {w: w - ft.jvp(loss, w, np.ones(3))},
+    ],
+    ids=["optimizer", "grad", "second", "jvp"],
+)
+def test_statistics_move_in_a_step_that_returns_nothing(updates_for, rng, device):
     layer, x = nn.BatchNorm(3), ft.input("x", (8, 3))
-    updates = ft.optim.SGD(layer.parameters, 0.1).updates(ft.sum(layer(x, training=True)))
+    updates = updates_for(layer.bias, ft.sum(layer(x, training=True)))
     a = rng.standard_normal((8, 3), np.float32)
-    ft.function([x], [], updates=updates)(a)
+    ft.function([x], [], updates=updates, device=device)(a)
     close(layer.running_mean.value, 0.1 * a.mean(0))
+    close(layer.running_var.value, 0.9 + 0.1 * a.var(0, ddof=1))
 
 
 def test_dropout_draws_afresh_and_apart(rng, device):
@@ -110,8 +123,8 @@ def test_layers_start_apart_unless_their_seeds_are_equal():
 
 def test_names_do_not_depend_on_what_else_was_built():
     for _ in range(12):  # The process's own numbers pass a power of ten.
-        tied = nn.Linear(2, 2, bias=False)
-        inner = nn.Sequential([nn.Linear(2, 2), nn.BatchNorm(2), tied])
+        second, tied = nn.Linear(2, 2), nn.Linear(2, 2, bias=False)
+        inner = nn.Sequential([second, nn.BatchNorm(2), tied])
         net = nn.Sequential(tied, inner, nn.Linear(2, 2, bias=False, name="head"))
         assert list(net.parameters) == [
             *("linear#1.weight", "linear#2.weight", "linear#2.bias"),
@@ -120,6 +133,14 @@ def test_names_do_not_depend_on_what_else_was_built():
         assert net.parameters["linear#1.weight"] in {tied.weight}
         assert tied.bias is None
     assert len(nn.Linear(2, 2).parameters | nn.Linear(2, 2).parameters) == 4
+
+
+def test_a_merge_that_would_drop_parameters_is_refused():
+    a, b = (nn.Sequential(nn.Linear(2, 2)).parameters for _ in "ab")
+    for merge in (operator.or_, operator.ior, lambda a, b: dict(a) | b, lambda a, b: a.update(b)):
+        with pytest.raises(ft.Error, match=r'both have a parameter "linear#1\.weight"'):
+            merge(a, b)
+    assert list(a | a | nn.Linear(2, 2, name="c").parameters) == [*a, "c.weight", "c.bias"]
 
 
 def test_a_layer_made_of_others_passes_training_on(rng):

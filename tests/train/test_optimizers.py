@@ -106,7 +106,8 @@ def test_float16_weights_keep_float32_moments(rng):
 
 def test_mistakes_are_named():
     w = ft.parameter(np.ones(3, "f"), name="w")
-    optimizer = optim.Adam([w])
+    optimizer, other = optim.Adam([w]), ft.parameter(np.ones(3, "f"))
+    assert len(optim.SGD([other, w], 0.1).updates(ft.sum(w))) == 2
     for build, error, message in [
         (lambda: optim.SGD([], 0.1), ft.Error, "no parameters"),
         (lambda: optim.SGD([w, w], 0.1), ft.Error, '"w" is listed twice'),
@@ -118,6 +119,9 @@ def test_mistakes_are_named():
         (lambda: optim.AdamW([w], betas=(0.9, 1)), ft.Error, "AdamW: betas"),
         (lambda: optim.AdamW([w], weight_decay=-1), ft.Error, "weight_decay is -1"),
         (lambda: setattr(optimizer, "lr", np.nan), ft.Error, "lr is nan"),
+        (lambda: optimizer.updates(ft.sum(other)), ft.Error, 'Adam: no gradient .* such as "w"'),
+        (lambda: optimizer.accumulate(ft.sum(ft.stop_gradient(w))), ft.Error, "no gradient"),
+        (lambda: optimizer.updates(ft.argmax(w) * 1.0), ft.Error, "no gradient"),
         (lambda: optimizer.updates(w), ft.Error, "scalar"),
         (lambda: optimizer.updates(ft.sum(w), clip_norm=0), ft.Error, "clip_norm is 0"),
         (lambda: optimizer.apply([w, w]), ft.Error, "2 gradients for 1"),
