@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -95,6 +96,8 @@ class Model {
 /// Reads an ONNX file and its external data. A ModelError names the file and the cause, and lists
 /// every unsupported operator.
 Model load(const std::filesystem::path& path);
+/// The same for the contents of a file that has no external data.
+Model load_bytes(std::string_view bytes);
 
 /// Writes the outputs, as a function of the inputs, to an ONNX file with the parameters' current
 /// values. A ModelError names an operation that ONNX lacks. A failure leaves the old file whole.

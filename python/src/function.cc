@@ -278,6 +278,13 @@ void bind_model(nb::module_& m) {
       "path"_a, "inputs"_a, "outputs"_a, nb::kw_only(), "metadata"_a = nb::none(),
       "external_data"_a = false);
   def(m, "load", &faltung::load, "path"_a, nb::call_guard<nb::gil_scoped_release>());
+  def(
+      m, "load_bytes",
+      [](const nb::bytes& data) {
+        const std::string_view bytes(data.c_str(), data.size());
+        return unlocked([&] { return load_bytes(bytes); });
+      },
+      "data"_a);
 }
 
 /// One function or several.

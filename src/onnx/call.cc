@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "onnx/constants.h"
+
 namespace faltung::onnx {
 
 std::size_t Call::output_count() const {
@@ -15,14 +17,16 @@ const Value& Call::value(std::size_t i) {
 }
 
 Shape Call::sizes(std::size_t i) {
-  const HostArray* array = value(i).host();
-  if (array == nullptr) {
-    fail<ModelError>(
-        "the input \"{}\" ({}) is computed at run time, which is not supported; it must be "
-        "integers that follow from constants and sizes by indexing and arithmetic",
-        node_.inputs[i], (*this)[i]);
-  }
-  return array->elements;
+  if (const HostArray* array = value(i).host()) return array->elements;
+  if (is_float(value(i).dtype())) fail<ModelError>("input {} is {}, not integers", i, (*this)[i]);
+  const Tensor wide = tensor(i).astype(DType::int64);
+  return {wide.values<Int>().begin(), wide.values<Int>().end()};
+}
+
+Tensor Call::evaluate(const Expr& x) {
+  Tensor value = constant_value(x);
+  if (!value) fail<ModelError>("{} of \"{}\" is computed at run time", x, node_.name);
+  return value;
 }
 
 std::optional<Shape> Call::moved_to_input(const std::string& name, Int since, std::size_t i) {

@@ -11,11 +11,13 @@ namespace faltung::onnx {
 
 class Call {
  public:
-  Call(const Node& node, const Values& values, const Random* training)
-      : node_(node), values_(values), training_(training) {}
+  Call(const Node& node, const Values& values, const Random& random, bool training)
+      : node_(node), values_(values), random_(random), training_(training) {}
 
   /// In training, the source of random numbers; otherwise null.
-  const Random* training() const { return training_; }
+  const Random* training() const { return training_ ? &random_ : nullptr; }
+  /// What the random operators draw from.
+  const Random& random() const { return random_; }
 
   Int opset() const { return node_.opset; }
   std::size_t input_count() const { return node_.inputs.size(); }
@@ -28,8 +30,16 @@ class Call {
   Expr operator[](std::size_t i) { return value(i).expr(); }
   /// An empty Expr if the input is left out.
   Expr optional(std::size_t i) { return has(i) ? (*this)[i] : Expr(); }
-  /// The elements of an input that must not depend on data, such as a shape.
+
+  // These three answer at once from constants and sizes. A value that depends on data is computed
+  // first, which cuts the model into stages, so ask only for what decides a shape or a structure.
+
+  /// The elements of an input of integers, such as a shape. They may be unknown sizes.
   Shape sizes(std::size_t i);
+  Tensor tensor(std::size_t i) { return evaluate((*this)[i]); }
+  /// If x reads a Part of a kernel's result, the other parts are not computed again later.
+  Tensor evaluate(const Expr& x);
+
   /// A list that was the attribute `name` until opset `since` made it input `i`.
   std::optional<Shape> moved_to_input(const std::string& name, Int since, std::size_t i);
 
@@ -72,7 +82,8 @@ class Call {
 
   const Node& node_;
   const Values& values_;
-  const Random* training_;
+  const Random& random_;
+  bool training_;
   std::set<std::size_t> inputs_read_;
   Names attributes_read_;
 };

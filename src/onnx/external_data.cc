@@ -18,6 +18,7 @@ bool is_inside(const fs::path& file, const fs::path& folder) {
 /// The file that `location` names, with every link followed.
 fs::path locate(const fs::path& model, const std::string& location) {
   const fs::path relative = fs::path(location).lexically_normal();
+  if (model.empty()) fail<ModelError>("its external data needs the model to be loaded by path");
   if (relative.empty()) fail<ModelError>("its external data has no location");
   if (relative.is_absolute() || *relative.begin() == "..") {
     fail<ModelError>("its external data \"{}\" is outside the model's folder", location);

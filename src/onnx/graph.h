@@ -65,6 +65,9 @@ struct Graph {
 /// Parses a file. A ModelError gives the cause, and leaves naming the file to the caller.
 Graph read_graph(const std::filesystem::path& path);
 
+/// The same for a file's contents. Such a model has no folder, and so no external data.
+Graph parse_graph(std::string_view bytes);
+
 /// Writes a sorted graph atomically, straight from the initializers' memory. They go to a second
 /// file if that is asked for, or if they do not fit.
 void write_graph(const Graph& graph, const std::filesystem::path& path, bool external_data);

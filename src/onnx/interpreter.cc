@@ -7,10 +7,11 @@
 namespace faltung::onnx {
 namespace {
 
-void run(const Node& node, const Names& needed, const Random* training, Values& values) {
+void run(const Node& node, const Names& needed, const Random& random, bool training,
+         Values& values) {
   const NameScope scope(node.name);
   try {
-    Call call(node, values, training);
+    Call call(node, values, random, training);
     const std::vector<Value> results = operator_of(node).convert(call).values;
     call.finish();
     for (std::size_t i = 0; i < node.outputs.size(); ++i) {
@@ -30,7 +31,7 @@ void run(const Node& node, const Names& needed, const Random* training, Values& 
 
 std::vector<Expr> interpret(const std::vector<Node>& nodes, const Weights& weights,
                             const Values& inputs, const std::vector<std::string>& wanted,
-                            const Random* training) {
+                            const Random& random, bool training) {
   Values values = inputs;
   for (const auto& [name, origin] : weights.origins) {
     if (inputs.contains(origin)) values.emplace(name, inputs.at(origin));
@@ -40,7 +41,7 @@ std::vector<Expr> interpret(const std::vector<Node>& nodes, const Weights& weigh
   const Names needed = needed_values(nodes, {wanted.begin(), wanted.end()});
   const auto is_needed = [&](const std::string& name) { return needed.contains(name); };
   for (const Node& node : nodes) {
-    if (std::ranges::any_of(node.outputs, is_needed)) run(node, needed, training, values);
+    if (std::ranges::any_of(node.outputs, is_needed)) run(node, needed, random, training, values);
   }
 
   std::vector<Expr> results;

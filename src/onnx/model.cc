@@ -87,14 +87,13 @@ void leave_training_mode(Model::Impl& model) {
   }
 }
 
-Model::Impl read_model(const std::filesystem::path& path) {
-  onnx::Graph graph = onnx::read_graph(path);
+Model::Impl read_model(onnx::Graph graph, const std::string& file) {
   onnx::check_operators(graph);
   onnx::sort_nodes(graph);
   if (graph.outputs.empty()) fail<ModelError>("the model has no outputs");
 
   Model::Impl model;
-  model.file = path.string();
+  model.file = file;
   for (const onnx::Declaration& input : graph.inputs) {
     if (graph.initializers.contains(input.name)) {
       model.optional_inputs[input.name] = input;
@@ -152,6 +151,16 @@ bool has_other_batch(const Model::Impl& model, const std::vector<Expr>& inputs) 
          declared[0] != inputs[0].shape(0);
 }
 
+Model load_from(const std::string& file, const std::function<onnx::Graph()>& read) {
+  try {
+    return Model(std::make_shared<const Model::Impl>(read_model(read(), file)));
+  } catch (const Error& error) {
+    fail<ModelError>("{}: {}", file, error.what());
+  } catch (const std::filesystem::filesystem_error& error) {
+    fail<ModelError>("{}: {}", file, error.what());
+  }
+}
+
 }  // namespace
 
 std::vector<Expr> onnx::build(const Model::Impl& model, const std::vector<Expr>& inputs,
@@ -172,7 +181,8 @@ std::vector<Expr> onnx::build(const Model::Impl& model, const std::vector<Expr>&
       fail("input \"{}\" is given twice", declared.name);
     }
   }
-  return onnx::interpret(model.nodes, model.weights, values, wanted, training);
+  return onnx::interpret(model.nodes, model.weights, values, wanted,
+                         training != nullptr ? *training : model.rng, training != nullptr);
 }
 
 std::vector<Expr> onnx::declared_inputs(const std::vector<Model::Value>& declared) {
@@ -243,13 +253,11 @@ Function Model::compile(FunctionOptions options) const {
 }
 
 Model load(const std::filesystem::path& path) {
-  try {
-    return Model(std::make_shared<const Model::Impl>(read_model(path)));
-  } catch (const Error& error) {
-    fail<ModelError>("{}: {}", path.string(), error.what());
-  } catch (const std::filesystem::filesystem_error& error) {
-    fail<ModelError>("{}: {}", path.string(), error.what());
-  }
+  return load_from(path.string(), [&] { return onnx::read_graph(path); });
+}
+
+Model load_bytes(std::string_view bytes) {
+  return load_from("<bytes>", [&] { return onnx::parse_graph(bytes); });
 }
 
 }  // namespace faltung

@@ -16,6 +16,8 @@ struct Outputs {
   Outputs(const Value& only) : values{only} {}
   Outputs(const HostArray& only) : values{only} {}
   Outputs(std::initializer_list<Value> all) : values(all) {}
+  Outputs(std::vector<Value> all) : values(std::move(all)) {}
+  Outputs(const std::vector<Expr>& all) : values(all.begin(), all.end()) {}
   std::vector<Value> values;
 };
 

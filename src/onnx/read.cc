@@ -162,9 +162,7 @@ void check_protobuf() {
   }
 }
 
-Graph read_graph(const fs::path& path) {
-  check_protobuf();
-  proto::ModelProto model = parse(path);
+static Graph take_graph(proto::ModelProto model, const fs::path& path) {
   std::map<std::string, Int> opsets;
   for (const auto& opset : model.opset_import()) {
     opsets[canonical_domain(opset.domain())] = opset.version();
@@ -198,6 +196,18 @@ Graph read_graph(const fs::path& path) {
     }
   }
   return graph;
+}
+
+Graph read_graph(const fs::path& path) {
+  check_protobuf();
+  return take_graph(parse(path), path);
+}
+
+Graph parse_graph(std::string_view bytes) {
+  check_protobuf();
+  proto::ModelProto model;
+  if (!model.ParseFromString(std::string(bytes))) fail<ModelError>("it is not an ONNX model");
+  return take_graph(std::move(model), {});
 }
 
 }  // namespace faltung::onnx

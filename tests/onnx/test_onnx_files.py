@@ -73,7 +73,7 @@ def test_unsupported_operators_are_listed_together(load):
         ([node("Neg", "x"), node("Abs", "x")], '"y" is defined twice'),
         ([node("Neg", "x", "z")], 'nothing computes the output "y"'),
         ([node("MaxPool", "x", "z y", kernel_shape=[1])], r'output 1 \("y"\) is not supported'),
-        ([node("Cast", "x", "s", to=7), node("Reshape", "x s")], '"s" .* computed at run time'),
+        ([node("Cast", "x", "s", to=7), node("Reshape", "x s")], "computed at run time"),
     ],
 )
 def test_faulty_graphs(nodes, cause, load):
