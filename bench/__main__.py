@@ -6,6 +6,7 @@
   choice [PASS...]        `auto` against each forced algorithm on random layers; needs no peer
   scaling [NETWORK...]    two threads over one
   memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
+  load [NETWORK...]       loading and the first run, beside ONNX Runtime
   call, compile           the cost of a call from Python, and of compiling; they need no peer
   chart                   draws docs/performance.svg from the latest results
 
@@ -39,6 +40,7 @@ BENCHMARKS = {
     "choice": ("choice.run", ["convolutions.OPERANDS"]),
     "scaling": ("scaling.run", ["networks.NETWORKS"]),
     "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
+    "load": ("loading.run", ["networks.NETWORKS"]),
     "call": ("overhead.time_calls", []),
     "compile": ("overhead.time_compilation", []),
 }
