@@ -22,16 +22,6 @@ struct Options {
   bool dot = false;
 };
 
-/// The model's graph as imported, before any rewrite.
-std::vector<Expr> graph_of(const Model& model, const Function::Arguments& arguments) {
-  std::vector<Expr> inputs;
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const Tensor& argument = arguments[i];
-    inputs.push_back(input(model.inputs()[i].name, to_shape(argument.shape()), argument.dtype()));
-  }
-  return model(inputs);
-}
-
 Json::Fields plan_fields(const Function& function, const Function::Arguments& arguments) {
   std::vector<Json> steps;
   for (const Step& step : function.steps(arguments)) {
@@ -50,7 +40,7 @@ Status explain(const Options& options) {
   about(options.model.path, [&] {
     const Function::Arguments arguments = make_arguments(options.shapes, model.inputs());
     if (options.dot) {
-      fmt::print("{}", to_dot(graph_of(model, arguments)));
+      fmt::print("{}", to_dot(model.graph(arguments)));
     } else if (options.model.json) {
       Json::Fields fields = call_fields(options.model, function, model.inputs(), arguments);
       for (auto& field : plan_fields(function, arguments)) fields.push_back(std::move(field));
@@ -58,7 +48,7 @@ Status explain(const Options& options) {
     } else {
       const int depth = options.depth.value_or(kDefaultDepth);
       fmt::print("Graph, from the outputs to --depth {}\n{}\nSteps\n{}", depth,
-                 format_graph(graph_of(model, arguments), {.depth = depth}),
+                 format_graph(model.graph(arguments), {.depth = depth}),
                  function.explain(arguments));
     }
   });

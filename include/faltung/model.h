@@ -73,8 +73,11 @@ class Model {
   /// the file declares, if the model `takes_any_batch`.
   std::vector<Expr> operator()(const std::vector<Expr>& inputs,
                                const ApplyOptions& options = {}) const;
-  /// A function from the inputs to the outputs.
+  /// A function from the inputs to the outputs. After the inputs, a call may give the initializers
+  /// that the file lists as inputs too. Unlike `operator()`, it allows shapes that depend on data.
   Function compile(FunctionOptions options = {}) const;
+  /// The outputs as that function builds them for these arguments, for `format_graph` and `to_dot`.
+  std::vector<Expr> graph(const Function::Arguments& arguments) const;
 
   /// Whether the inputs' first axis is free, or provably can be freed.
   bool takes_any_batch() const;

@@ -245,6 +245,15 @@ void bind_model(nb::module_& m) {
       .def_prop_ro("has_training_mode", &Model::has_training_mode, doc("Model.has_training_mode"))
       .def_prop_ro("takes_any_batch", &Model::takes_any_batch, doc("Model.takes_any_batch"))
       .def("with_free_batch", &Model::with_free_batch, doc("Model.with_free_batch"))
+      .def(
+          "graph",
+          [](const Model& self, const nb::args& arguments) {
+            const Function::Arguments given = load_each<Tensor>(arguments);
+            return unlocked([&] { return self.graph(given); });
+          },
+          nb::sig(
+              "def graph(self, *arguments: faltung.typing.ArrayLike) -> list[faltung._core.Expr]"),
+          doc("Model.graph"))
       .def("head", &Model::head, doc("Model.head"))
       .def("with_head", &Model::with_head, "classes"_a, "seed"_a = 0, doc("Model.with_head"))
       .def(

@@ -44,8 +44,15 @@ Int checked_multiply(Int a, Int b) {
 // Sizes share their parts, so a formula can be exponentially longer than its graph. Whatever walks
 // one must remember, or stop early.
 struct Size::Terms {
+  Terms(Polynomial polynomial, bool never_negative, int depth)
+      : polynomial(std::move(polynomial)), never_negative(never_negative), depth(depth) {}
+
   Polynomial polynomial;
   bool never_negative;
+  int depth;
+  /// Terms that were found equal get one id, so that they are never compared again.
+  mutable std::atomic<Int> id = ++count;
+  static inline std::atomic<Int> count = 0;
 };
 
 struct SizeAlgebra {
@@ -62,8 +69,27 @@ struct SizeAlgebra {
     const bool positive = std::ranges::all_of(polynomial, [](const auto& term) {
       return term.second > 0 && std::ranges::all_of(term.first, atom_never_negative);
     });
-    size.terms_ = std::make_shared<Size::Terms>(Size::Terms{std::move(polynomial), positive});
+    const int depth = checked_depth(polynomial);
+    size.terms_ = std::make_shared<Size::Terms>(std::move(polynomial), positive, depth);
     return size;
+  }
+
+  /// A file can ask for any formula. These limits keep the time and the stack for one small.
+  static int checked_depth(const Polynomial& polynomial) {
+    constexpr std::size_t kMostAtoms = 256;
+    constexpr int kDeepest = 1000;
+    std::size_t atoms = 0;
+    int depth = 0;
+    for (const auto& [monomial, coefficient] : polynomial) {
+      atoms += monomial.size();
+      for (const Atom& atom : monomial) {
+        for (const Size* part : {&atom.a, &atom.b}) {
+          if (!part->known()) depth = std::max(depth, part->terms_->depth + 1);
+        }
+      }
+    }
+    if (atoms > kMostAtoms || depth > kDeepest) fail<ShapeError>("a size's formula is too long");
+    return depth;
   }
 
   static bool never_negative(const Size& size) {
@@ -81,7 +107,10 @@ struct SizeAlgebra {
   static std::strong_ordering compare(const Size& a, const Size& b) {
     if (a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
     if (a.known() || b.known()) return b.known() <=> a.known();
-    return a.terms_->polynomial <=> b.terms_->polynomial;
+    if (a.terms_->id == b.terms_->id) return std::strong_ordering::equal;
+    const std::strong_ordering order = a.terms_->polynomial <=> b.terms_->polynomial;
+    if (std::is_eq(order)) a.terms_->id = b.terms_->id = std::min<Int>(a.terms_->id, b.terms_->id);
+    return order;
   }
 };
 

@@ -3,30 +3,71 @@
 #include <algorithm>
 
 #include "onnx/constants.h"
+#include "onnx/interpreter.h"
+#include "onnx/limits.h"
+#include "onnx/operators.h"
 
 namespace faltung::onnx {
+namespace {
+
+/// Whether the operator only passes values on, or its result depends on their being float16.
+bool sees_float16(std::string_view op) {
+  return op == "Identity" || op == "If" || op == "Loop" || op.starts_with("Cast") ||
+         op.starts_with("Random") || op.ends_with("uantizeLinear") ||
+         op.find("Sequence") != std::string_view::npos;
+}
+
+}  // namespace
+
+Call::Call(const Node& node, Interpreter& interpreter) : node_(node), interpreter_(interpreter) {
+  std::set<DType> floats;
+  for (const std::string& name : node.inputs) {
+    const auto& x =
+        inputs_.emplace_back(name.empty() ? std::optional<Value>() : interpreter.at(name));
+    if (x && x->sequence() == nullptr && is_float(x->dtype())) floats.insert(x->dtype());
+  }
+  widened_ = floats.size() == 1 && floats.contains(DType::float16) && !sees_float16(node.op);
+  for (std::size_t i = 0; widened_ && i < inputs_.size(); ++i) {
+    const bool is_updated = training() != nullptr && operator_of(node).role(i) == Role::running;
+    if (has(i) && !is_updated) inputs_[i] = inputs_[i]->widened();
+  }
+}
+
+const Random* Call::training() const { return interpreter_.training_ ? &random() : nullptr; }
+const Random& Call::random() const { return interpreter_.random_; }
 
 std::size_t Call::output_count() const {
   return node_.outputs.size() - std::ranges::count(node_.outputs, "");
 }
 
-const Value& Call::value(std::size_t i) {
+const Value& Call::any(std::size_t i) {
   if (!has(i)) fail<ModelError>("input {} is missing", i);
   inputs_read_.insert(i);
-  return values_.at(node_.inputs[i]);
+  return *inputs_[i];
+}
+
+const Value& Call::value(std::size_t i) {
+  if (any(i).sequence() != nullptr) fail<ModelError>("input {} is a sequence, not a tensor", i);
+  return any(i);
 }
 
 Shape Call::sizes(std::size_t i) {
   if (const HostArray* array = value(i).host()) return array->elements;
-  if (is_float(value(i).dtype())) fail<ModelError>("input {} is {}, not integers", i, (*this)[i]);
-  const Tensor wide = tensor(i).astype(DType::int64);
+  const Expr x = (*this)[i];
+  if (is_float(x.dtype())) fail<ModelError>("input {} is {}, not integers", i, x);
+  if (const Size count = element_count(x.shape());
+      count.known() && count.value() > kMostIterations) {
+    fail<ShapeError>("input {} is {}, which is too long for a list of sizes", i, x);
+  }
+  if (std::optional<Shape> sizes = size_values(x)) return *std::move(sizes);
+  const Tensor wide = evaluate(x).astype(DType::int64);
   return {wide.values<Int>().begin(), wide.values<Int>().end()};
 }
 
-Tensor Call::evaluate(const Expr& x) {
-  Tensor value = constant_value(x);
-  if (!value) fail<ModelError>("{} of \"{}\" is computed at run time", x, node_.name);
-  return value;
+Tensor Call::evaluate(const Expr& x) { return interpreter_.evaluate(x); }
+
+std::vector<Value> Call::run(const Graph& subgraph, const std::vector<Value>& inputs) {
+  return interpreter_.run(subgraph, inputs);
 }
 
 std::optional<Shape> Call::moved_to_input(const std::string& name, Int since, std::size_t i) {
@@ -49,7 +90,7 @@ std::string Call::choice(const std::string& name, const std::vector<std::string>
   return given;
 }
 
-void Call::finish() const {
+std::vector<Value> Call::finish(std::vector<Value> results) const {
   for (const auto& [name, attribute] : node_.attributes) {
     if (!attributes_read_.contains(name)) {
       fail<ModelError>("the attribute \"{}\" is not supported at opset {}", name, opset());
@@ -61,6 +102,13 @@ void Call::finish() const {
                        opset());
     }
   }
+  for (std::size_t i = 0; widened_ && i < results.size(); ++i) {
+    const bool is_stashed = i > 0 && node_.op == "LayerNormalization";
+    if (results[i].dtype() == DType::float32 && !is_stashed) {
+      results[i] = Value::unrounded(results[i].expr());
+    }
+  }
+  return results;
 }
 
 const Attribute* Call::read(const std::string& name) {

@@ -9,15 +9,16 @@
 
 namespace faltung::onnx {
 
+class Interpreter;
+
 class Call {
  public:
-  Call(const Node& node, const Values& values, const Random& random, bool training)
-      : node_(node), values_(values), random_(random), training_(training) {}
+  Call(const Node& node, Interpreter& interpreter);
 
   /// In training, the source of random numbers; otherwise null.
-  const Random* training() const { return training_ ? &random_ : nullptr; }
+  const Random* training() const;
   /// What the random operators draw from.
-  const Random& random() const { return random_; }
+  const Random& random() const;
 
   Int opset() const { return node_.opset; }
   std::size_t input_count() const { return node_.inputs.size(); }
@@ -26,7 +27,10 @@ class Call {
 
   /// Whether the optional input `i` is given.
   bool has(std::size_t i) const { return i < input_count() && !node_.inputs[i].empty(); }
+  /// A tensor. If a node's floats are all float16, it sees them as float32.
   const Value& value(std::size_t i);
+  /// A tensor or a sequence.
+  const Value& any(std::size_t i);
   Expr operator[](std::size_t i) { return value(i).expr(); }
   /// An empty Expr if the input is left out.
   Expr optional(std::size_t i) { return has(i) ? (*this)[i] : Expr(); }
@@ -37,8 +41,12 @@ class Call {
   /// The elements of an input of integers, such as a shape. They may be unknown sizes.
   Shape sizes(std::size_t i);
   Tensor tensor(std::size_t i) { return evaluate((*this)[i]); }
-  /// If x reads a Part of a kernel's result, the other parts are not computed again later.
   Tensor evaluate(const Expr& x);
+
+  /// A subgraph's outputs.
+  std::vector<Value> run(const Graph& subgraph, const std::vector<Value>& inputs);
+  /// Where to keep those that are still needed after the next `evaluate` or `run`.
+  std::vector<Value>& held() { return held_; }
 
   /// A list that was the attribute `name` until opset `since` made it input `i`.
   std::optional<Shape> moved_to_input(const std::string& name, Int since, std::size_t i);
@@ -68,8 +76,8 @@ class Call {
   /// Accepts an attribute that cannot change the result.
   void accept(const std::string& name) { read(name); }
 
-  /// Refuses the node if it has an input or an attribute that was not read.
-  void finish() const;
+  /// The results in the file's types. Refuses a node with an input or attribute that was not read.
+  std::vector<Value> finish(std::vector<Value> results) const;
 
   template <class T>
   static T required(std::optional<T> given, const std::string& name) {
@@ -81,9 +89,10 @@ class Call {
   const Attribute* read(const std::string& name);
 
   const Node& node_;
-  const Values& values_;
-  const Random& random_;
-  bool training_;
+  Interpreter& interpreter_;
+  std::vector<std::optional<Value>> inputs_;
+  bool widened_ = false;
+  std::vector<Value> held_;
   std::set<std::size_t> inputs_read_;
   Names attributes_read_;
 };

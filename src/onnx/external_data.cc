@@ -2,9 +2,10 @@
 
 #include <algorithm>
 #include <charconv>
-#include <fstream>
 
 #include "graph/check.h"
+#include "onnx/limits.h"
+#include "onnx/source.h"
 
 namespace faltung::onnx {
 namespace {
@@ -55,27 +56,29 @@ Int byte_count(const std::map<std::string, std::string>& entries, const std::str
 
 }  // namespace
 
-Tensor read_external(const fs::path& model, const std::map<std::string, std::string>& entries,
-                     DType dtype, const Extents& shape) {
+Tensor ExternalData::read(const std::map<std::string, std::string>& entries, DType dtype,
+                          const Extents& shape) {
   const std::string location = entries.contains("location") ? entries.at("location") : "";
-  const fs::path file = locate(model, location);
+  const fs::path file = locate(model_, location);
+  for (const Int size : shape) {
+    if (size < 0) fail<ModelError>("a tensor cannot have the shape {}", shape);
+  }
   const Int bytes = (element_count(to_shape(shape)) * item_size(dtype)).value();
   if (const Int length = byte_count(entries, "length", bytes); length != bytes) {
     fail<ModelError>("its external data has {} bytes, but {}{} needs {}", length, dtype, shape,
                      bytes);
   }
   const Int offset = byte_count(entries, "offset", 0);
-  const auto size = static_cast<Int>(fs::file_size(file));
+  const Source source = in_context(file.string(), [&] { return Source(file); });
+  const Int size = std::ssize(source.bytes());
   if (offset > size - bytes) {
     fail<ModelError>("its {} bytes at offset {} run past the end of \"{}\", which has {}", bytes,
                      offset, location, size);
   }
-  Tensor tensor = Tensor::empty(dtype, shape);
-  std::ifstream stream(file, std::ios::binary);
-  if (!stream.seekg(offset).read(static_cast<char*>(tensor.mutable_data()), bytes)) {
-    fail<ModelError>("cannot read its external data {}", file.string());
+  if ((bytes_read_[file] += bytes) / kMostRereads > size) {
+    fail<ModelError>("the tensors read \"{}\" more than {} times over", location, kMostRereads);
   }
-  return tensor;
+  return source.copy(source.bytes().substr(offset, bytes), dtype, shape);
 }
 
 }  // namespace faltung::onnx

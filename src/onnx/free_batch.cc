@@ -110,7 +110,7 @@ void open_reshapes(Model::Impl& model) {
   std::vector<onnx::Node*> reshapes;
   std::vector<std::string> results;
   for (onnx::Node& node : model.nodes) {
-    if (node.op == "Shape" || std::ranges::none_of(node.inputs, is_active)) continue;
+    if (node.op == "Shape" || std::ranges::none_of(node.reads(), is_active)) continue;
     active.insert(node.outputs.begin(), node.outputs.end());
     active.erase("");
     if (node.op != "Reshape" || node.outputs.empty() || !needed.contains(node.outputs[0])) continue;

@@ -5,14 +5,18 @@
 #include <unordered_map>
 
 #include "graph/check.h"
+#include "onnx/limits.h"
 
 namespace faltung::onnx {
 namespace {
 
-constexpr std::array<std::string_view, 17> kTypeNames = {
-    "undefined", "float32", "uint8",     "int8",       "uint16",  "int16",
-    "int32",     "int64",   "string",    "bool",       "float16", "float64",
-    "uint32",    "uint64",  "complex64", "complex128", "bfloat16"};
+constexpr auto kTypeNames = std::to_array<std::string_view>(
+    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
+     "int16",          "int32",    "int64",        "string",         "bool",
+     "float16",        "float64",  "uint32",       "uint64",         "complex64",
+     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
+     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
+     "uint2",          "int2"});
 
 /// The node that computes each value; none for an input or an initializer.
 using Sources = std::unordered_map<std::string, std::optional<std::size_t>>;
@@ -31,17 +35,13 @@ Sources find_sources(const Graph& graph) {
       if (!name.empty()) define(name, i);
     }
   }
-  for (const Declaration& output : graph.outputs) {
-    if (!sources.contains(output.name)) {
-      fail<ModelError>("nothing computes the output \"{}\"", output.name);
-    }
-  }
   return sources;
 }
 
 struct Visit {
   std::size_t node;
-  std::size_t next_input = 0;
+  std::vector<std::string> reads;
+  std::size_t next = 0;
 };
 
 /// Each node of `path` reads the next, and the last reads `first`, which is on the path.
@@ -54,46 +54,124 @@ struct Visit {
   fail<ModelError>(R"(the nodes form a cycle: "{}" -> "{}")", join(names, "\" -> \""), names[0]);
 }
 
-}  // namespace
-
-void sort_nodes(Graph& graph) {
+void sort_level(Graph& graph) {
   enum class State : std::uint8_t { unseen, on_path, placed };
   const Sources sources = find_sources(graph);
   std::vector<State> states(graph.nodes.size(), State::unseen);
   std::vector<Node> sorted;
   std::vector<Visit> path;
   for (std::size_t root = 0; root < graph.nodes.size(); ++root) {
-    if (states[root] == State::unseen) path.push_back({root});
+    if (states[root] == State::unseen) path.push_back({root, graph.nodes[root].reads()});
     while (!path.empty()) {
       Visit& visit = path.back();
-      Node& node = graph.nodes[visit.node];
       states[visit.node] = State::on_path;
-      if (visit.next_input == node.inputs.size()) {
+      if (visit.next == visit.reads.size()) {
         states[visit.node] = State::placed;
-        sorted.push_back(std::move(node));
+        sorted.push_back(std::move(graph.nodes[visit.node]));
         path.pop_back();
         continue;
       }
-      const std::string& name = node.inputs[visit.next_input++];
-      if (name.empty()) continue;
-      if (!sources.contains(name)) {
-        fail<ModelError>(R"(node "{}" reads "{}", which nothing defines)", node.name, name);
-      }
-      const std::optional<std::size_t> source = sources.at(name);
-      if (!source) continue;
-      if (states[*source] == State::on_path) refuse_cycle(graph, path, *source);
-      if (states[*source] == State::unseen) path.push_back({*source});
+      // What has no source here comes from an outer graph.
+      const auto found = sources.find(visit.reads[visit.next++]);
+      if (found == sources.end() || !found->second) continue;
+      const std::size_t source = *found->second;
+      if (states[source] == State::on_path) refuse_cycle(graph, path, source);
+      if (states[source] == State::unseen) path.push_back({source, graph.nodes[source].reads()});
     }
   }
   graph.nodes = std::move(sorted);
+  for (const Node& node : graph.nodes)
+    std::ranges::for_each(node.subgraphs(), [](Graph* inner) { sort_level(*inner); });
+}
+
+template <class Nodes, class Pointer>
+void collect(Nodes& nodes, std::vector<Pointer>& all) {
+  for (auto& node : nodes) {
+    for (Graph* inner : node.subgraphs()) collect(inner->nodes, all);
+    all.push_back(&node);
+  }
+}
+
+}  // namespace
+
+std::vector<std::string> Node::reads() const {
+  std::vector<std::string> names;
+  std::ranges::remove_copy(inputs, std::back_inserter(names), "");
+  names.insert(names.end(), captures.begin(), captures.end());
+  return names;
+}
+
+std::vector<Graph*> Node::subgraphs() const {
+  std::vector<Graph*> graphs;
+  for (const auto& [key, attribute] : attributes) {
+    if (const auto* graph = std::get_if<Subgraph>(&attribute)) graphs.push_back(graph->get());
+  }
+  return graphs;
+}
+
+std::vector<const Node*> all_nodes(const std::vector<Node>& nodes) {
+  std::vector<const Node*> all;
+  collect(nodes, all);
+  return all;
+}
+
+std::vector<Node*> all_nodes(std::vector<Node>& nodes) {
+  std::vector<Node*> all;
+  collect(nodes, all);
+  return all;
+}
+
+Names defined_names(const std::vector<Node>& nodes) {
+  Names names;
+  for (const Node* node : all_nodes(nodes)) {
+    names.insert(node->outputs.begin(), node->outputs.end());
+    for (const Graph* inner : node->subgraphs()) {
+      for (const Declaration& input : inner->inputs) names.insert(input.name);
+    }
+  }
+  return names;
+}
+
+void find_captures(std::vector<Node>& nodes) {
+  for (Node* node : all_nodes(nodes)) {
+    Names outside;
+    for (const Graph* inner : node->subgraphs()) {
+      for (const Node& each : inner->nodes) {
+        for (std::string& name : each.reads()) outside.insert(std::move(name));
+      }
+      for (const Declaration& input : inner->inputs) outside.erase(input.name);
+      for (const Node& each : inner->nodes) {
+        for (const std::string& name : each.outputs) outside.erase(name);
+      }
+    }
+    node->captures.assign(outside.begin(), outside.end());
+  }
+}
+
+void sort_nodes(Graph& graph) {
+  find_captures(graph.nodes);
+  sort_level(graph);
+}
+
+void check_limits(const Shape& shape) {
+  if (shape.size() > kMostAxes) {
+    fail<ShapeError>("a tensor has {} axes, but the limit is {}", shape.size(), kMostAxes);
+  }
+  // An empty tensor's other sizes count too, since a reduction can bring them back.
+  double elements = 1;
+  for (const Size& size : shape) {
+    if (size.known()) elements *= std::max(static_cast<double>(size.value()), 1.0);
+  }
+  if (elements > kMostElements) {
+    fail<ShapeError>("the shape {} is too large: the limit is {} elements", shape, kMostElements);
+  }
 }
 
 Names needed_values(const std::vector<Node>& nodes, Names wanted) {
   const auto is_wanted = [&](const std::string& name) { return wanted.contains(name); };
   for (std::size_t i = nodes.size(); i-- > 0;) {
     if (std::ranges::none_of(nodes[i].outputs, is_wanted)) continue;
-    wanted.insert(nodes[i].inputs.begin(), nodes[i].inputs.end());
-    wanted.erase("");
+    for (std::string& name : nodes[i].reads()) wanted.insert(std::move(name));
   }
   return wanted;
 }

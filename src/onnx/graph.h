@@ -1,9 +1,9 @@
-// An ONNX file's contents as plain structs, so that only read.cc and write.cc need
-// protobuf's headers.
+// An ONNX file's contents as plain structs.
 #pragma once
 
 #include <faltung/tensor.h>
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -19,13 +19,23 @@ namespace faltung::onnx {
 using Int = std::int64_t;
 using Names = std::set<std::string>;
 
-/// Decodes one of the file's tensors. Putting that off keeps one weight at a time in flight, and
-/// lets unsupported operators be reported before any is read.
+/// Decodes one of the file's tensors. Putting that off lets unsupported operators be reported
+/// before any weight is read.
 using StoredTensor = std::function<Tensor()>;
 
-/// monostate stands for the kinds that no operator takes, such as a subgraph.
-using Attribute = std::variant<std::monostate, Int, double, std::string, Extents,
-                               std::vector<float>, StoredTensor>;
+struct Graph;
+using Subgraph = std::shared_ptr<Graph>;
+
+/// In a function's body, the attribute of this name that the call gives.
+struct AttributeReference {
+  std::string name;
+};
+
+/// monostate stands for the kinds that no operator takes, such as a sparse tensor.
+using Attribute =
+    std::variant<std::monostate, Int, double, std::string, Extents, std::vector<float>,
+                 std::vector<std::string>, StoredTensor, Subgraph, AttributeReference>;
+using Attributes = std::map<std::string, Attribute>;
 
 struct Node {
   std::string op;
@@ -34,9 +44,15 @@ struct Node {
   /// An empty name is an optional input or output that is left out.
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
-  std::map<std::string, Attribute> attributes;
-  Int opset = 0;          ///< of its domain; 0 if the file does not import that
-  bool is_local = false;  ///< whether it calls a function that the file defines
+  Attributes attributes;
+  Int opset = 0;           ///< of its domain; 0 if the file does not import that
+  std::string overload{};  ///< which of the functions of one name it calls
+  /// The values that its subgraphs read from outside.
+  std::vector<std::string> captures{};
+
+  /// The inputs that are given, and the captures.
+  std::vector<std::string> reads() const;
+  std::vector<Graph*> subgraphs() const;
 };
 
 /// An input or an output.
@@ -44,6 +60,7 @@ struct Declaration {
   std::string name;
   Int element_type = 0;  ///< ONNX's number for it; 0 if none is given, or this is no tensor
   std::optional<Shape> shape;
+  std::string other_type{};  ///< of what is no tensor, as the file encodes it
 };
 
 /// What a file says besides its nodes and values.
@@ -54,12 +71,25 @@ struct Header {
   std::map<std::string, std::string> metadata;
 };
 
+/// The domain, the name and the overload.
+using FunctionId = std::array<std::string, 3>;
+
+struct LocalFunction {
+  FunctionId id;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  Attributes defaults;
+  std::map<std::string, Int> opsets;
+  std::vector<Node> nodes;
+};
+
 struct Graph {
   Header header;
   std::vector<Node> nodes;
   std::vector<Declaration> inputs;
   std::vector<Declaration> outputs;
   std::map<std::string, StoredTensor> initializers;
+  std::vector<LocalFunction> functions;
 };
 
 /// Parses a file. A ModelError gives the cause, and leaves naming the file to the caller.
@@ -72,11 +102,26 @@ Graph parse_graph(std::string_view bytes);
 /// file if that is asked for, or if they do not fit.
 void write_graph(const Graph& graph, const std::filesystem::path& path, bool external_data);
 
-/// Refuses to go on while another release of protobuf has taken over our calls.
-void check_protobuf();
+/// Inlines the functions, moves what subgraphs store to the main graph, and makes all names unique.
+/// Refuses recursion, and a value with no source.
+void flatten_graph(Graph& graph);
 
-/// Puts each node after those it reads. Refuses a cycle, and a value with no source or with two.
+/// Puts each node of a flat graph after those it reads. Refuses a cycle, and a value with two
+/// sources.
 void sort_nodes(Graph& graph);
+
+/// Brings the nodes' `captures` up to date.
+void find_captures(std::vector<Node>& nodes);
+
+/// The nodes and those of their subgraphs, which come before their owners.
+std::vector<const Node*> all_nodes(const std::vector<Node>& nodes);
+std::vector<Node*> all_nodes(std::vector<Node>& nodes);
+
+/// The names that the nodes and their subgraphs define.
+Names defined_names(const std::vector<Node>& nodes);
+
+/// Refuses a shape with too many axes or elements.
+void check_limits(const Shape& shape);
 
 /// The values that computing `wanted` reads, and those themselves. The nodes must be sorted.
 Names needed_values(const std::vector<Node>& nodes, Names wanted);

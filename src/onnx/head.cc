@@ -129,12 +129,12 @@ void replace_weight(Model::Impl& model, std::string& input, const Extents& shape
   for (double& value : values) value = (static_cast<double>(bits() >> 11U) * 0x1p-52 - 1) * bound;
   const std::string old = std::exchange(input, "");
   const DType dtype = model.weights.parameters.at(old).dtype();
-  const auto reads = [&](const Node& node) { return std::ranges::count(node.inputs, old) != 0; };
+  const auto reads = [&](const Node& node) { return std::ranges::count(node.reads(), old) != 0; };
   if (std::ranges::none_of(model.nodes, reads)) {
     model.weights.values.erase(old);
     model.weights.parameters.erase(old);
     model.weights.origins.erase(old);
-    model.optional_inputs.erase(old);
+    std::erase_if(model.optional_inputs, [&](const auto& each) { return each.name == old; });
   }
   input = store(model, old, Tensor::from(values, shape).astype(dtype));
 }

@@ -14,6 +14,9 @@ namespace {
 
 Model::Value declare(std::string_view kind, const onnx::Declaration& declared) {
   return in_context(text("{} \"{}\"", kind, declared.name), [&] {
+    if (declared.shape) onnx::check_limits(Shape(declared.shape->size(), 1));
+    if (!declared.other_type.empty())
+      fail<ModelError>("it is not a tensor, which is not supported");
     if (declared.element_type == 0) fail<ModelError>("it is not declared as a tensor of any type");
     return Model::Value{declared.name, onnx::element_type(declared.element_type), declared.shape};
   });
@@ -27,6 +30,7 @@ Expr fit(const Expr& x, const Model::Value& declared, NamedSizes& named) {
   if (x.dtype() != declared.dtype) {
     fail("input \"{}\" is {}, but the model takes {}", declared.name, x, declared.dtype);
   }
+  in_context(text("input \"{}\"", declared.name), [&] { onnx::check_limits(x.shape()); });
   if (!declared.shape) return x;
   const Shape& wanted = *declared.shape;
   const auto refuse = [&](const std::string& why) {
@@ -48,14 +52,68 @@ Expr fit(const Expr& x, const Model::Value& declared, NamedSizes& named) {
   return broadcast_to(x, shape);
 }
 
+/// The inputs by name, once they are known to fit their declarations.
+onnx::Values bind_inputs(const Model::Impl& model, const std::vector<Expr>& inputs) {
+  const std::size_t required = model.inputs.size();
+  const auto refuse = [&] {
+    fail("the model takes {} inputs, but got {}", required, inputs.size());
+  };
+  if (inputs.size() < required) refuse();
+  onnx::Values values;
+  NamedSizes named;
+  const std::vector<Model::Value>& optional = model.optional_inputs;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const auto declared = i < required
+                              ? model.inputs.begin() + i
+                              : std::ranges::find(optional, inputs[i].name(), &Model::Value::name);
+    if (i >= required && declared == optional.end()) refuse();
+    if (!values.emplace(declared->name, fit(inputs[i], *declared, named)).second) {
+      fail("input \"{}\" is given twice", declared->name);
+    }
+  }
+  return values;
+}
+
+/// Builds as much as the sizes decide. The rest is left for each call.
+StagedBuilder::Result build_for_call(const std::shared_ptr<const Model::Impl>& model,
+                                     const std::vector<Expr>& inputs) {
+  return in_context(model->file, [&]() -> StagedBuilder::Result {
+    onnx::Interpreter start(model->nodes, model->weights, bind_inputs(*model, inputs),
+                            model->output_names, model->rng, false);
+    try {
+      return start.finish();
+    } catch (const onnx::Undecided&) {
+      return [model, start](const Evaluate& evaluate) {
+        return in_context(model->file, [&] { return onnx::Interpreter(start).finish(evaluate); });
+      };
+    }
+  });
+}
+
+Function function_of(const Model::Impl& model, StagedBuilder builder, FunctionOptions options) {
+  const auto placeholder = [&](const Model::Value& value) {
+    if (!value.shape) builder.any_shape.insert(value.name);
+    return input(value.name, value.shape.value_or(Shape{Size::unknown()}), value.dtype);
+  };
+  std::vector<Expr> inputs;
+  in_context(model.file, [&] {
+    std::ranges::transform(model.inputs, std::back_inserter(inputs), placeholder);
+    std::ranges::transform(model.optional_inputs, std::back_inserter(builder.optional_inputs),
+                           placeholder);
+  });
+  return staged_function(std::move(inputs), std::move(builder), std::move(options));
+}
+
 /// Builds the graph from the declared inputs, so that a faulty node is refused when the file is
-/// loaded. Gives nothing if the graph needs to know more about its sizes.
+/// loaded. Gives nothing if the graph needs to know more about its sizes, or its data.
 std::vector<Expr> rehearse(const Model::Impl& model) {
   const auto is_fixed = [](const Model::Value& value) {
     return value.shape && std::ranges::all_of(*value.shape, &Size::known);
   };
   try {
     return onnx::build(model, onnx::declared_inputs(model.inputs), model.output_names);
+  } catch (const onnx::Undecided&) {
+    return {};
   } catch (const ShapeError&) {
     if (std::ranges::all_of(model.inputs, is_fixed)) throw;
     return {};
@@ -69,10 +127,18 @@ bool has_modes(const onnx::Node& node) {
 /// The caller decides the mode, and not the file. A node whose further outputs are read stays as it
 /// is, and is then refused.
 void leave_training_mode(Model::Impl& model) {
-  const onnx::Names read =
-      onnx::needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
+  onnx::Names read(model.output_names.begin(), model.output_names.end());
+  const std::vector<onnx::Node*> nodes = onnx::all_nodes(model.nodes);
+  for (const onnx::Node* node : nodes) {
+    for (const onnx::Graph* inner : node->subgraphs()) {
+      for (const onnx::Declaration& output : inner->outputs) read.insert(output.name);
+      read = onnx::needed_values(inner->nodes, std::move(read));
+    }
+  }
+  read = onnx::needed_values(model.nodes, std::move(read));
   const auto is_read = [&](const std::string& name) { return read.contains(name); };
-  for (onnx::Node& node : model.nodes) {
+  for (onnx::Node* each : nodes) {
+    onnx::Node& node = *each;
     if (!has_modes(node) || node.outputs.empty() ||
         std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read)) {
       continue;
@@ -88,21 +154,30 @@ void leave_training_mode(Model::Impl& model) {
 }
 
 Model::Impl read_model(onnx::Graph graph, const std::string& file) {
+  onnx::flatten_graph(graph);
   onnx::check_operators(graph);
   onnx::sort_nodes(graph);
   if (graph.outputs.empty()) fail<ModelError>("the model has no outputs");
 
   Model::Impl model;
   model.file = file;
+  std::vector<onnx::Declaration> optional;
   for (const onnx::Declaration& input : graph.inputs) {
     if (graph.initializers.contains(input.name)) {
-      model.optional_inputs[input.name] = input;
+      optional.push_back(input);
     } else {
       model.inputs.push_back(declare("input", input));
     }
   }
   for (const onnx::Declaration& output : graph.outputs) model.output_names.push_back(output.name);
   model.weights = onnx::take_weights(graph);
+  onnx::Names origins;
+  for (const auto& [copy, origin] : model.weights.origins) origins.insert(origin);
+  for (const onnx::Declaration& input : optional) {
+    // Old files list every initializer, whether it is read or not.
+    if (!model.weights.values.contains(input.name) && !origins.contains(input.name)) continue;
+    model.optional_inputs.push_back(declare("input", input));
+  }
   model.nodes = std::move(graph.nodes);
   model.header = std::move(graph.header);
   leave_training_mode(model);
@@ -127,7 +202,13 @@ onnx::Graph graph_of(const Model::Impl& model) {
   std::ranges::transform(model.inputs, std::back_inserter(graph.inputs), declaration);
   std::ranges::transform(model.outputs, std::back_inserter(graph.outputs), declaration);
   onnx::Names used(model.output_names.begin(), model.output_names.end());
-  for (const onnx::Node& node : model.nodes) used.insert(node.inputs.begin(), node.inputs.end());
+  for (const onnx::Node* node : onnx::all_nodes(model.nodes)) {
+    used.insert(node->inputs.begin(), node->inputs.end());
+    if (const onnx::Int opset = model.header.opsets.at(""); node->opset != opset) {
+      fail<ModelError>("node \"{}\" is from a function at opset {}, and cannot be written at {}",
+                       node->name, node->opset, opset);
+    }
+  }
   for (const auto& [name, value] : model.weights.values) {
     if (!used.contains(name)) continue;
     const onnx::StoredTensor stored = [held = stored_value(value.expr().node())] { return held; };
@@ -136,8 +217,9 @@ onnx::Graph graph_of(const Model::Impl& model) {
     } else {
       graph.initializers[name] = stored;
     }
-    if (model.optional_inputs.contains(name))
-      graph.inputs.push_back(model.optional_inputs.at(name));
+  }
+  for (const Model::Value& input : model.optional_inputs) {
+    if (graph.initializers.contains(input.name)) graph.inputs.push_back(declaration(input));
   }
   graph.nodes.insert(graph.nodes.end(), model.nodes.begin(), model.nodes.end());
   return graph;
@@ -165,24 +247,9 @@ Model load_from(const std::string& file, const std::function<onnx::Graph()>& rea
 
 std::vector<Expr> onnx::build(const Model::Impl& model, const std::vector<Expr>& inputs,
                               const std::vector<std::string>& wanted, const Random* training) {
-  const std::size_t required = model.inputs.size();
-  const auto refuse = [&] {
-    fail("the model takes {} inputs, but got {}", required, inputs.size());
-  };
-  if (inputs.size() < required) refuse();
-  onnx::Values values;
-  NamedSizes named;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (i >= required && !model.optional_inputs.contains(inputs[i].name())) refuse();
-    const Model::Value declared =
-        i < required ? model.inputs[i]
-                     : declare("input", model.optional_inputs.at(inputs[i].name()));
-    if (!values.emplace(declared.name, fit(inputs[i], declared, named)).second) {
-      fail("input \"{}\" is given twice", declared.name);
-    }
-  }
-  return onnx::interpret(model.nodes, model.weights, values, wanted,
-                         training != nullptr ? *training : model.rng, training != nullptr);
+  return Interpreter(model.nodes, model.weights, bind_inputs(model, inputs), wanted,
+                     training != nullptr ? *training : model.rng, training != nullptr)
+      .finish();
 }
 
 std::vector<Expr> onnx::declared_inputs(const std::vector<Model::Value>& declared) {
@@ -195,11 +262,10 @@ std::vector<Expr> onnx::declared_inputs(const std::vector<Model::Value>& declare
 }
 
 std::string onnx::store(Model::Impl& model, const std::string& name, const Tensor& value) {
-  Names taken;
+  Names taken = defined_names(model.nodes);
   for (const auto& [stored, unused] : model.weights.values) taken.insert(stored);
-  for (const auto& [input, unused] : model.optional_inputs) taken.insert(input);
+  for (const Model::Value& input : model.optional_inputs) taken.insert(input.name);
   for (const Model::Value& input : model.inputs) taken.insert(input.name);
-  for (const Node& node : model.nodes) taken.insert(node.outputs.begin(), node.outputs.end());
   std::string unique = claim_name(name, taken);
   model.weights.values.emplace(
       unique, is_float(value.dtype())
@@ -217,7 +283,10 @@ const std::map<std::string, Parameter>& Model::statistics() const {
   return impl_->weights.statistics;
 }
 const std::map<std::string, std::string>& Model::metadata() const { return impl_->header.metadata; }
-bool Model::has_training_mode() const { return std::ranges::any_of(impl_->nodes, has_modes); }
+bool Model::has_training_mode() const {
+  return std::ranges::any_of(onnx::all_nodes(impl_->nodes),
+                             [](const onnx::Node* node) { return has_modes(*node); });
+}
 
 std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
                                     const ApplyOptions& options) const {
@@ -240,16 +309,30 @@ std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
 }
 
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
-  onnx::Graph graph = graph_of(*impl_);
-  for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
-  in_context(path.string(), [&] { onnx::write_graph(graph, path, options.external_data); });
+  in_context(path.string(), [&] {
+    onnx::Graph graph = graph_of(*impl_);
+    for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
+    onnx::write_graph(graph, path, options.external_data);
+  });
 }
 
 Function Model::compile(FunctionOptions options) const {
-  return function_per_shape(
-      in_context(impl_->file, [&] { return onnx::declared_inputs(impl_->inputs); }),
-      [model = *this](const std::vector<Expr>& inputs) { return model(inputs); },
-      std::move(options));
+  const auto build = [model = impl_](const std::vector<Expr>& inputs) {
+    return build_for_call(model, inputs);
+  };
+  return function_of(*impl_, {build}, std::move(options));
+}
+
+std::vector<Expr> Model::graph(const Function::Arguments& arguments) const {
+  std::vector<Expr> outputs;
+  const auto build = [&](const std::vector<Expr>& inputs) -> StagedBuilder::Result {
+    const StagedBuilder::Result built = build_for_call(impl_, inputs);
+    const auto* rest = std::get_if<Continuation>(&built);
+    if (rest == nullptr) return outputs = std::get<std::vector<Expr>>(built);
+    return [&outputs, rest = *rest](const Evaluate& evaluate) { return outputs = rest(evaluate); };
+  };
+  function_of(*impl_, {build}, {}).steps(arguments);
+  return outputs;
 }
 
 Model load(const std::filesystem::path& path) {

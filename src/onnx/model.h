@@ -15,7 +15,7 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
   std::vector<Value> inputs;
   std::vector<Value> outputs;
   /// The inputs that have an initializer for a default.
-  std::map<std::string, onnx::Declaration> optional_inputs;
+  std::vector<Value> optional_inputs;
   std::vector<std::string> output_names;
   Random rng{0, "dropout"};
 };

@@ -8,8 +8,9 @@ namespace {
 const std::map<std::string_view, Operator>& table() {
   static const auto rows = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto family : {elementwise_operators, indexing_operators, network_operators,
-                              reduction_operators, shape_operators, window_operators}) {
+    for (const auto family :
+         {control_operators, elementwise_operators, indexing_operators, network_operators,
+          reduction_operators, shape_operators, window_operators}) {
       for (const Operator& row : family()) all.emplace(row.name, row);
     }
     return all;
@@ -20,9 +21,7 @@ const std::map<std::string_view, Operator>& table() {
 /// The node's operator as a message names it, if it is not supported.
 std::optional<std::string> unsupported(const Node& node) {
   std::string note;
-  if (node.is_local) {
-    note = ", a local function";
-  } else if (node.domain.empty() && table().contains(node.op)) {
+  if (node.domain.empty() && table().contains(node.op)) {
     const Int since = std::max(operator_of(node).since, kOldestOpset);
     if (node.opset >= since && node.opset <= kNewestOpset) return std::nullopt;
     note = text(", supported at opsets {} to {}", since, kNewestOpset);
@@ -35,8 +34,8 @@ std::optional<std::string> unsupported(const Node& node) {
 
 void check_operators(const Graph& graph) {
   std::map<std::string, std::vector<std::string>> users;
-  for (const Node& node : graph.nodes) {
-    if (const auto what = unsupported(node)) users[*what].push_back(node.name);
+  for (const Node* node : all_nodes(graph.nodes)) {
+    if (const auto what = unsupported(*node)) users[*what].push_back(node->name);
   }
   if (users.empty()) return;
   constexpr std::size_t kMostNames = 8;

@@ -43,6 +43,7 @@ struct Operator {
 };
 using Operators = std::vector<Operator>;
 
+Operators control_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
 Operators network_operators();
@@ -50,7 +51,7 @@ Operators reduction_operators();
 Operators shape_operators();
 Operators window_operators();
 
-/// Refuses a graph with operators that the table lacks, and lists them all.
+/// Refuses a flat graph with operators that the table lacks, and lists them all.
 void check_operators(const Graph& graph);
 /// The row for a node of a graph that passed that check.
 const Operator& operator_of(const Node& node);

@@ -1,213 +1,266 @@
 // From a file's bytes to a Graph.
-#include <dlfcn.h>
-#include <faltung_onnx.pb.h>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
-
 #include <bit>
-#include <cerrno>
-#include <fstream>
 #include <limits>
+#include <protozero/exception.hpp>
 
 #include "graph/check.h"
 #include "onnx/external_data.h"
-#include "onnx/graph.h"
+#include "onnx/limits.h"
+#include "onnx/message.h"
+#include "onnx/schema.h"
+#include "onnx/source.h"
 
 namespace faltung::onnx {
 namespace {
 
-namespace fs = std::filesystem;
-using SharedTensor = std::shared_ptr<const proto::TensorProto>;
-
 static_assert(std::endian::native == std::endian::little, "raw data is used as it is stored");
 
-/// Why a file that does not parse is no model, going by how it starts.
-std::string diagnose(const fs::path& path) {
-  std::string start(32, '\0');
-  std::ifstream(path, std::ios::binary).read(start.data(), std::ssize(start));
-  if (start.starts_with("version https://git-lfs")) {
-    return "it is a Git LFS pointer, not the model itself; `git lfs pull` fetches that";
+/// Says why the bytes are no model, going by how they start.
+[[noreturn]] void refuse(std::string_view bytes) {
+  if (bytes.empty()) fail<ModelError>("the file is empty");
+  if (bytes.starts_with("version https://git-lfs")) {
+    fail<ModelError>("it is a Git LFS pointer, not the model itself; `git lfs pull` fetches that");
   }
-  if (start.starts_with("PK\3\4")) {
-    return "it is a zip archive, such as a PyTorch checkpoint, not an ONNX model; "
-           "torch.onnx.export writes one";
+  if (bytes.starts_with("PK\3\4")) {
+    fail<ModelError>(
+        "it is a zip archive, such as a PyTorch checkpoint, not an ONNX model; "
+        "torch.onnx.export writes one");
   }
-  if (fs::file_size(path) > std::numeric_limits<int>::max()) {
-    return "it is over 2 GB, which an ONNX file cannot be; larger models use external data";
+  if (bytes.size() > std::numeric_limits<int>::max()) {
+    fail<ModelError>(
+        "it is over 2 GB, which an ONNX file cannot be; larger ones use external data");
   }
-  return "it is truncated, damaged or not an ONNX model";
+  fail<ModelError>("it is truncated, damaged or not an ONNX model");
 }
 
-proto::ModelProto parse(const fs::path& path) {
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) fail<ModelError>("cannot open it: {}", std::generic_category().message(errno));
-  if (fs::is_directory(path)) fail<ModelError>("it is a folder, not an ONNX file");
-  if (stream.peek() == std::ifstream::traits_type::eof()) fail<ModelError>("the file is empty");
-  // Few system calls, and a block is still in the cache when protobuf copies from it.
-  constexpr int kBlockBytes = 1 << 17;
-  google::protobuf::io::IstreamInputStream blocks(&stream, kBlockBytes);
-  proto::ModelProto model;
-  // A file that is cut between two fields parses, but lacks the opsets, which follow the graph.
-  if (!model.ParseFromZeroCopyStream(&blocks) || !model.has_graph() ||
-      model.opset_import().empty()) {
-    throw ModelError(diagnose(path));
+std::string canonical(const std::string& domain) { return domain == "ai.onnx" ? "" : domain; }
+
+std::map<std::string, std::string> entries(const std::vector<Message>& list) {
+  std::map<std::string, std::string> result;
+  for (const Message& entry : list) {
+    result[entry.string(schema::entry::key)] = entry.string(schema::entry::value);
   }
-  return model;
+  return result;
+}
+
+std::map<std::string, Int> opsets(const std::vector<Message>& list) {
+  std::map<std::string, Int> result;
+  for (const Message& opset : list) {
+    result[canonical(opset.string(schema::opset::domain))] =
+        opset.integer(schema::opset::version).value_or(0);
+  }
+  return result;
 }
 
 template <class T>
-Tensor view(const google::protobuf::RepeatedField<T>& values, const SharedTensor& owner) {
-  return Tensor::view(values.data(), dtype_of<T>(), {values.size()}, owner);
+Tensor list_of(const std::vector<T>& values) {
+  return Tensor::from(values, {std::ssize(values)});
 }
 
 /// The elements of a tensor that is stored as a list of numbers.
-Tensor listed_values(const SharedTensor& tensor, DType dtype) {
-  if (dtype == DType::float32) return view(tensor->float_data(), tensor);
-  if (dtype == DType::float64) return view(tensor->double_data(), tensor);
-  if (dtype == DType::int64) return view(tensor->int64_data(), tensor);
-  if (dtype != DType::float16) return view(tensor->int32_data(), tensor).astype(dtype);
+Tensor listed_values(const Message& tensor, DType dtype) {
+  namespace field = schema::tensor;
+  if (dtype == DType::float32) return list_of(tensor.numbers<float>(field::floats));
+  if (dtype == DType::float64) return list_of(tensor.numbers<double>(field::doubles));
+  if (dtype == DType::int64) return list_of(tensor.numbers<Int>(field::int64s));
+  const Extents values = tensor.numbers<Int>(field::int32s);
+  if (dtype != DType::float16) return list_of(values).astype(dtype);
   std::vector<Half> halves;
-  for (const int bits : tensor->int32_data()) halves.push_back({static_cast<std::uint16_t>(bits)});
-  return Tensor::from(halves, {std::ssize(halves)});
+  for (const Int bits : values) halves.push_back({static_cast<std::uint16_t>(bits)});
+  return list_of(halves);
 }
 
-Tensor decode(const SharedTensor& tensor, const fs::path& model) {
-  const DType dtype = element_type(tensor->data_type());
-  const Extents shape(tensor->dims().begin(), tensor->dims().end());
-  if (tensor->has_segment()) fail<ModelError>("tensors in segments are not supported");
-  // A stored bool may be any byte.
-  const DType stored = dtype == DType::boolean ? DType::uint8 : dtype;
-  if (tensor->data_location() == proto::TensorProto::EXTERNAL) {
-    std::map<std::string, std::string> entries;
-    for (const auto& entry : tensor->external_data()) entries[entry.key()] = entry.value();
-    return read_external(model, entries, stored, shape).astype(dtype);
-  }
-  if (!tensor->has_raw_data()) return listed_values(tensor, dtype).reshape(shape);
-  const std::string& raw = tensor->raw_data();
-  if (const Size bytes = element_count(to_shape(shape)) * item_size(dtype); bytes != raw.size()) {
-    fail<ModelError>("it has {} bytes, but {}{} needs {}", raw.size(), dtype, shape, bytes);
-  }
-  return Tensor::view(raw.data(), stored, shape, tensor).astype(dtype);
-}
-
-/// Takes the tensor's data, which is freed with the last copy of the result.
-StoredTensor take_tensor(proto::TensorProto& tensor, const fs::path& model) {
-  return [taken = std::make_shared<const proto::TensorProto>(std::move(tensor)), model] {
-    return decode(taken, model);
-  };
-}
-
-Attribute take_attribute(proto::AttributeProto& attribute, const fs::path& model) {
-  using Kind = proto::AttributeProto;
-  switch (attribute.type()) {
-    case Kind::INT: return attribute.i();
-    case Kind::FLOAT: return double{attribute.f()};
-    case Kind::STRING: return attribute.s();
-    case Kind::INTS: return Extents(attribute.ints().begin(), attribute.ints().end());
-    case Kind::FLOATS: return std::vector(attribute.floats().begin(), attribute.floats().end());
-    case Kind::TENSOR: return take_tensor(*attribute.mutable_t(), model);
-    default: return {};
-  }
-}
-
-std::string canonical_domain(const std::string& domain) {
-  return domain == "ai.onnx" ? "" : domain;
-}
-
-Node take_node(proto::NodeProto& source, const fs::path& model) {
-  Node node{.op = source.op_type(),
-            .domain = canonical_domain(source.domain()),
-            .name = source.name(),
-            .inputs = {source.input().begin(), source.input().end()},
-            .outputs = {source.output().begin(), source.output().end()},
-            .attributes = {}};
-  if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
-  for (proto::AttributeProto& attribute : *source.mutable_attribute()) {
-    if (!node.attributes.emplace(attribute.name(), take_attribute(attribute, model)).second) {
-      fail<ModelError>(R"(node "{}" has the attribute "{}" twice)", node.name, attribute.name());
-    }
-  }
-  return node;
-}
-
-Size declared_size(const proto::TensorShapeProto::Dimension& size) {
-  if (size.has_dim_value() && size.dim_value() >= 0) return size.dim_value();
+Size declared_size(const Message& axis) {
+  if (const Int size = axis.integer(schema::axis::size).value_or(-1); size >= 0) return size;
   // Converters write these, and -1, for sizes that have nothing to do with each other.
-  const std::string& name = size.dim_param();
+  const std::string name = axis.string(schema::axis::name);
   return name.empty() || name == "?" || name == "None" ? Size::unknown() : Size(name);
 }
 
-Declaration declaration(const proto::ValueInfoProto& value) {
-  const proto::TypeProto::Tensor& type = value.type().tensor_type();
-  if (!type.has_shape()) return {value.name(), type.elem_type(), std::nullopt};
-  Shape shape;
-  for (const auto& size : type.shape().dim()) shape.push_back(declared_size(size));
-  return {value.name(), type.elem_type(), shape};
-}
+class Reader : public std::enable_shared_from_this<Reader> {
+ public:
+  Reader(Source source, std::filesystem::path path)
+      : source_(std::move(source)), external_(std::move(path)) {}
+
+  Graph model() try {
+    namespace field = schema::model;
+    if (source_.bytes().size() > std::numeric_limits<int>::max()) refuse(source_.bytes());
+    const Message model = counted(Message(source_.bytes()));
+    // A file that is cut between two fields parses, but lacks the opsets, which follow the graph.
+    const std::vector<Message> graphs = model.messages(field::graph);
+    if (graphs.size() != 1 || !model.message(field::opset)) refuse(source_.bytes());
+    Graph result = graph(graphs[0], 0);
+    result.header.ir_version = model.integer(field::ir_version).value_or(0);
+    result.header.opsets = opsets(model.messages(field::opset));
+    result.header.metadata = entries(model.messages(field::metadata));
+    for (const Message& each : model.messages(field::function)) {
+      result.functions.push_back(function(each));
+    }
+    return result;
+  } catch (const protozero::exception&) {
+    refuse(source_.bytes());
+  }
+
+ private:
+  Message counted(const Message& message) {
+    fields_ += message.size();
+    if (fields_ > kMostFields) fail<ModelError>("it has more than {} fields", kMostFields);
+    return message;
+  }
+
+  Tensor decode(const Message& tensor) try {
+    namespace field = schema::tensor;
+    const DType dtype = element_type(tensor.integer(field::type).value_or(0));
+    const Extents shape = tensor.numbers<Int>(field::dims);
+    check_limits(to_shape(shape));
+    if (tensor.message(field::segment)) fail<ModelError>("tensors in segments are not supported");
+    // A stored bool may be any byte.
+    const DType stored = dtype == DType::boolean ? DType::uint8 : dtype;
+    if (tensor.integer(field::location) == field::kExternal) {
+      const auto where = entries(counted(tensor).messages(field::external));
+      return external_.read(where, stored, shape).astype(dtype);
+    }
+    const std::optional<Message> raw = tensor.message(field::raw);
+    if (!raw) return listed_values(tensor, dtype).reshape(shape);
+    const std::size_t given = raw->bytes().size();
+    if (const Size bytes = element_count(to_shape(shape)) * item_size(dtype); bytes != given) {
+      fail<ModelError>("it has {} bytes, but {}{} needs {}", given, dtype, shape, bytes);
+    }
+    return source_.copy(raw->bytes(), stored, shape).astype(dtype);
+  } catch (const protozero::exception&) {
+    fail<ModelError>("it is damaged");
+  }
+
+  /// Copies of the result share one tensor, however often a function repeats it.
+  StoredTensor tensor(const Message& message) {
+    return [self = shared_from_this(), message, decoded = std::make_shared<Tensor>()] {
+      if (!*decoded) *decoded = self->decode(message);
+      return *decoded;
+    };
+  }
+
+  Attribute attribute(const Message& message, int depth) {
+    namespace field = schema::attribute;
+    if (std::string name = message.string(field::reference); !name.empty()) {
+      return AttributeReference{std::move(name)};
+    }
+    const auto part = [&](auto number) { return message.message(number).value_or(Message("")); };
+    switch (message.integer(field::type).value_or(0)) {
+      case field::type_of(field::integer): return message.integer(field::integer).value_or(0);
+      case field::type_of(field::real): {
+        const std::vector<float> given = message.numbers<float>(field::real);
+        return given.empty() ? 0.0 : given.back();
+      }
+      case field::type_of(field::string): return message.string(field::string);
+      case field::type_of(field::integers): return message.numbers<Int>(field::integers);
+      case field::type_of(field::reals): return message.numbers<float>(field::reals);
+      case field::type_of(field::strings): return counted(message).strings(field::strings);
+      case field::type_of(field::tensor): return tensor(part(field::tensor));
+      case field::type_of(field::graph):
+        return std::make_shared<Graph>(graph(part(field::graph), depth + 1));
+      default: return {};
+    }
+  }
+
+  Attributes attributes(const std::vector<Message>& list, const std::string& owner, int depth) {
+    Attributes result;
+    for (const Message& each : list) {
+      const std::string name = each.string(schema::attribute::name);
+      if (!result.emplace(name, attribute(each, depth)).second) {
+        fail<ModelError>(R"("{}" has the attribute "{}" twice)", owner, name);
+      }
+    }
+    return result;
+  }
+
+  std::vector<Node> nodes(const std::vector<Message>& list, int depth) {
+    namespace field = schema::node;
+    nodes_ += std::ssize(list);
+    if (nodes_ > kMostNodes) fail<ModelError>("it has more than {} nodes", kMostNodes);
+    std::vector<Node> result;
+    for (const Message& message : list) {
+      Node& node = result.emplace_back();
+      node.op = counted(message).string(field::op);
+      node.domain = canonical(message.string(field::domain));
+      node.overload = message.string(field::overload);
+      node.inputs = message.strings(field::input);
+      node.outputs = message.strings(field::output);
+      node.name = message.string(field::name);
+      if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
+      node.attributes = attributes(message.messages(field::attribute), node.name, depth);
+    }
+    return result;
+  }
+
+  Declaration declaration(const Message& value) {
+    Declaration result{value.string(schema::value_info::name), 0, {}};
+    const Message type = value.message(schema::value_info::type).value_or(Message(""));
+    const std::optional<Message> tensor = type.message(schema::type::tensor);
+    if (!tensor) {
+      result.other_type = type.bytes();
+      return result;
+    }
+    result.element_type = tensor->integer(schema::tensor_type::element).value_or(0);
+    if (const std::optional<Message> shape = tensor->message(schema::tensor_type::shape)) {
+      result.shape.emplace();
+      for (const Message& axis : counted(*shape).messages(schema::shape::axis)) {
+        result.shape->push_back(declared_size(axis));
+      }
+    }
+    return result;
+  }
+
+  Graph graph(const Message& message, int depth) {
+    namespace field = schema::graph;
+    if (depth > kMostNesting) fail<ModelError>("subgraphs nest more than {} deep", kMostNesting);
+    if (const std::optional<Message> sparse = counted(message).message(field::sparse_initializer)) {
+      const Message values = sparse->message(schema::sparse_tensor::values).value_or(Message(""));
+      fail<ModelError>("sparse initializers, such as \"{}\", are not supported",
+                       values.string(schema::tensor::name));
+    }
+    Graph result;
+    result.header.name = message.string(field::name);
+    result.nodes = nodes(message.messages(field::node), depth);
+    for (const Message& each : message.messages(field::input)) {
+      result.inputs.push_back(declaration(each));
+    }
+    for (const Message& each : message.messages(field::output)) {
+      result.outputs.push_back(declaration(each));
+    }
+    for (const Message& each : message.messages(field::initializer)) {
+      const std::string name = each.string(schema::tensor::name);
+      if (!result.initializers.emplace(name, tensor(each)).second) {
+        fail<ModelError>("the value \"{}\" is defined twice", name);
+      }
+    }
+    return result;
+  }
+
+  LocalFunction function(const Message& message) {
+    namespace field = schema::function;
+    const std::string name = counted(message).string(field::name);
+    return {.id = {canonical(message.string(field::domain)), name, message.string(field::overload)},
+            .inputs = message.strings(field::input),
+            .outputs = message.strings(field::output),
+            .defaults = attributes(message.messages(field::default_attribute), name, 0),
+            .opsets = opsets(message.messages(field::opset)),
+            .nodes = nodes(message.messages(field::node), 0)};
+  }
+
+  Source source_;
+  ExternalData external_;
+  Int fields_ = 0;
+  Int nodes_ = 0;
+};
 
 }  // namespace
 
-// Another release of protobuf in the process's global scope takes over our calls, and would crash
-// in them. Debian's static library cannot go into a shared one, so all we can do is to say so.
-void check_protobuf() {
-  Dl_info symbol{};
-  if (dladdr(reinterpret_cast<void*>(&google::protobuf::ShutdownProtobufLibrary), &symbol) == 0) {
-    return;
-  }
-  const std::string library = fs::weakly_canonical(symbol.dli_fname).string();
-  if (library.find(FALTUNG_PROTOBUF_ABI) == std::string::npos) {
-    fail<ModelError>(
-        "cannot read or write it while {} overrides Faltung's protobuf; load that library "
-        "with RTLD_LOCAL",
-        library);
-  }
-}
-
-static Graph take_graph(proto::ModelProto model, const fs::path& path) {
-  std::map<std::string, Int> opsets;
-  for (const auto& opset : model.opset_import()) {
-    opsets[canonical_domain(opset.domain())] = opset.version();
-  }
-  std::map<std::string, Names> functions;
-  for (const auto& function : model.functions()) {
-    functions[canonical_domain(function.domain())].insert(function.name());
-  }
-
-  proto::GraphProto& source = *model.mutable_graph();
-  if (!source.sparse_initializer().empty()) {
-    fail<ModelError>("sparse initializers, such as \"{}\", are not supported",
-                     source.sparse_initializer(0).values().name());
-  }
-  Graph graph;
-  graph.header = {model.ir_version(), source.name(), opsets, {}};
-  for (const auto& entry : model.metadata_props()) {
-    graph.header.metadata[entry.key()] = entry.value();
-  }
-  for (proto::NodeProto& each : *source.mutable_node()) {
-    Node& node = graph.nodes.emplace_back(take_node(each, path));
-    node.opset = opsets[node.domain];
-    node.is_local = functions[node.domain].contains(node.op);
-  }
-  for (const auto& input : source.input()) graph.inputs.push_back(declaration(input));
-  for (const auto& output : source.output()) graph.outputs.push_back(declaration(output));
-  for (proto::TensorProto& tensor : *source.mutable_initializer()) {
-    const std::string name = tensor.name();
-    if (!graph.initializers.emplace(name, take_tensor(tensor, path)).second) {
-      fail<ModelError>("the value \"{}\" is defined twice", name);
-    }
-  }
-  return graph;
-}
-
-Graph read_graph(const fs::path& path) {
-  check_protobuf();
-  return take_graph(parse(path), path);
+Graph read_graph(const std::filesystem::path& path) {
+  return std::make_shared<Reader>(Source(path), path)->model();
 }
 
 Graph parse_graph(std::string_view bytes) {
-  check_protobuf();
-  proto::ModelProto model;
-  if (!model.ParseFromString(std::string(bytes))) fail<ModelError>("it is not an ONNX model");
-  return take_graph(std::move(model), {});
+  return std::make_shared<Reader>(Source(bytes), "")->model();
 }
 
 }  // namespace faltung::onnx

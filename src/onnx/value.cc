@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "ops/leaves.h"
+
 namespace faltung::onnx {
 
 bool HostArray::suits(DType dtype, const Shape& shape) {
@@ -34,7 +36,7 @@ const Size& HostArray::at(const Extents& index) const {
 }
 
 Value Value::constant(const Tensor& tensor) {
-  Value value = faltung::constant(tensor);
+  Value value = make(Constant{tensor});
   if (HostArray::suits(tensor.dtype(), value.shape())) {
     const Tensor wide = tensor.astype(DType::int64);
     const std::span<const Int> elements = wide.values<Int>();
@@ -44,8 +46,32 @@ Value Value::constant(const Tensor& tensor) {
   return value;
 }
 
+Value Value::unrounded(const Expr& float32) {
+  Value value = float32.astype(DType::float16);
+  value.unrounded_ = float32;
+  return value;
+}
+
+Value Value::of_sequence(Sequence elements) {
+  Value value;
+  value.sequence_ = std::make_shared<const Sequence>(std::move(elements));
+  return value;
+}
+
+void Value::add_expressions(std::vector<Expr>& all) const {
+  if (expr_) all.push_back(unrounded_ ? unrounded_ : expr_);
+  if (!sequence_) return;
+  for (const Value& element : *sequence_) element.add_expressions(all);
+}
+
+Value Value::widened() const {
+  if (dtype() != DType::float16) return *this;
+  return unrounded_ ? unrounded_ : expr_.astype(DType::float32);
+}
+
 Expr Value::expr() const {
   if (expr_) return expr_;
+  if (sequence_) fail<ModelError>("a sequence stands where a tensor must");
   if (std::ranges::all_of(host_->elements, &Size::known)) {
     return faltung::constant(
         Tensor::from(to_extents(host_->elements), host_->shape).astype(dtype()));

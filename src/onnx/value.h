@@ -27,15 +27,28 @@ struct HostArray {
   const Size& at(const Extents& index) const;
 };
 
-/// An expression, a host array, or a stored constant that is both.
+/// An expression, a host array, a stored constant that is both, or a sequence of those.
 class Value {
  public:
+  using Sequence = std::vector<Value>;
+
   Value(Expr expr) : expr_(std::move(expr)) {}
   Value(HostArray array) : host_(std::make_shared<const HostArray>(std::move(array))) {}
+  /// It shares the tensor's memory.
   static Value constant(const Tensor& tensor);
+  /// A float16 value that is only rounded where it leaves the arithmetic.
+  static Value unrounded(const Expr& float32);
+  static Value of_sequence(Sequence elements);
 
-  DType dtype() const { return host_ ? host_->dtype : expr_.dtype(); }
-  Shape shape() const { return host_ ? to_shape(host_->shape) : expr_.shape(); }
+  /// Null unless the value is a sequence, which has no type, shape or expression.
+  const Sequence* sequence() const { return sequence_.get(); }
+  /// Adds the expressions that the value holds.
+  void add_expressions(std::vector<Expr>& all) const;
+  /// A float16 value as float32, and any other as it is.
+  Value widened() const;
+
+  DType dtype() const { return host_ ? host_->dtype : expr().dtype(); }
+  Shape shape() const { return host_ ? to_shape(host_->shape) : expr().shape(); }
   int ndim() const { return static_cast<int>(shape().size()); }
   /// Null unless the value is on the host.
   const HostArray* host() const { return host_.get(); }
@@ -46,7 +59,11 @@ class Value {
   Value reshaped(const std::function<Expr(const Expr&)>& reshape) const;
 
  private:
+  Value() = default;
+
   Expr expr_;
+  Expr unrounded_;
+  std::shared_ptr<const Sequence> sequence_;
   std::shared_ptr<const HostArray> host_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "onnx/operators.h"
+#include "ops/leaves.h"
 
 namespace faltung::onnx {
 namespace {
@@ -18,8 +19,8 @@ StoredTensor constant_of(const Node& node) {
   if (node.attributes.size() != 1 || !node.inputs.empty()) {
     fail<ModelError>("Constant: it takes one attribute and no input, in node \"{}\"", node.name);
   }
-  return [attribute = *node.attributes.begin()] {
-    const auto& [name, value] = attribute;
+  return [attribute = std::make_shared<const Attributes::value_type>(*node.attributes.begin())] {
+    const auto& [name, value] = *attribute;
     if (const auto* stored = std::get_if<StoredTensor>(&value)) return (*stored)();
     if (const auto* one = std::get_if<Int>(&value)) return Tensor::from<Int>({*one}, {});
     if (const auto* one = std::get_if<double>(&value)) {
@@ -65,9 +66,15 @@ Names activations(const Graph& graph, const Store& store) {
   for (const Declaration& input : graph.inputs) {
     if (!store.contains(input.name)) result.insert(input.name);
   }
-  for (const Node& node : graph.nodes) {
-    if (node.op == "Shape" || !any_in(node.inputs, result)) continue;
-    result.insert(node.outputs.begin(), node.outputs.end());
+  const std::vector<const Node*> nodes = all_nodes(graph.nodes);
+  for (const Node* node : nodes) {
+    for (const Graph* inner : node->subgraphs()) {
+      for (const Declaration& input : inner->inputs) result.insert(input.name);
+    }
+  }
+  for (const Node* node : nodes) {
+    if (node->op == "Shape" || node->op == "Size" || !any_in(node->reads(), result)) continue;
+    result.insert(node->outputs.begin(), node->outputs.end());
     result.erase("");
   }
   return result;
@@ -82,8 +89,9 @@ struct Uses {
 Uses find_uses(const Graph& graph, const Store& store) {
   const Names active = activations(graph, store);
   Uses uses;
-  for (std::size_t n = graph.nodes.size(); n-- > 0;) {
-    const Node& node = graph.nodes[n];
+  const std::vector<const Node*> nodes = all_nodes(graph.nodes);
+  for (std::size_t n = nodes.size(); n-- > 0;) {
+    const Node& node = *nodes[n];
     // A node off the activations' path counts if it prepares a weight, as a Transpose may.
     const bool counts = any_in(node.outputs, active) || any_in(node.outputs, uses.weights) ||
                         any_in(node.outputs, uses.operands);
@@ -100,16 +108,16 @@ Uses find_uses(const Graph& graph, const Store& store) {
 /// change a bound or a running variance that the exporter found equal to it. Returns the running
 /// statistics, each of which then has one reader.
 Names untie(Graph& graph, const Uses& uses, Store& store) {
-  Names taken;
+  Names taken = defined_names(graph.nodes);
   std::map<std::string, int> readers;
   for (const auto& [name, stored] : store) taken.insert(name);
   for (const Declaration& input : graph.inputs) taken.insert(input.name);
-  for (const Node& node : graph.nodes) {
-    taken.insert(node.outputs.begin(), node.outputs.end());
-    for (const std::string& name : node.inputs) ++readers[name];
+  for (const Node* node : all_nodes(graph.nodes)) {
+    for (const std::string& name : node->inputs) ++readers[name];
   }
   Names statistics;
-  for (Node& node : graph.nodes) {
+  for (Node* each : all_nodes(graph.nodes)) {
+    Node& node = *each;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       std::string& name = node.inputs[i];
       if (!store.contains(name)) continue;
@@ -124,7 +132,24 @@ Names untie(Graph& graph, const Uses& uses, Store& store) {
       if (role == Role::running) statistics.insert(name);
     }
   }
+  find_captures(graph.nodes);
   return statistics;
+}
+
+/// So that nothing needs the file later.
+void decode_attributes(Graph& graph) {
+  for (Node* node : all_nodes(graph.nodes)) {
+    for (auto& [name, attribute] : node->attributes) {
+      if (auto* read = std::get_if<StoredTensor>(&attribute)) {
+        *read = [tensor = in_context(text("node \"{}\"", node->name), *read)] { return tensor; };
+      }
+    }
+  }
+}
+
+/// A stored value is never written, so unlike `parameter` this need not copy it.
+Parameter adopt(const Tensor& value) {
+  return Parameter(make(State{std::make_shared<Variable>(value)}));
 }
 
 }  // namespace
@@ -134,22 +159,25 @@ Weights take_weights(Graph& graph) {
   const Uses uses = find_uses(graph, store);
   const Names statistics = untie(graph, uses, store);
   Names used;
-  for (const Node& node : graph.nodes) used.insert(node.inputs.begin(), node.inputs.end());
+  for (const Node* node : all_nodes(graph.nodes)) {
+    used.insert(node->inputs.begin(), node->inputs.end());
+  }
   for (const Declaration& output : graph.outputs) used.insert(output.name);
+
+  decode_attributes(graph);
 
   Weights weights;
   for (auto& [name, stored] : store) {
     if (!used.contains(name)) continue;
-    // The file's copy is freed as soon as ours is made.
+    const NameScope scope(name);
     const Tensor tensor = in_context(text("tensor \"{}\"", name), std::exchange(stored.read, {}));
     const bool is_operand =
         uses.operands.contains(name) && stored.is_initializer && !tensor.shape().empty();
     if (is_float(tensor.dtype()) && statistics.contains(name)) {
-      weights.values.emplace(name, weights.statistics[name] = parameter(tensor, name));
+      weights.values.emplace(name, weights.statistics[name] = adopt(tensor));
     } else if (is_float(tensor.dtype()) && (uses.weights.contains(name) || is_operand)) {
-      weights.values.emplace(name, weights.parameters[name] = parameter(tensor, name));
+      weights.values.emplace(name, weights.parameters[name] = adopt(tensor));
     } else {
-      const NameScope scope(name);
       weights.values.emplace(name, Value::constant(tensor));
       if (!stored.is_initializer) weights.from_nodes.insert(name);
     }

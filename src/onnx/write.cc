@@ -1,20 +1,21 @@
-// From a Graph to a file. Protobuf would hold a copy of every weight, so it encodes only what is
-// small, and the fields that hold weights are framed here.
-#include <faltung_onnx.pb.h>
-
+// From a Graph to a file. What is small is encoded in memory. The fields that hold weights are only
+// framed, so that no weight is copied.
 #include <algorithm>
 #include <deque>
 #include <limits>
+#include <protozero/pbf_writer.hpp>
 
 #include "graph/check.h"
 #include "io/atomic_file.h"
 #include "io/file.h"
 #include "onnx/graph.h"
+#include "onnx/schema.h"
 
 namespace faltung::onnx {
 namespace {
 
 namespace fs = std::filesystem;
+using Writer = protozero::pbf_writer;
 using Parts = std::vector<std::string_view>;
 using Tensors = std::map<std::string, Tensor>;
 
@@ -35,97 +36,150 @@ Int total_size(const Parts& parts) {
 }
 
 /// The tag and the length that start a field of bytes or a message.
-std::string frame(int field, Int length) {
+std::string frame(std::uint32_t field, Int length) {
   std::string bytes(1, static_cast<char>(field * 8 + 2));
   for (; length >= 128; length /= 128) bytes += static_cast<char>(length % 128 + 128);
   return bytes + static_cast<char>(length);
 }
 
-proto::TensorProto describe(const Tensor& tensor) {
-  proto::TensorProto result;
-  result.set_data_type(static_cast<int>(element_number(tensor.dtype())));
-  result.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  return result;
+/// The message that `fill` writes.
+std::string message(const std::function<void(Writer&)>& fill) {
+  std::string bytes;
+  Writer out(bytes);
+  fill(out);
+  return bytes;
 }
 
-void put(const Attribute& value, proto::AttributeProto& out) {
-  using Kind = proto::AttributeProto;
+std::string describe(const Tensor& tensor) {
+  return message([&](Writer& out) {
+    for (const Int size : tensor.shape()) out.add_int64(schema::tensor::dims, size);
+    out.add_int64(schema::tensor::type, element_number(tensor.dtype()));
+  });
+}
+
+std::string entry(const std::string& key, const std::string& value) {
+  return message([&](Writer& out) {
+    out.add_string(schema::entry::key, key);
+    out.add_string(schema::entry::value, value);
+  });
+}
+
+std::string encode_without_initializers(const Graph& graph);
+
+/// Returns the field that it went to.
+std::uint32_t put(const std::string& name, const Attribute& value, Writer& out) {
+  namespace field = schema::attribute;
   if (const auto* integer = std::get_if<Int>(&value)) {
-    out.set_type(Kind::INT);
-    out.set_i(*integer);
-  } else if (const auto* real = std::get_if<double>(&value)) {
-    out.set_type(Kind::FLOAT);
-    out.set_f(static_cast<float>(*real));
-  } else if (const auto* string = std::get_if<std::string>(&value)) {
-    out.set_type(Kind::STRING);
-    out.set_s(*string);
-  } else if (const auto* integers = std::get_if<Extents>(&value)) {
-    out.set_type(Kind::INTS);
-    out.mutable_ints()->Assign(integers->begin(), integers->end());
-  } else if (const auto* reals = std::get_if<std::vector<float>>(&value)) {
-    out.set_type(Kind::FLOATS);
-    out.mutable_floats()->Assign(reals->begin(), reals->end());
-  } else if (const auto* stored = std::get_if<StoredTensor>(&value)) {
-    const Tensor tensor = (*stored)();
-    out.set_type(Kind::TENSOR);
-    *out.mutable_t() = describe(tensor);
-    out.mutable_t()->set_raw_data(std::string(bytes_of(tensor)));
-  } else {
-    fail<ModelError>("the attribute \"{}\" is of a kind that cannot be written", out.name());
+    out.add_int64(field::integer, *integer);
+    return field::integer;
   }
+  if (const auto* real = std::get_if<double>(&value)) {
+    out.add_float(field::real, static_cast<float>(*real));
+    return field::real;
+  }
+  if (const auto* string = std::get_if<std::string>(&value)) {
+    out.add_string(field::string, *string);
+    return field::string;
+  }
+  if (const auto* integers = std::get_if<Extents>(&value)) {
+    for (const Int each : *integers) out.add_int64(field::integers, each);
+    return field::integers;
+  }
+  if (const auto* reals = std::get_if<std::vector<float>>(&value)) {
+    for (const float each : *reals) out.add_float(field::reals, each);
+    return field::reals;
+  }
+  if (const auto* strings = std::get_if<std::vector<std::string>>(&value)) {
+    for (const std::string& each : *strings) out.add_string(field::strings, each);
+    return field::strings;
+  }
+  if (const auto* stored = std::get_if<StoredTensor>(&value)) {
+    const Tensor tensor = (*stored)();
+    const std::string head = describe(tensor) + frame(schema::tensor::raw, tensor.bytes());
+    out.add_bytes_vectored(field::tensor, head, bytes_of(tensor));
+    return field::tensor;
+  }
+  if (const auto* graph = std::get_if<Subgraph>(&value)) {
+    out.add_bytes(field::graph, encode_without_initializers(**graph));
+    return field::graph;
+  }
+  fail<ModelError>("the attribute \"{}\" is of a kind that cannot be written", name);
 }
 
-void put(const Declaration& value, proto::ValueInfoProto& out) {
-  out.set_name(value.name);
-  proto::TypeProto::Tensor& type = *out.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(static_cast<int>(value.element_type));
-  if (!value.shape) return;
-  proto::TensorShapeProto& shape = *type.mutable_shape();
-  for (const Size& size : *value.shape) {
-    auto& axis = *shape.add_dim();
-    if (size.known()) axis.set_dim_value(size.value());
+std::string encode(const Node& node, const std::string& name) {
+  namespace field = schema::node;
+  return message([&](Writer& out) {
+    for (const std::string& input : node.inputs) out.add_string(field::input, input);
+    for (const std::string& output : node.outputs) out.add_string(field::output, output);
+    out.add_string(field::name, name);
+    out.add_string(field::op, node.op);
+    for (const auto& each : node.attributes) {
+      out.add_bytes(field::attribute, message([&](Writer& attribute) {
+                      attribute.add_string(schema::attribute::name, each.first);
+                      const std::uint32_t kind = put(each.first, each.second, attribute);
+                      attribute.add_int64(schema::attribute::type,
+                                          schema::attribute::type_of(kind));
+                    }));
+    }
+  });
+}
+
+std::string encode(const Size& size) {
+  return message([&](Writer& out) {
+    if (size.known()) out.add_int64(schema::axis::size, size.value());
     // ONNX has no formulas, and Size::unknown()'s names mean nothing outside this process.
-    if (const auto name = size.name(); name && !name->starts_with('?')) axis.set_dim_param(*name);
-  }
+    const std::optional<std::string> name = size.name();
+    if (name && !name->starts_with('?')) out.add_string(schema::axis::name, *name);
+  });
+}
+
+std::string encode(const Declaration& value) {
+  const std::string shape = message([&](Writer& out) {
+    for (const Size& size : value.shape.value_or(Shape())) {
+      out.add_bytes(schema::shape::axis, encode(size));
+    }
+  });
+  const std::string tensor = message([&](Writer& out) {
+    out.add_int64(schema::tensor_type::element, value.element_type);
+    if (value.shape) out.add_bytes(schema::tensor_type::shape, shape);
+  });
+  const std::string type = value.element_type == 0
+                               ? value.other_type
+                               : frame(schema::type::tensor, std::ssize(tensor)) + tensor;
+  return message([&](Writer& out) {
+    out.add_string(schema::value_info::name, value.name);
+    if (!type.empty()) out.add_bytes(schema::value_info::type, type);
+  });
 }
 
 std::string encode_without_initializers(const Graph& graph) {
-  proto::GraphProto out;
-  out.set_name(graph.header.name.empty() ? "graph" : graph.header.name);
-  Names names;
-  for (const Node& node : graph.nodes) {
-    proto::NodeProto& target = *out.add_node();
-    target.set_op_type(node.op);
-    target.set_name(claim_name(node.name, names));
-    for (const std::string& name : node.inputs) target.add_input(name);
-    for (const std::string& name : node.outputs) target.add_output(name);
-    for (const auto& [name, value] : node.attributes) {
-      proto::AttributeProto& attribute = *target.add_attribute();
-      attribute.set_name(name);
-      put(value, attribute);
+  namespace field = schema::graph;
+  return message([&](Writer& out) {
+    Names names;
+    for (const Node& node : graph.nodes) {
+      out.add_bytes(field::node, encode(node, claim_name(node.name, names)));
     }
-  }
-  for (const Declaration& input : graph.inputs) put(input, *out.add_input());
-  for (const Declaration& output : graph.outputs) put(output, *out.add_output());
-  return out.SerializeAsString();
-}
-
-void put(const std::string& key, const std::string& value, proto::StringStringEntryProto& out) {
-  out.set_key(key);
-  out.set_value(value);
+    out.add_string(field::name, graph.header.name.empty() ? "graph" : graph.header.name);
+    for (const Declaration& input : graph.inputs) out.add_bytes(field::input, encode(input));
+    for (const Declaration& output : graph.outputs) out.add_bytes(field::output, encode(output));
+  });
 }
 
 std::string encode(const Header& header) {
-  proto::ModelProto out;
-  out.set_ir_version(std::max(header.ir_version, kOldestIr));
-  out.set_producer_name("faltung");
-  for (const auto& [domain, version] : header.opsets) {
-    auto& opset = *out.add_opset_import();
-    opset.set_domain(domain);
-    opset.set_version(version);
-  }
-  for (const auto& [key, value] : header.metadata) put(key, value, *out.add_metadata_props());
-  return out.SerializeAsString();
+  namespace field = schema::model;
+  return message([&](Writer& out) {
+    out.add_int64(field::ir_version, std::max(header.ir_version, kOldestIr));
+    out.add_string(field::producer, "faltung");
+    for (const auto& each : header.opsets) {
+      out.add_bytes(field::opset, message([&](Writer& opset) {
+                      opset.add_string(schema::opset::domain, each.first);
+                      opset.add_int64(schema::opset::version, each.second);
+                    }));
+    }
+    for (const auto& [key, value] : header.metadata) {
+      out.add_bytes(field::metadata, entry(key, value));
+    }
+  });
 }
 
 /// The bytes of the two files, which point into the tensors.
@@ -135,7 +189,7 @@ class Encoding {
   Encoding(const Graph& graph, const Tensors& tensors, const std::string& location) {
     model_ = {{}, keep(encode_without_initializers(graph))};
     for (const auto& [name, tensor] : tensors) add(name, tensor, location);
-    model_[0] = keep(frame(proto::ModelProto::kGraphFieldNumber, total_size(model_)));
+    model_[0] = keep(frame(schema::model::graph, total_size(model_)));
     // The opsets come last, which is how a reader knows that the file is whole.
     model_.push_back(keep(encode(graph.header)));
   }
@@ -147,27 +201,26 @@ class Encoding {
   std::string_view keep(std::string bytes) { return kept_.emplace_back(std::move(bytes)); }
 
   void add(const std::string& name, const Tensor& tensor, const std::string& location) {
-    proto::TensorProto out = describe(tensor);
-    out.set_name(name);
+    std::string head = describe(tensor);
+    Writer out(head);
+    out.add_string(schema::tensor::name, name);
     Parts parts;
     if (location.empty() || tensor.bytes() < kSmallestExternal) {
-      parts = {keep(out.SerializeAsString()),
-               keep(frame(proto::TensorProto::kRawDataFieldNumber, tensor.bytes())),
-               bytes_of(tensor)};
+      parts = {keep(head + frame(schema::tensor::raw, tensor.bytes())), bytes_of(tensor)};
     } else {
       // Aligned, for readers that map the file.
       constexpr Int kAlignment = 64;
       data_.push_back(keep(std::string((kAlignment - offset_ % kAlignment) % kAlignment, '\0')));
       offset_ += std::ssize(data_.back());
-      out.set_data_location(proto::TensorProto::EXTERNAL);
-      put("location", location, *out.add_external_data());
-      put("offset", std::to_string(offset_), *out.add_external_data());
-      put("length", std::to_string(tensor.bytes()), *out.add_external_data());
+      out.add_bytes(schema::tensor::external, entry("location", location));
+      out.add_bytes(schema::tensor::external, entry("offset", std::to_string(offset_)));
+      out.add_bytes(schema::tensor::external, entry("length", std::to_string(tensor.bytes())));
+      out.add_int64(schema::tensor::location, schema::tensor::kExternal);
       data_.push_back(bytes_of(tensor));
       offset_ += tensor.bytes();
-      parts = {keep(out.SerializeAsString())};
+      parts = {keep(head)};
     }
-    model_.push_back(keep(frame(proto::GraphProto::kInitializerFieldNumber, total_size(parts))));
+    model_.push_back(keep(frame(schema::graph::initializer, total_size(parts))));
     model_.insert(model_.end(), parts.begin(), parts.end());
   }
 
@@ -210,7 +263,6 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
 }  // namespace
 
 void write_graph(const Graph& graph, const fs::path& path, bool external_data) {
-  check_protobuf();
   // The data belongs beside the file itself, not beside a link to it.
   const fs::path target = io::write_target(path);
   Tensors tensors;

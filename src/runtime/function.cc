@@ -34,28 +34,6 @@ void check_leaves(const Exprs& inputs, const Exprs& outputs) {
   }
 }
 
-/// The graph with the updates, and those that its own nodes ask for, as further outputs.
-Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
-  Graph graph{std::move(inputs), std::move(outputs), {}};
-  NodeMap<Expr> new_values;
-  const auto add = [&](const Parameter& state, const Expr& value) {
-    const auto [entry, first] = new_values.emplace(&state.node(), value);
-    if (entry.is(value) && !first) return;
-    const std::string what = text("the update of \"{}\"", state.name());
-    if (!first) fail("{} is given twice, with different values", what);
-    if (value.dtype() != state.dtype())
-      fail("{} is {}, not {}", what, value.dtype(), state.dtype());
-    graph.updated.push_back(state);
-    graph.outputs.push_back(expect_shape(value, state.shape(), what));
-  };
-  for (const auto& [state, value] : updates) add(state, value);
-  for (const Expr& x : topological_order(graph.outputs)) {
-    if (as<WithUpdate>(x)) add(Parameter(operand(x, 1)), operand(x, 2));
-  }
-  check_leaves(graph.inputs, graph.outputs);
-  return graph;
-}
-
 /// The value of each named size, from the arguments' shapes.
 Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments) {
   const auto refuse = [&](std::size_t i, const std::string& why) {
@@ -86,14 +64,37 @@ Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments)
 
 }  // namespace
 
+Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
+  Graph graph{std::move(inputs), std::move(outputs), {}};
+  NodeMap<Expr> new_values;
+  const auto add = [&](const Parameter& state, const Expr& value) {
+    const auto [entry, first] = new_values.emplace(&state.node(), value);
+    if (entry.is(value) && !first) return;
+    const std::string what = text("the update of \"{}\"", state.name());
+    if (!first) fail("{} is given twice, with different values", what);
+    if (value.dtype() != state.dtype())
+      fail("{} is {}, not {}", what, value.dtype(), state.dtype());
+    graph.updated.push_back(state);
+    graph.outputs.push_back(expect_shape(value, state.shape(), what));
+  };
+  for (const auto& [state, value] : updates) add(state, value);
+  for (const Expr& x : topological_order(graph.outputs)) {
+    if (as<WithUpdate>(x)) add(Parameter(operand(x, 1)), operand(x, 2));
+  }
+  check_leaves(graph.inputs, graph.outputs);
+  return graph;
+}
+
 std::string to_string(Math math) { return std::string(kMathNames[static_cast<std::size_t>(math)]); }
 Math parse_math(std::string_view name) { return parse_enum<Math>("math", name, kMathNames); }
 
-Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, Builder build)
+Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options,
+                     StagedBuilder builder)
     : inputs(std::move(inputs)),
-      per_shape(build != nullptr),
-      build(build ? std::move(build) : [outputs](const Exprs& /*bound*/) { return outputs; }),
+      per_shape(builder.build != nullptr),
+      builder(std::move(builder)),
       options(std::move(options)) {
+  if (!per_shape) this->builder.build = [outputs](const Exprs& /*bound*/) { return outputs; };
   in_context("function", [&] {
     const int threads = this->options.threads.value_or(1);
     if (threads < 1 || threads > 1024) fail("threads is {}, but must be from 1 to 1024", threads);
@@ -103,52 +104,73 @@ Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options
   device = open_device(this->options);
 }
 
-Function::Impl::Specialization Function::Impl::specialize(const Arguments& arguments) const {
-  const Bindings sizes = match_shapes(inputs, arguments);
-  Specialization result;
+Function::Impl::Specialization Function::Impl::compile(Graph graph) const {
+  if (!device) return {graph, compile_reference(graph)};
+  Trace trace;
+  Graph compiled = optimized(graph, *device, options.math, trace);
+  return {std::move(graph),
+          std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, trace)};
+}
+
+Function::Impl::Specialization Function::Impl::specialize(
+    const Arguments& arguments, const std::vector<std::size_t>& optional_given) const {
+  Exprs declared = inputs;
+  for (const std::size_t i : optional_given) declared.push_back(builder.optional_inputs[i]);
   Exprs bound;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    result.shapes.push_back(arguments[i].shape());
-    bound.push_back(input(inputs[i].name(), to_shape(arguments[i].shape()), inputs[i].dtype()));
+  for (std::size_t i = 0; i < declared.size(); ++i) {
+    Expr& x = declared[i];
+    bound.push_back(input(x.name(), to_shape(arguments[i].shape()), x.dtype()));
+    if (builder.any_shape.contains(x.name())) x = input(x.name(), bound[i].shape(), x.dtype());
   }
-  // The outputs and updates may be written on either set of inputs.
-  Exprs both = inputs;
-  both.insert(both.end(), bound.begin(), bound.end());
-  Graph& graph = result.graph = with_updates(both, build(bound), options.updates);
-  graph.outputs = bind_sizes(graph.outputs, inputs, bound, sizes);
-  graph.inputs = bound;
-  if (device) {
-    Trace trace;
-    Graph compiled = optimized(graph, *device, options.math, trace);
-    result.executable =
-        std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, trace);
+  const Bindings sizes = match_shapes(declared, arguments);
+
+  StagedBuilder::Result built = builder.build(bound);
+  Specialization result{.graph = {bound, {}, {}}};
+  if (auto* rest = std::get_if<Continuation>(&built)) {
+    result.rest = std::move(*rest);
   } else {
-    result.executable = compile_reference(graph);
+    // The outputs and updates may be written on either set of inputs.
+    Exprs both = declared;
+    both.insert(both.end(), bound.begin(), bound.end());
+    Graph graph = with_updates(both, std::get<Exprs>(built), options.updates);
+    graph.outputs = bind_sizes(graph.outputs, declared, bound, sizes);
+    graph.inputs = bound;
+    result = compile(std::move(graph));
   }
+  for (const Tensor& argument : arguments) result.shapes.push_back(argument.shape());
+  result.optional_given = optional_given;
   return result;
 }
 
 Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
-  if (arguments.size() != inputs.size()) {
+  const Exprs& optional = builder.optional_inputs;
+  if (arguments.size() < inputs.size() || arguments.size() > inputs.size() + optional.size()) {
     fail("the function takes {} arguments ({}) but got {}", inputs.size(), quoted_names(inputs),
          arguments.size());
   }
   Call call{nullptr, {}, arguments};
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    if (arguments[i] && arguments[i].dtype() == inputs[i].dtype()) continue;
-    if (call.converted.empty()) call.converted = arguments;
-    call.converted[i] = in_context(text("input \"{}\"", inputs[i].name()), [&] {
-      return convert_argument(arguments[i], inputs[i].dtype());
-    });
+  std::vector<std::size_t> optional_given;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const bool is_optional = i >= inputs.size();
+    const Expr& x = is_optional ? optional[i - inputs.size()] : inputs[i];
+    if (is_optional && arguments[i]) optional_given.push_back(i - inputs.size());
+    if (arguments[i] && arguments[i].dtype() == x.dtype()) continue;
+    if (!call.converted) call.converted = arguments;
+    if (is_optional && !arguments[i]) continue;
+    (*call.converted)[i] = in_context(text("input \"{}\"", x.name()),
+                                      [&] { return convert_argument(arguments[i], x.dtype()); });
   }
+  if (call.converted) std::erase_if(*call.converted, [](const Tensor& x) { return !x; });
 
   const std::scoped_lock lock(cache_mutex);
   const auto found = std::ranges::find_if(cache, [&](const auto& entry) {
-    return std::ranges::equal(entry->shapes, arguments, {}, {}, &Tensor::shape);
+    return entry->optional_given == optional_given &&
+           std::ranges::equal(entry->shapes, call.arguments(), {}, {}, &Tensor::shape);
   });
   if (found == cache.end()) {
     // The new plan comes first, so that it takes over the weights of one that it displaces.
-    cache.insert(cache.begin(), std::make_shared<const Specialization>(specialize(arguments)));
+    cache.insert(cache.begin(), std::make_shared<const Specialization>(
+                                    specialize(call.arguments(), optional_given)));
     if (cache.size() > kMostPlans) {
       cache.pop_back();
       arenas->clear();
@@ -162,6 +184,7 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
 
 std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
   const Impl::Call call = impl_->prepare(arguments);
+  if (call.target->rest) return impl_->run_stages(call, {});
   const std::vector<Parameter>& updated = call.target->graph.updated;
   if (updated.empty()) return call.executable().run(call.arguments(), nullptr);
 
@@ -178,22 +201,25 @@ const std::vector<Expr>& Function::inputs() const { return impl_->inputs; }
 int Function::threads() const { return impl_->device ? impl_->device->threads() : 1; }
 
 std::vector<Parameter> Function::state() const {
-  Exprs roots;
-  const auto add = [&](const Graph& graph) {
-    roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
-    roots.insert(roots.end(), graph.updated.begin(), graph.updated.end());
-  };
+  std::vector<Graph> graphs;
   if (impl_->per_shape) {
     const std::scoped_lock lock(impl_->cache_mutex);
-    for (const auto& entry : impl_->cache) add(entry->graph);
+    for (const auto& entry : impl_->cache) entry->add_graphs(graphs);
   }
-  if (roots.empty()) {
+  if (graphs.empty()) {
     try {
-      add(with_updates(inputs(), impl_->build(inputs()), impl_->options.updates));
+      const StagedBuilder::Result built = impl_->builder.build(inputs());
+      if (!std::holds_alternative<Exprs>(built)) fail("its graph depends on sizes or data");
+      graphs.push_back(with_updates(inputs(), std::get<Exprs>(built), impl_->options.updates));
     } catch (const std::exception& error) {
       fail("the function is built per shape, so its state is unknown until it has been called ({})",
            error.what());
     }
+  }
+  Exprs roots;
+  for (const Graph& graph : graphs) {
+    roots.insert(roots.end(), graph.outputs.begin(), graph.outputs.end());
+    roots.insert(roots.end(), graph.updated.begin(), graph.updated.end());
   }
   std::vector<Parameter> result;
   for (const Expr& x : topological_order(roots)) {
@@ -204,19 +230,22 @@ std::vector<Parameter> Function::state() const {
 
 Function::Arguments Function::arrange(Arguments positional,
                                       const std::map<std::string, Tensor>& named) const {
-  const Exprs& in = inputs();
+  Exprs in = inputs();
+  in.insert(in.end(), impl_->builder.optional_inputs.begin(), impl_->builder.optional_inputs.end());
   if (positional.size() < in.size()) positional.resize(in.size());
   for (const auto& [name, value] : named) {
     const auto matches = std::ranges::count(in, name, &Expr::name);
-    if (matches == 0) fail("there is no input \"{}\"; the inputs are {}", name, quoted_names(in));
+    if (matches == 0)
+      fail("there is no input \"{}\"; the inputs are {}", name, quoted_names(inputs()));
     if (matches > 1) fail("several inputs are called \"{}\"; pass them by position", name);
     Tensor& slot = positional[std::ranges::find(in, name, &Expr::name) - in.begin()];
     if (slot) fail("input \"{}\" is given twice", name);
     slot = value;
   }
-  for (std::size_t i = 0; i < in.size(); ++i) {
+  for (std::size_t i = 0; i < inputs().size(); ++i) {
     if (!positional[i]) fail("input \"{}\" is missing", in[i].name());
   }
+  while (!positional.empty() && !positional.back()) positional.pop_back();
   return positional;
 }
 
@@ -226,8 +255,7 @@ Function function(std::vector<Expr> inputs, const std::vector<Expr>& outputs,
 }
 
 Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options) {
-  return Function(std::make_shared<Function::Impl>(std::move(inputs), Exprs{}, std::move(options),
-                                                   std::move(build)));
+  return staged_function(std::move(inputs), {std::move(build)}, std::move(options));
 }
 
 }  // namespace faltung

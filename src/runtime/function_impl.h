@@ -5,30 +5,50 @@
 #include <mutex>
 
 #include "runtime/plan.h"
+#include "runtime/stages.h"
 
 namespace faltung {
 
 struct Function::Impl {
-  /// The function at one set of argument shapes.
+  struct Stage;
+  class StagePlans;
+
+  /// The function at one set of argument shapes, or one stage of it.
   struct Specialization {
+    struct History {
+      std::mutex mutex;
+      std::shared_ptr<const std::vector<Stage>> stages;
+    };
+
     Graph graph;
-    std::vector<Extents> shapes;
-    std::shared_ptr<const Executable> executable;
+    std::shared_ptr<const Executable> executable{};
+    std::vector<Extents> shapes{};
+    std::vector<std::size_t> optional_given{};
+    /// Instead of the outputs and the executable, if the graph depends on data.
+    Continuation rest{};
+    std::shared_ptr<History> history = std::make_shared<History>();
+
+    /// Those of the last call that the builder made; null if there was none.
+    std::shared_ptr<const std::vector<Stage>> last_stages() const;
+    void keep_stages(std::vector<Stage> stages) const;
+    /// Adds its own, and those of the last stages.
+    void add_graphs(std::vector<Graph>& graphs) const;
   };
   /// A call that is ready to run.
   struct Call {
     std::shared_ptr<const Specialization> target;
-    /// The arguments in the inputs' types; empty if they came that way.
-    Arguments converted;
+    /// The arguments in the inputs' types and without gaps, unless they came that way.
+    std::optional<Arguments> converted;
     const Arguments& given;
 
-    const Arguments& arguments() const { return converted.empty() ? given : converted; }
+    const Arguments& arguments() const { return converted ? *converted : given; }
     const Executable& executable() const { return *target->executable; }
   };
+  using Visit = std::function<void(const Specialization& plan, const Arguments& operands)>;
 
   Exprs inputs;
   bool per_shape;
-  Builder build;
+  StagedBuilder builder;
   FunctionOptions options;
   /// Null for the reference.
   DevicePtr device;
@@ -37,15 +57,26 @@ struct Function::Impl {
   std::mutex cache_mutex;
   /// The most recently used first.
   std::vector<std::shared_ptr<const Specialization>> cache;
+  std::shared_ptr<StagePlans> stage_plans;
   /// Held through a call that has updates, so that none is lost.
   std::mutex update_mutex;
 
-  /// With `build`, that makes the outputs instead.
-  Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, Builder build = {});
+  /// With a builder, that makes the outputs instead.
+  Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, StagedBuilder builder = {});
   Call prepare(const Arguments& arguments);
+  Specialization compile(Graph graph) const;
+
+  /// Makes a call whose graph depends on data. With a visitor, it changes no state.
+  std::vector<Tensor> run_stages(const Call& call, const Visit& visit);
+  /// Shows each plan of a call with its operands. If there are several, it has to run them.
+  void for_each_plan(const Arguments& arguments, const Visit& visit);
 
  private:
-  Specialization specialize(const Arguments& arguments) const;
+  Specialization specialize(const Arguments& arguments,
+                            const std::vector<std::size_t>& optional_given) const;
 };
+
+/// The graph with the updates, and those that its own nodes ask for, as further outputs.
+Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates);
 
 }  // namespace faltung

@@ -48,6 +48,22 @@ std::string memory_line(const Memory& memory) {
               human_bytes(memory.weights));
 }
 
+void add_times(const Executable& executable, const Function::Arguments& operands, int runs,
+               Profile& profile) {
+  executable.run(operands, nullptr);  // packs the weights and warms the caches
+  std::vector<std::vector<double>> times(runs);
+  for (std::vector<double>& seconds : times) executable.run(operands, &seconds);
+  const std::vector<Step> steps = executable.steps();
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::vector<double> samples;
+    for (const std::vector<double>& seconds : times) samples.push_back(seconds[i]);
+    std::ranges::sort(samples);
+    const double median = samples[samples.size() / 2];
+    profile.steps.push_back({steps[i], median, median > 0 ? steps[i].flops / median / 1e9 : 0});
+    profile.seconds += median;
+  }
+}
+
 }  // namespace
 
 Step describe_step(const Node& node, std::string device) {
@@ -64,15 +80,31 @@ Step describe_step(const Node& node, std::string device) {
 }
 
 std::vector<Step> Function::steps(const Arguments& arguments) const {
-  return impl_->prepare(arguments).executable().steps();
+  std::vector<Step> all;
+  impl_->for_each_plan(arguments, [&](const auto& plan, const auto& /*operands*/) {
+    std::ranges::move(plan.executable->steps(), std::back_inserter(all));
+  });
+  return all;
 }
 
 std::map<std::string, int> Function::rewrites(const Arguments& arguments) const {
-  return impl_->prepare(arguments).executable().rewrites();
+  std::map<std::string, int> all;
+  impl_->for_each_plan(arguments, [&](const auto& plan, const auto& /*operands*/) {
+    for (const auto& [name, times] : plan.executable->rewrites()) all[name] += times;
+  });
+  return all;
 }
 
 Memory Function::memory(const Arguments& arguments) const {
-  return impl_->prepare(arguments).executable().memory();
+  Memory all{0, 0};
+  std::set<const Executable*> counted;
+  impl_->for_each_plan(arguments, [&](const auto& plan, const auto& /*operands*/) {
+    if (!counted.insert(plan.executable.get()).second) return;
+    // Stages take turns in one arena.
+    const Memory own = plan.executable->memory();
+    all = {std::max(all.arena, own.arena), all.weights + own.weights};
+  });
+  return all;
 }
 
 std::string Function::explain(const Arguments& arguments) const {
@@ -93,22 +125,10 @@ std::string Function::explain(const Arguments& arguments) const {
 
 Profile Function::profile(const Arguments& arguments, int runs) const {
   if (runs < 1) fail("profile: runs is {}, but must be at least 1", runs);
-  const Impl::Call call = impl_->prepare(arguments);
-  call.executable().run(call.arguments(), nullptr);  // packs the weights and warms the caches
-  std::vector<std::vector<double>> times(runs);
-  for (std::vector<double>& seconds : times) call.executable().run(call.arguments(), &seconds);
-
-  Profile profile{{}, 0, call.executable().memory()};
-  for (const Step& step : call.executable().steps()) {
-    std::vector<double> samples;
-    samples.reserve(runs);
-    for (const std::vector<double>& seconds : times)
-      samples.push_back(seconds[profile.steps.size()]);
-    std::ranges::sort(samples);
-    const double median = samples[samples.size() / 2];
-    profile.steps.push_back({step, median, median > 0 ? step.flops / median / 1e9 : 0});
-    profile.seconds += median;
-  }
+  Profile profile{{}, 0, memory(arguments)};
+  impl_->for_each_plan(arguments, [&](const auto& plan, const Arguments& operands) {
+    add_times(*plan.executable, operands, runs, profile);
+  });
   return profile;
 }
 

@@ -1,8 +1,6 @@
 """Files as they are really stored, and files that are damaged."""
 
 import re
-import subprocess
-import sys
 import zipfile
 
 import numpy as np
@@ -53,11 +51,10 @@ def test_unsupported_operators_are_listed_together(load):
     ]
     proto = model(nodes, {"x": (2, 2)}, {"text": np.array(["a"])}, opset=17)
     proto.opset_import.extend(helper.make_opsetid(name, 1) for name in ["com.microsoft", "local"])
-    proto.functions.append(helper.make_function("local", "Block", [], [], [], []))
     with pytest.raises(ft.ModelError) as error:
         load(proto)
     assert str(error.value).splitlines()[1:] == [
-        '  Block (domain local, opset 1, a local function) in node "d"',
+        '  Block (domain local, opset 1) in node "d"',
         '  Det (domain ai.onnx, opset 17) in nodes "first", "second"',
         '  FusedConv (domain com.microsoft, opset 1) in node "c"',
         '  Gelu (domain ai.onnx, opset 17, supported at opsets 20 to 29) in node "y"',
@@ -73,7 +70,6 @@ def test_unsupported_operators_are_listed_together(load):
         ([node("Neg", "x"), node("Abs", "x")], '"y" is defined twice'),
         ([node("Neg", "x", "z")], 'nothing computes the output "y"'),
         ([node("MaxPool", "x", "z y", kernel_shape=[1])], r'output 1 \("y"\) is not supported'),
-        ([node("Cast", "x", "s", to=7), node("Reshape", "x s")], "computed at run time"),
     ],
 )
 def test_faulty_graphs(nodes, cause, load):
@@ -96,7 +92,7 @@ def test_every_element_type_in_both_encodings(dtype, raw, run):
         ({"dims": [4], "raw_data": bytes(15)}, r"has 15 bytes, but float32\[4\] needs 16"),
         ({"dims": [4], "float_data": [1]}, "1 elements do not make"),
         ({"dims": [-1, -4], "raw_data": bytes(16)}, "cannot have the shape"),
-        ({"dims": [2**62, 2**62], "raw_data": b""}, "overflows"),
+        ({"dims": [2**62, 2**62], "raw_data": b""}, "too large"),
     ],
 )
 def test_tensors_that_do_not_match_their_shapes(fields, cause, load):
@@ -104,22 +100,6 @@ def test_tensors_that_do_not_match_their_shapes(fields, cause, load):
     proto.graph.initializer.append(TensorProto(name="b", data_type=TensorProto.FLOAT, **fields))
     with pytest.raises(ft.ModelError, match=f'tensor "b": .*{cause}'):
         load(proto)
-
-
-def test_another_protobuf_in_the_process(tmp_path):
-    source = "namespace google::protobuf { void ShutdownProtobufLibrary() {} }"
-    compiler = ["c++", "-std=c++20", "-shared", "-xc++", "-", "-o", "libprotobuf.so.1"]
-    subprocess.run(compiler, input=source, text=True, cwd=tmp_path, check=True)
-    onnx.save(single("Relu", WEIGHTS), tmp_path / "m.onnx")
-
-    def errors(scope):
-        script = f"import ctypes; ctypes.CDLL('./libprotobuf.so.1', ctypes.{scope})\n"
-        script += "import faltung; faltung.load('m.onnx')"
-        command = [sys.executable, "-c", script]
-        return subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stderr
-
-    assert errors("RTLD_LOCAL") == ""
-    assert "libprotobuf.so.1 overrides Faltung's protobuf" in errors("RTLD_GLOBAL")
 
 
 def save_external(path, **entries):

@@ -10,8 +10,6 @@ namespace faltung::onnx {
 
 class Exporter {
  public:
-  using Attributes = std::map<std::string, Attribute>;
-
   static Graph graph(const Exprs& inputs, const Exprs& outputs);
 
   /// The name of the value that holds x.

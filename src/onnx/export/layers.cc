@@ -43,10 +43,10 @@ Expr take_padding(const Expr& x, Window& window, double fill) {
   return make(crop, {pad(x, widths, {.constant_values = fill})});
 }
 
-Exporter::Attributes attributes_of(const Window& window, const Shape& kernel) {
+Attributes attributes_of(const Window& window, const Shape& kernel) {
   Extents pads = to_extents(window.before);
   for (const Size& after : window.after) pads.push_back(after.value());
-  Exporter::Attributes attributes = {
+  Attributes attributes = {
       {"strides", window.stride}, {"dilations", window.dilation}, {"pads", pads}};
   if (std::ranges::all_of(kernel, &Size::known)) attributes["kernel_shape"] = to_extents(kernel);
   return attributes;
@@ -87,7 +87,7 @@ std::string export_conv(Exporter& out, const Expr& y, const Expr& bias = {}) {
   } else if (!has_plain_pads(window)) {
     x = take_padding(x, window, 0);
   }
-  Exporter::Attributes attributes = attributes_of(window, kernel);
+  Attributes attributes = attributes_of(window, kernel);
   attributes["group"] = op.groups.value();
   if (!extra.empty()) attributes["output_padding"] = extra;
   std::vector inputs = {out.value(x), out.value(op.flip ? flip(w, axis_range(2, w.ndim())) : w)};
@@ -106,7 +106,7 @@ std::string export_pool(Exporter& out, const Expr& y) {
   }
   const Expr x =
       plain ? operand(y) : take_padding(operand(y), op.window, op.is_max ? -HUGE_VAL : 0);
-  Exporter::Attributes attributes = attributes_of(op.window, to_shape(op.kernel));
+  Attributes attributes = attributes_of(op.window, to_shape(op.kernel));
   if (!op.is_max) attributes["count_include_pad"] = Int{1};
   return out.emit(op.is_max ? "MaxPool" : "AveragePool", {out.value(x)}, attributes);
 }
@@ -123,7 +123,7 @@ std::string export_product(Exporter& out, const Expr& y, const Expr& bias = {}) 
     return out.emit("MatMul", {matrix(0), matrix(1)});
   }
   std::vector<std::string> inputs;
-  Exporter::Attributes attributes;
+  Attributes attributes;
   for (int i = 0; i < 2; ++i) {
     const bool swapped = as<Transpose>(in[i]) != nullptr;
     inputs.push_back(out.value(swapped ? operand(in[i]) : in[i]));

@@ -1,8 +1,11 @@
 // Reading, making and changing shapes.
 #include <faltung/array.h>
+#include <faltung/elementwise.h>
 
 #include <algorithm>
 
+#include "onnx/constants.h"
+#include "onnx/limits.h"
 #include "onnx/operators.h"
 
 namespace faltung::onnx {
@@ -19,6 +22,8 @@ HostArray shape_of(Call& in) {
   const Int end = std::max(start, position("end", ndim));
   return {DType::int64, {end - start}, {shape.begin() + start, shape.begin() + end}};
 }
+
+HostArray size_of(Call& in) { return {DType::int64, {}, {element_count(in.value(0).shape())}}; }
 
 Value reshape(Call& in) {
   const Shape old = in.value(0).shape();
@@ -54,6 +59,7 @@ Value remove_axes(Call& in) {
 
 Value add_axes(Call& in) {
   const Shape axes = Call::required(in.moved_to_input("axes", 13, 1), "axes");
+  check_limits(Shape(axes.size(), 1));
   return in.value(0).reshaped([&](const Expr& x) {
     return expand_dims(x, to_axes(axes, x.ndim() + static_cast<int>(axes.size())));
   });
@@ -100,12 +106,25 @@ Value constant_of_shape(Call& in) {
 }
 
 Expr range(Call& in) {
-  const auto scalar = [&](std::size_t i) {
-    const Shape given = in.sizes(i);
-    if (given.size() != 1) fail<ModelError>("input {} is {}, but must be one number", i, given);
-    return given[0];
-  };
-  return arange(scalar(0), scalar(1), scalar(2).value()).astype(in.value(0).dtype());
+  in.accept("stash_type");  // float16 is computed as float32 anyway.
+  const DType dtype = in.value(0).dtype();
+  Shape whole;
+  for (std::size_t i = 0; i < 3; ++i) {
+    if (element_count(in[i].shape()) != 1 || in[i].dtype() != dtype) {
+      fail<ModelError>("input {} is {}, but must be one {}", i, in[i], dtype);
+    }
+    if (const auto given = is_float(dtype) ? size_values(in[i]) : in.sizes(i)) {
+      whole.push_back(given->front());
+    }
+  }
+  if (whole.size() == 3) return arange(whole[0], whole[1], whole[2].value()).astype(dtype);
+
+  const Expr start = in[0].reshape({});
+  const Expr step = in[2].reshape({});
+  const Tensor length = in.evaluate(ceil((in[1].reshape({}) - start) / step));
+  const double count = length.astype(DType::float64).values<double>()[0];
+  if (!(count <= kMostElements)) fail<ShapeError>("the range has {} elements", count);
+  return start + arange(static_cast<Int>(std::max(count, 0.0))).astype(dtype) * step;
 }
 
 }  // namespace
@@ -116,8 +135,9 @@ Operators shape_operators() {
       {"Constant", 1, "-", [](Call&) -> Value { fail<ModelError>("it must have one output"); }},
       {"ConstantOfShape", 9, "s", constant_of_shape},
       {"Range", 11, "s", range},
-      {"Identity", 1, "o", [](Call& in) { return in.value(0); }},
+      {"Identity", 1, "o", [](Call& in) { return in.any(0); }},
       {"Shape", 1, "-", shape_of},
+      {"Size", 1, "-", size_of},
       {"Reshape", 5, "os", reshape},
       {"Flatten", 1, "o", flatten},
       {"Squeeze", 1, "os", remove_axes},

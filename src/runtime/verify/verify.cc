@@ -6,10 +6,29 @@
 namespace faltung {
 namespace {
 
-Subject subject_of(Function::Impl& function, const Function::Arguments& arguments) {
-  const Function::Impl::Call call = function.prepare(arguments);
-  return {call.target->graph,     call.arguments(), function.device, function.options.math, {},
-          call.target->executable};
+Subject subject_of(const Function::Impl& function, const Function::Impl::Specialization& plan,
+                   const Function::Arguments& operands) {
+  return {plan.graph, operands, function.device, function.options.math, {}, plan.executable};
+}
+
+bool has_gradient(const Graph& graph) {
+  const auto holds_floats = [](const Expr& x) { return is_float(x.dtype()); };
+  return std::ranges::any_of(graph.inputs, holds_floats) &&
+         std::ranges::any_of(graph.outputs, holds_floats);
+}
+
+/// Adds the report of a call's next stage, whose steps are numbered from `first_step`.
+void add_stage(Verification& report, Verification stage, int first_step) {
+  for (std::optional<Finding>* finding : {&stage.fault, &stage.non_finite}) {
+    if (!*finding || (*finding)->step < 0 || first_step == 0) continue;
+    (*finding)->message += text("; its stage starts at step {} of the call", first_step);
+    (*finding)->step += first_step;
+  }
+  if (stage.fault) add_fault(report, *stage.fault);
+  if (!report.non_finite) report.non_finite = stage.non_finite;
+  report.steps += stage.steps;
+  report.rewrites += stage.rewrites;
+  report.derivatives += stage.derivatives;
 }
 
 }  // namespace
@@ -29,12 +48,22 @@ Extents unravel(Int position, const Extents& shape) {
 Verification Function::verify(const Arguments& arguments, const VerifyOptions& options) const {
   if (!impl_->device && !options.grad)
     fail("verify: the reference device has nothing to be compared with; choose another device");
-  const Subject subject = subject_of(*impl_, arguments);
   Verification report;
-  check_steps(subject, report);
-  check_rewrites(subject, report);
-  if (options.grad)
-    in_context("verify", [&] { check_derivatives(subject, {.order = 1, .nearby = true}, report); });
+  int first_step = 0;
+  const bool is_staged = impl_->prepare(arguments).target->rest != nullptr;
+  impl_->for_each_plan(arguments, [&](const auto& plan, const Arguments& operands) {
+    if (!report.ok) return;
+    const Subject subject = subject_of(*impl_, plan, operands);
+    Verification stage;
+    check_steps(subject, stage);
+    check_rewrites(subject, stage);
+    if (options.grad && (!is_staged || has_gradient(plan.graph))) {
+      in_context("verify",
+                 [&] { check_derivatives(subject, {.order = 1, .nearby = true}, stage); });
+    }
+    add_stage(report, std::move(stage), first_step);
+    first_step += static_cast<int>(plan.executable->steps().size());
+  });
   return report;
 }
 
@@ -44,8 +73,9 @@ Verification check_grad(const Exprs& inputs, const Exprs& outputs,
     if (options.order < 1) fail("the order is {}, but must be at least 1", options.order);
     Function::Impl impl(inputs, outputs, {.device = options.device});
     Verification report;
-    check_derivatives(subject_of(impl, arguments), {.order = options.order, .nearby = false},
-                      report);
+    const Function::Impl::Call call = impl.prepare(arguments);
+    check_derivatives(subject_of(impl, *call.target, call.arguments()),
+                      {.order = options.order, .nearby = false}, report);
     return report;
   });
 }

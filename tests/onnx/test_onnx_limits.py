@@ -1,0 +1,186 @@
+"""Files that ask for too much, and the memory that a model keeps."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+from onnx_models import assert_same, model, node, single
+from onnx_structures import BOOL, FLOAT, INT, call, examples, function, subgraph, typed
+
+import faltung as ft
+
+X = np.float32([1, -2])
+
+
+def loop(nodes, condition="_"):
+    body = subgraph(nodes, {"i": INT, "go": BOOL, "h": FLOAT}, {"go": BOOL, "y": FLOAT})
+    return node("Loop", f"trips {condition} x", body=body)
+
+
+def doubling_functions():
+    functions = [function("F0", "a", "y", [node("Neg", "a")])]
+    for i in range(40):
+        body = [call(f"F{i}", "a", "b"), call(f"F{i}", "b")]
+        functions.append(function(f"F{i + 1}", "a", "y", body))
+    return typed([call("F40", "x")], functions=functions)
+
+
+def nested_functions():
+    functions = [function(f"F{i}", "a", "y", [call(f"F{i + 1}", "a")]) for i in range(100)]
+    return typed([call("F0", "x")], functions=functions)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: single("Neg", (1,) * 33), "33 axes, but the limit is 32"),
+        (lambda: single("Reshape", X, [2] + [1] * 40), "41 axes"),
+        (lambda: single("Unsqueeze", X, np.arange(5000)), "axes, but the limit"),
+        (lambda: single("Expand", X, [2**34, 2]), "too large: the limit is"),
+        (lambda: single("Expand", X, [0, 2**40, 2]), "too large: the limit is"),
+        (lambda: single("SplitToSequence", (10**6,)), "more than 10000"),
+        (lambda: model([node("Neg", "x")] * 250_001, {"x": X}), "more than 250000 nodes"),
+        (doubling_functions, "to inline|are inlined"),
+        (nested_functions, "nest more than 64 deep"),
+        (lambda: typed([loop([node("Neg", "h")])], {"trips": 2**62}), "more than 10000 times"),
+        (
+            lambda: typed([loop([node("Neg", "h")], "true")], {"trips": 2**62, "true": True}),
+            "more than 10000 times",
+        ),
+        (
+            lambda: typed([loop([loop([node("Identity", "h")])])], {"trips": 9000}),
+            "unroll to more than 250000",
+        ),
+    ],
+)
+def test_limits(make, cause, load):
+    with pytest.raises(ft.ModelError, match=cause):
+        load(make())
+
+
+def test_subgraphs_that_nest_without_end():
+    def field(number, body):
+        size, length = len(body), b""
+        while size > 127:
+            size, length = size >> 7, length + bytes([size & 127 | 128])
+        return bytes([number << 3 | 2]) + length + bytes([size]) + body
+
+    graph, is_graph = b"", onnx.AttributeProto(type="GRAPH").SerializeToString()
+    for _ in range(5000):
+        graph = field(1, field(5, field(6, graph) + is_graph))
+    with pytest.raises(ft.ModelError, match="nest more than 64 deep"):
+        ft.load_bytes(field(7, graph) + field(8, b""))
+
+
+@pytest.mark.parametrize("op", ["Mul", "Div"])
+def test_formulas_over_sizes_stay_small(op, run):
+    nodes = [node("Shape", "x", "a0"), node("Shape", "x", "b0")]
+    for i in range(60):
+        for v in "ab":
+            other = f"{v}{i}" if op == "Mul" else "three"
+            nodes += [
+                node("Sub", f"{v}{i} one", f"t{v}{i}"),
+                node(op, f"t{v}{i} {other}", f"{v}{i + 1}"),
+            ]
+    nodes += [node("Sub", "a60 b60", "zero"), node("ConstantOfShape", "zero")]
+    assert run(typed(nodes, {"one": [1], "three": [3]}, {"x": ("n",)}), X).shape == (0,)
+
+
+def test_sparse_initializers_are_refused(load):
+    proto = single("Add", X, X)
+    proto.graph.sparse_initializer.add().values.name = "thin"
+    with pytest.raises(ft.ModelError, match='sparse initializers, such as "thin"'):
+        load(proto)
+
+
+def test_names_reach_dot_as_text(load):
+    name = 'a"];\nb [label="\\'
+    m = load(model([node("Neg", "x", name=name)], {"x": (name,)}))
+    lines = ft.to_dot(m(ft.input("x", m.inputs[0].shape))).splitlines()
+    for line in lines[2:-1]:
+        assert line.startswith("  n")
+        assert line.replace("\\\\", "").replace('\\"', "").count('"') in (0, 2)
+
+
+def external(name, count, offset):
+    tensor = TensorProto(name=name, data_type=TensorProto.UINT8, dims=[count])
+    tensor.data_location = TensorProto.EXTERNAL
+    tensor.external_data.add(key="location", value="data")
+    tensor.external_data.add(key="offset", value=str(offset))
+    return tensor
+
+
+def test_external_data_is_not_multiplied(load, tmp_path):
+    (tmp_path / "data").write_bytes(bytes(100))
+    names = [f"t{i}" for i in range(20)]
+    proto = model([node("Concat", " ".join(names), axis=0)], {})
+    proto.graph.initializer.extend(external(name, 100, 0) for name in names)
+    with pytest.raises(ft.ModelError, match="more than 8 times over"):
+        load(proto)
+    with pytest.raises(ft.ModelError, match="loaded by path"):
+        ft.load_bytes(proto.SerializeToString())
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_external_data_beyond_4_gb(is_large, load, tmp_path, request):
+    if is_large and not request.config.getoption("--full"):
+        pytest.skip("a tensor of 2 GB needs --full")
+    offset, count = 2**32 + 1, 2**31 + 5 if is_large else 2**20
+    with (tmp_path / "data").open("wb") as sparse:
+        for position, byte in (offset, b"\7"), (offset + count - 1, b"\11"):
+            sparse.seek(position)
+            sparse.write(byte)
+    proto = model([node("Gather", "t x")], {"x": np.int64([0, 0, 0])})
+    proto.graph.initializer.append(external("t", count, offset))
+    assert_same(load(proto).compile()([0, 1, count - 1])[0], np.uint8([7, 0, 9]))
+
+
+@pytest.mark.parametrize("folder", [".", "absent"])
+@pytest.mark.parametrize("external_data", [False, True])
+def test_a_loaded_model_needs_no_file(external_data, folder, tmp_path, rng, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / folder))
+    x, w = rng.standard_normal((2, 400, 400), np.float32) / 4
+    path = tmp_path / "m.onnx"
+    onnx.save(single("MatMul", x, w), path, save_as_external_data=external_data)
+    m = ft.load(path)
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"overwritten in place")
+    assert_same(m.compile()(x)[0], x @ w)
+    m.save(path)
+    assert_same(ft.load(path).parameters["s0"].value, w)
+
+
+def test_a_model_from_a_pipe():
+    reader, writer = os.pipe()
+    with os.fdopen(writer, "wb") as pipe:
+        pipe.write(single("Add", X, X).SerializeToString())
+    assert_same(ft.load(f"/dev/fd/{reader}").compile()(X)[0], 2 * X)
+    os.close(reader)
+
+
+GROWTH = """
+import sys, numpy as np, faltung as ft
+f = ft.load(sys.argv[1]).compile(threads=1)
+rng = np.random.default_rng(0)
+def shape(i):
+    return (1, 8, 16 + i // 32, 16 + i % 32) if sys.argv[1] == "conv" else (i + 1, 3)
+for part in np.split(rng.permutation(1000), 2):
+    for i in part:
+        f(rng.standard_normal(shape(i)))
+    print(next(line.split()[1] for line in open("/proc/self/status") if "RssAnon" in line))
+"""
+
+
+@pytest.mark.parametrize("name", ["conv", "stages"])
+def test_memory_levels_off_over_a_thousand_sizes(name, tmp_path, rng):
+    nodes = [node("Conv", "x w", "c"), node("Relu", "c", "r"), node("Conv", "r w")]
+    w = rng.standard_normal((8, 8, 3, 3), np.float32)
+    convolutions = model(nodes, {"x": (1, 8, "h", "w")}, {"w": w})
+    onnx.save(convolutions if name == "conv" else examples()["counted_slices"], tmp_path / name)
+    output = subprocess.check_output([sys.executable, "-c", GROWTH, name], cwd=tmp_path)
+    half, whole = map(int, output.split())
+    assert whole - half < 2048, "kB"
