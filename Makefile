@@ -5,6 +5,7 @@
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
+# make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
 # make peer-test  compare results with PyTorch
 # make bench      measure speed and memory beside the peers, which takes about ten minutes
 #                 (BENCH_ARGS='inference resnet18 --threads 2' picks some; '--help' lists them)
@@ -19,12 +20,15 @@ JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
 SYSTEM_PYTHON ?= /usr/bin/python3
 PEER_PYTHON ?= build/peers/bin/python
+FUZZ_TARGETS ?= npy checkpoint onnx
+FUZZ_SECONDS ?= 600
 PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h'))
 
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 
-.PHONY: build packages setup test test-arm demo demo-photo lint format peers peer-test bench clean
+.PHONY: build packages setup test test-arm demo demo-photo lint format fuzz peers peer-test bench \
+  clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -88,6 +92,17 @@ format: setup
 	@clang-format-19 -i $(CXX_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
+
+# A finding ends the run, and its input is left in build/fuzz.
+fuzz: build
+	@tools/install-packages tests/fuzz/packages.txt
+	cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DCMAKE_BUILD_TYPE=None -DFALTUNG_FUZZ=ON
+	cmake --build build/fuzz --parallel $(JOBS) --target $(FUZZ_TARGETS:%=fuzz_%)
+	set -e; for name in $(FUZZ_TARGETS); do \
+	  $(VENV)/python tests/fuzz/seeds.py $$name build/fuzz/corpus/$$name; \
+	  build/fuzz/bin/fuzz_$$name build/fuzz/corpus/$$name -max_total_time=$(FUZZ_SECONDS) \
+	    -timeout=30 -artifact_prefix=build/fuzz/$$name-; done
 
 peers: build $(if $(filter build/peers/%,$(PEER_PYTHON)),build/peers/installed)
 
