@@ -30,7 +30,7 @@ WIDTHS = 8, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512, 1024
 
 def draw(rng: Random) -> Layer:
     def logarithmic(low: int, high: int) -> int:
-        return round(low * (high / low) ** rng.random())
+        return round(low * math.pow(high / low, rng.random()))
 
     def width() -> int:
         return rng.choice(WIDTHS) if rng.random() < 0.7 else logarithmic(5, 400)
@@ -99,7 +99,7 @@ def measure(layer: Layer, pass_: Pass, settings: Settings) -> Record:
             f"{step.algorithm or step.op} {step.detail}".strip()
             for step in function.steps(*arguments)
         )
-    seconds = {name: [timed(run)] for name, run in runs.items()}
+    seconds = {name: [min(timed(run), timed(run))] for name, run in runs.items()}
 
     def milliseconds() -> dict[str, float]:
         # The lower quartile: noise only ever adds time.

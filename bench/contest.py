@@ -41,6 +41,13 @@ class Entry:
         if not self.error <= (TOLERANCE if self.worker.library == FALTUNG else PEER_TOLERANCE):
             raise Failure(f"wrong by {self.error:.1e}")
 
+    def try_out(self, first_call: float, seconds: float, budget: float) -> None:
+        """A trial of about `seconds`, unless the first call alone has used the whole budget."""
+        if first_call > budget:
+            self.seconds = self.trial = [first_call]
+        else:
+            self.trial = self.worker.call(Guest.turn, self.mode, seconds)
+
     def record(self) -> Record:
         record: Record = {"library": self.worker.library.title, "mode": self.mode}
         if self.failure:

@@ -11,12 +11,15 @@ from .timing import Settings
 from .worker import Guest, Worker
 
 TURN_SECONDS, TRIAL_SECONDS = 0.2, 0.1
+# For each round and sample. A call that takes longer than all rounds' budget is timed once.
+BUDGET_SECONDS = 0.4
 # The headline ratio is over the faster of these.
 MAIN_PEERS = ONNX_RUNTIME.title, PYTORCH.title
 
 
 def contest(name: str, workers: list[Worker], settings: Settings) -> Record:
     model = exports.for_inference(name, settings.batch)
+    budget = BUDGET_SECONDS * max(settings.rounds, 5) * settings.batch
     entries: list[Entry] = []
     for worker in workers:
         for mode in worker.library.inference_modes:
@@ -25,9 +28,10 @@ def contest(name: str, workers: list[Worker], settings: Settings) -> Record:
             with entry.recording_failure():
                 worker.call(Guest.keep_only, kept)
                 worker.call(Guest.enter, "inference", model, settings.threads, mode)
-                entry.check(worker.call(Guest.result, mode)[0], model.array("expected"))
-                entry.trial = worker.call(Guest.turn, mode, TRIAL_SECONDS * settings.pace)
-    race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace)
+                result, seconds = worker.call(Guest.result, mode)
+                entry.check(result, model.array("expected"))
+                entry.try_out(seconds, TRIAL_SECONDS * settings.pace, budget)
+    race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace, budget)
     return {
         "title": networks.NETWORKS[name].title,
         "batch": settings.batch,

@@ -12,8 +12,8 @@ from .timing import Settings
 from .worker import Guest, Worker
 
 TURN_SECONDS = 0.03
-# A contestant gets no more turns after this long, so a call that takes longer is timed once.
-BUDGET_SECONDS = 0.5
+# For each round. A call that takes longer than all rounds' budget is timed once.
+BUDGET_SECONDS = 0.15
 
 LAYERS = {
     "transposed_1d": Layer((1, 1026, 224), 1, 1024, stride=256, transposed=True),
@@ -34,6 +34,7 @@ LAYERS = {
 def contest(layer: Layer, pass_: Pass, ours: Worker, theirs: Worker, settings: Settings) -> Record:
     # The first result is the one that the others must match.
     entries = [Entry(theirs, "contiguous"), Entry(theirs, "channels-last"), Entry(ours, "default")]
+    budget = BUDGET_SECONDS * max(settings.rounds, 5)
     expected = None
     for entry in entries:
         with entry.recording_failure():
@@ -41,11 +42,8 @@ def contest(layer: Layer, pass_: Pass, ours: Worker, theirs: Worker, settings: S
             result, seconds = entry.worker.call(Guest.result, entry.mode)
             expected = result if expected is None else expected
             entry.check(result, expected)
-            if seconds > 2 * BUDGET_SECONDS:
-                entry.seconds = entry.trial = [seconds]
-            else:
-                entry.trial = entry.worker.call(Guest.turn, entry.mode, 0)
-    race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace, BUDGET_SECONDS)
+            entry.try_out(seconds, 0, budget)
+    race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace, budget)
     return {
         "layer": str(layer),
         "subnormal": layer.subnormal,

@@ -36,8 +36,8 @@ def milliseconds(record: Record | None, spread: bool = False) -> str:
         return "-"
     if "failure" in record:
         return "failed"
-    bounds = f" ({number(record['low'])} to {number(record['high'])})" if spread else ""
-    return number(record["ms"]) + bounds
+    bounds = "{} to {}".format(*(number(record[end]) for end in ("low", "high")))
+    return number(record["ms"]) + f" ({bounds if record['calls'] > 1 else 'one call'})" * spread
 
 
 def share(record: Record | None, case: Record) -> str:

@@ -6,3 +6,5 @@ set(CMAKE_FIND_ROOT_PATH ${CMAKE_BINARY_DIR}/sysroot)
 set(CMAKE_FIND_ROOT_PATH_MODE_INCLUDE ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_LIBRARY ONLY)
 set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
+# GCC would remark on every argument that it passed differently before version 10.
+set(CMAKE_CXX_FLAGS_INIT -Wno-psabi)

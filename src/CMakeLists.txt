@@ -20,6 +20,10 @@ file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
 
 if(FALTUNG_KERNEL_TESTS_ONLY)
+  # What only builds graphs compiles sooner without the optimiser.
+  list(FILTER sources EXCLUDE REGEX "/src/cpu/")
+  list(REMOVE_ITEM sources ${loops})
+  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
   return()
 endif()
 

@@ -46,7 +46,7 @@ def inference(model: Model, threads: int, mode: str) -> Run:
             result: Array = module(x).numpy()
         return result
 
-    if "eager" not in mode:
+    for _ in range(0 if "eager" in mode else 2):
         run()  # TorchScript profiles its first call, and optimises in the second
     return run
 
