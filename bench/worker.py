@@ -119,9 +119,9 @@ class Worker:
         self._imports = self._anonymous_megabytes()
 
     def _ask(self, request: object, watch_memory: bool) -> Any:
-        os.kill(self._pid, signal.SIGCONT)
         deadline = time.monotonic() + PATIENCE_SECONDS
         try:
+            os.kill(self._pid, signal.SIGCONT)
             self._pipe.send(request)
             # The kernel's own high-water mark counts mapped files too, so this samples instead.
             while not self._pipe.poll(0.001 if watch_memory else 10):
