@@ -61,13 +61,14 @@ $(ARM)/sysroot/installed: tools/arm-sysroot
 	@touch $@
 
 # Emulation is slow, so it leaves out Highway's portable targets, which `make test` covers.
+# qemu-user itself aborts when a forked child starts a thread.
 test-arm: packages $(ARM)/sysroot/installed
 	@tools/install-packages packages-arm.txt
 	cmake -S . -B $(ARM) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
 	  --toolchain cmake/aarch64.cmake -DFALTUNG_KERNEL_TESTS_ONLY=ON -DFALTUNG_WERROR=ON
 	cmake --build $(ARM) --parallel $(JOBS)
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
-	  --gtest_filter='-*/EMU128:*/SCALAR'
+	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*'
 
 demo: build
 	@mkdir -p build/demo
