@@ -28,9 +28,14 @@ Exprs Softmax::gradient(const Expr& y, const Expr& g) const {
 Expr Softmax::expand(Operands in) const {
   if (in[0].shape(axis) == 0) return in[0];
   const ReduceOptions along{.axis = axis, .keepdims = true};
-  const Expr shifted = in[0] - max(in[0], along);
+  const Expr top = max(in[0], along);
+  const Expr shifted = in[0] - top;
   const Expr weights = exp(shifted);
-  return logarithm ? shifted - log(sum(weights, along)) : weights / sum(weights, along);
+  if (!logarithm) return weights / sum(weights, along);
+  // A maximum's weight of 1 stays out of the sum, where it would round the small ones away.
+  const Expr is_top = equal(in[0], top);
+  const Expr ties = sum(is_top.astype(top.dtype()), along) - 1;
+  return shifted - log1p(sum(where(is_top, shifted, weights), along) + ties);
 }
 
 Expr softmax(const Expr& x, int axis) { return apply(false, x, axis); }

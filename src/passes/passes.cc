@@ -44,6 +44,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"log_of_softmax", log_of_softmax},
       {"log_of_sigmoid", log_of_sigmoid},
       {"log_of_one_plus", log_of_one_plus},
+      {"spelled_log_softmax", spelled_log_softmax},
       {"expand_batch_norm", expand_batch_norm},
       {"fold_batch_norm", fold_batch_norm},
       {"fold_padding", fold_padding},

@@ -17,6 +17,7 @@ Expr compute_before_broadcast(const Expr& x, const Facts& facts);
 Expr log_of_softmax(const Expr& x, const Facts& facts);
 Expr log_of_sigmoid(const Expr& x, const Facts& facts);
 Expr log_of_one_plus(const Expr& x, const Facts& facts);
+Expr spelled_log_softmax(const Expr& x, const Facts& facts);
 /// What any of these gives, or null: a chain of new unary nodes. Sizes may be unknown.
 Expr stable_form(const Expr& x);
 

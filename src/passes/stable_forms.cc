@@ -4,6 +4,8 @@
 #include "functions/softmax.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
+#include "ops/movement.h"
+#include "ops/reduce.h"
 #include "passes/rules.h"
 
 namespace faltung::rules {
@@ -41,6 +43,17 @@ Expr of_one_plus(const Expr& x) {
 Expr log_of_softmax(const Expr& x, const Facts& /*facts*/) { return of_softmax(x); }
 Expr log_of_sigmoid(const Expr& x, const Facts& /*facts*/) { return of_sigmoid(x); }
 Expr log_of_one_plus(const Expr& x, const Facts& /*facts*/) { return of_one_plus(x); }
+
+// s - log(sum(exp(s))). The result is expanded, as this may fire after composites have been.
+Expr spelled_log_softmax(const Expr& x, const Facts& /*facts*/) {
+  if (!is_map(x, Scalar::subtract) || !as<Broadcast>(operand(x, 1))) return {};
+  const Expr& logarithm = operand(operand(x, 1));
+  const Reduce* total = is_map(logarithm, Scalar::log) ? as<Reduce>(operand(logarithm)) : nullptr;
+  if (total == nullptr || total->op != Scalar::add || total->axes.size() != 1) return {};
+  const Expr& weights = operand(operand(logarithm));
+  if (!is_map(weights, Scalar::exp) || !operand(weights).is(operand(x))) return {};
+  return Softmax{total->axes[0], true}.expand(weights.node().inputs);
+}
 
 Expr stable_form(const Expr& x) {
   for (const auto form : {of_softmax, of_sigmoid, of_one_plus}) {
