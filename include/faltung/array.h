@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,23 @@ Expr take(const Expr& x, const Expr& indices, std::optional<int> axis = {});
 /// For each position of `indices`, which has the rank of x, the element it names along `axis`.
 Expr take_along_axis(const Expr& x, const Expr& indices, int axis);
 
+enum class PutMode : std::uint8_t { replace, add, multiply, minimum, maximum };
+/// A copy of x with `values` where take_along_axis would read. They replace what is there, the last
+/// of several for one place winning, or else are all combined with it.
+Expr put_along_axis(const Expr& x, const Expr& indices, const Operand& values, int axis,
+                    PutMode mode = PutMode::replace);
+
+struct TopKOptions {
+  int axis = -1;
+  bool largest = true;
+};
+struct TopK {
+  Expr values, indices;
+};
+/// The k largest or smallest elements along an axis, best first, and their int64 positions. Equal
+/// elements keep their order, and NaN is larger than any number.
+TopK top_k(const Expr& x, const Size& k, const TopKOptions& options = {});
+
 /// A reduction's axes: one, several, or by default all.
 class AxisSet {
  public:
@@ -107,5 +125,7 @@ Expr cumsum(const Expr& x, std::optional<int> axis = {});
 
 /// The matrix product over the last two axes. Leading axes broadcast, and vectors are allowed.
 Expr matmul(const Expr& a, const Expr& b);
+/// Einstein summation, as in "bij,bjk->bik". The operands are multiplied from left to right.
+Expr einsum(const std::string& subscripts, const std::vector<Expr>& operands);
 
 }  // namespace FALTUNG_API faltung

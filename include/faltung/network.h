@@ -1,4 +1,4 @@
-// The other functions that networks are made of: softmax, losses, norms and resizing.
+// The other functions that networks are made of: softmax, losses, norms and resampling.
 #pragma once
 
 #include <faltung/expr.h>
@@ -64,8 +64,23 @@ struct ResizeOptions {
   Rounding rounding = Rounding::round_prefer_ceil;
   /// The free coefficient of the cubic kernel.
   double cubic_a = -0.75;
+  /// Widens a linear or cubic kernel where the axis shrinks, and leaves out positions outside the
+  /// input, as Pillow does.
+  bool antialias = false;
 };
 /// Resamples the last axes of x. Positions outside the input take the value at its edge.
 Expr resize(const Expr& x, const ResizeOptions& options);
+
+/// What lies outside an image.
+enum class GridPadding : std::uint8_t { zeros, border, reflection };
+struct GridSampleOptions {
+  Interpolation mode = Interpolation::linear;
+  GridPadding padding_mode = GridPadding::zeros;
+  /// Whether -1 and 1 are the centres of the outermost pixels, rather than their edges.
+  bool align_corners = false;
+};
+/// Samples x, which is (N, C, spatial...), at the points of grid, which is (N, output..., axes).
+/// A point gives the last axis first, as (x, y), and the image spans -1 to 1.
+Expr grid_sample(const Expr& x, const Expr& grid, const GridSampleOptions& options = {});
 
 }  // namespace FALTUNG_API faltung

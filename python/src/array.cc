@@ -14,6 +14,12 @@ struct Convert<AxisSet> {
   }
 };
 
+template <>
+struct Convert<TopK> {
+  static constexpr auto Name = const_name("tuple[faltung._core.Expr, faltung._core.Expr]");
+  static nb::tuple dump(const TopK& top) { return nb::make_tuple(top.values, top.indices); }
+};
+
 namespace {
 
 /// NumPy's forms: one width, one (before, after) pair, or a pair for each axis.
@@ -66,6 +72,21 @@ void bind_movement(nb::module_& m) {
       "x"_a, "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0);
   def(m, "take", &take, "x"_a, "indices"_a, "axis"_a = nb::none());
   def(m, "take_along_axis", &take_along_axis, "x"_a, "indices"_a, "axis"_a);
+  def(
+      m, "put_along_axis",
+      [](const Expr& x, const Expr& indices, const Operand& values, int axis,
+         const std::string& name) {
+        const auto mode =
+            parse_enum<PutMode>("mode", name, {"replace", "add", "multiply", "minimum", "maximum"});
+        return put_along_axis(x, indices, values, axis, mode);
+      },
+      "x"_a, "indices"_a, "values"_a, "axis"_a, nb::kw_only(), "mode"_a = "replace");
+  def(
+      m, "top_k",
+      [](const Expr& x, const Size& k, int axis, bool largest) {
+        return top_k(x, k, {axis, largest});
+      },
+      "x"_a, "k"_a, nb::kw_only(), "axis"_a = -1, "largest"_a = true);
 }
 
 struct Reduction {
@@ -122,6 +143,12 @@ void bind_array(nb::module_& m) {
   def(
       m, "matmul", [](const Adaptive& a, const Adaptive& b) { return call_adapted(matmul, a, b); },
       "a"_a, "b"_a);
+  def(
+      m, "einsum",
+      [](const std::string& subscripts, const nb::args& operands) {
+        return einsum(subscripts, load<std::vector<Expr>>(operands));
+      },
+      nb::sig("def einsum(subscripts: str, /, *operands: faltung.typing.ExprLike) -> Expr"));
 }
 
 }  // namespace faltung::python

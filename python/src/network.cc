@@ -1,4 +1,4 @@
-// Convolution, pooling, softmax, norms and resizing.
+// Convolution, pooling, softmax, norms and resampling.
 #include <cstdint>
 
 #include "adaptive.h"
@@ -106,26 +106,42 @@ void bind_norms(nb::module_& m) {
       "x"_a, "groups"_a, scale, bias, nb::kw_only(), epsilon);
 }
 
-void bind_resize(nb::module_& m) {
+Interpolation parse_interpolation(const std::string& name) {
+  return parse_enum<Interpolation>("mode", name, {"nearest", "linear", "cubic"});
+}
+
+void bind_resampling(nb::module_& m) {
   def(
       m, "resize",
       [](const Expr& x, const std::optional<Shape>& size,
          const std::optional<std::vector<double>>& scale, const std::string& mode,
-         const std::string& coordinates, const std::string& rounding, double cubic_a) {
+         const std::string& coordinates, const std::string& rounding, double cubic_a,
+         bool antialias) {
         return resize(
             x, {.size = size.value_or(Shape()),
                 .scale = scale.value_or(std::vector<double>()),
-                .mode = parse_enum<Interpolation>("mode", mode, {"nearest", "linear", "cubic"}),
+                .mode = parse_interpolation(mode),
                 .coordinates = parse_enum<Coordinates>(
                     "coordinates", coordinates, {"half_pixel", "asymmetric", "align_corners"}),
                 .rounding = parse_enum<Rounding>(
                     "rounding", rounding,
                     {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
-                .cubic_a = cubic_a});
+                .cubic_a = cubic_a,
+                .antialias = antialias});
       },
       "x"_a, "size"_a = nb::none(), nb::kw_only(), "scale"_a = nb::none(), "mode"_a = "nearest",
       "coordinates"_a = "half_pixel", "rounding"_a = "round_prefer_ceil",
-      "cubic_a"_a = ResizeOptions().cubic_a);
+      "cubic_a"_a = ResizeOptions().cubic_a, "antialias"_a = false);
+  def(
+      m, "grid_sample",
+      [](const Expr& x, const Expr& grid, const std::string& mode, const std::string& padding_mode,
+         bool align_corners) {
+        const auto padding = parse_enum<GridPadding>("padding_mode", padding_mode,
+                                                     {"zeros", "border", "reflection"});
+        return grid_sample(x, grid, {parse_interpolation(mode), padding, align_corners});
+      },
+      "x"_a, "grid"_a, nb::kw_only(), "mode"_a = "linear", "padding_mode"_a = "zeros",
+      "align_corners"_a = false);
 }
 
 }  // namespace
@@ -140,7 +156,7 @@ void bind_network(nb::module_& m) {
   def(m, "log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
   def(m, "cross_entropy", &cross_entropy, "logits"_a, "labels"_a);
   bind_norms(m);
-  bind_resize(m);
+  bind_resampling(m);
 }
 
 }  // namespace faltung::python

@@ -13,6 +13,7 @@
 #include "ops/group_mean.h"
 #include "ops/matmul.h"
 #include "ops/philox.h"
+#include "ops/ranking.h"
 #include "ops/reduce.h"
 #include "passes/fused.h"
 
@@ -60,6 +61,8 @@ class Cpu final : public Device {
     if (as<Scan>(node)) return scan_kernel(request);
     if (as<Gather>(node)) return gather_kernel(request);
     if (as<Scatter>(node)) return scatter_kernel(request);
+    if (as<ArgTopK>(node)) return top_k_kernel(request);
+    if (as<Suppress>(node)) return suppress_kernel(request);
     if (as<Iota>(node)) return iota_kernel(request);
     if (as<GroupMean>(node)) return group_mean_kernel(request);
     bug("the cpu device has no kernel for {}", node.op->name());

@@ -39,6 +39,8 @@ Kernel scan_kernel(const Request& request);
 Kernel gather_kernel(const Request& request);
 Kernel scatter_kernel(const Request& request);
 Kernel iota_kernel(const Request& request);
+Kernel top_k_kernel(const Request& request);
+Kernel suppress_kernel(const Request& request);
 
 /// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
 simd::Loop map_loop(Scalar op, DType dtype);

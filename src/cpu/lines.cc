@@ -159,17 +159,27 @@ Kernel gather_kernel(const Request& request) {
 
 Kernel scatter_kernel(const Request& request) {
   const Scatter& op = *as<Scatter>(request.node);
-  return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const Kernel add = indexed(request, op.gather, extents(request.node.inputs[0]), op.size.value(),
-                               [](const Launch& launch, Int from, Int to, Int count) {
-                                 const T* x = launch.in[0].as<const T>() + from;
-                                 for (Int i = 0; i < count; ++i) launch.out.as<T>()[to + i] += x[i];
-                               });
-    return {[add, total = product(request.shape())](const Launch& launch) {
-      std::fill_n(launch.out.as<T>(), total, T{0});
-      add.run(launch);
+  const auto of_type = [&]<class T>(T) -> Kernel {
+    using Wide = std::conditional_t<std::is_integral_v<T>, Int, double>;
+    const Kernel combine =
+        indexed(request, op.gather, extents(request.node.inputs[0]), op.size.value(),
+                [by = op.op](const Launch& launch, Int from, Int to, Int count) {
+                  const T* x = launch.in[0].as<const T>() + from;
+                  T* y = launch.out.as<T>() + to;
+                  // Sums of floats are gradients, and have to be fast.
+                  if (std::is_floating_point_v<T> && by == Scalar::add) {
+                    for (Int i = 0; i < count; ++i) y[i] += x[i];
+                  } else {
+                    for (Int i = 0; i < count; ++i) y[i] = T(apply<Wide>(by, y[i], x[i]));
+                  }
+                });
+    return {[combine, start = neutral<T>(op.op),
+             total = product(request.shape())](const Launch& launch) {
+      std::fill_n(launch.out.as<T>(), total, start);
+      combine.run(launch);
     }};
-  });
+  };
+  return is_float(request.dtype()) ? with_float(request.dtype(), of_type) : of_type(Int{});
 }
 
 Kernel iota_kernel(const Request& request) {

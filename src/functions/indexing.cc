@@ -1,10 +1,14 @@
-// Picking elements: basic indexing, splitting, padding and taking.
+// Picking elements: basic indexing, splitting, padding, taking and putting.
+#include "functions/indexing.h"
+
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
 #include "functions/promote.h"
 #include "ops/gather.h"
+#include "ops/map.h"
 #include "ops/movement.h"
+#include "ops/ranking.h"
 
 namespace faltung {
 namespace {
@@ -14,27 +18,6 @@ Size from_start(const Size& position, const Size& size) {
   // 1 for a negative position and 0 otherwise, also where the sign is known only at the call.
   const Size is_negative = minimum(maximum(-position, 0), 1);
   return position + is_negative * size;
-}
-
-/// The first position that a range selects, and how many it does, as Python's slices do.
-std::pair<Size, Size> resolve(const Range& range, const Size& size) {
-  if (range.step == 0) fail<ShapeError>("a range's step is 0");
-  const bool up = range.step > 0;
-  const Size low = up ? 0 : -1;
-  const Size high = size + low;
-  const auto bound = [&](const std::optional<Size>& given, const Size& otherwise) {
-    if (!given) return otherwise;
-    // Exporters write "to the end" as a huge number, which must not overflow.
-    constexpr Int kFar = Int{1} << 60;
-    if (given->known() && given->value() > kFar) return high;
-    if (given->known() && given->value() < -kFar) return low;
-    if (provably_negative(*given)) return maximum(*given + size, low);
-    return given->known() ? minimum(*given, high)
-                          : minimum(maximum(from_start(*given, size), low), high);
-  };
-  const Size start = bound(range.start, up ? low : high);
-  const Size stop = bound(range.stop, up ? high : low);
-  return {start, maximum(-floor_divide(start - stop, range.step), 0)};
 }
 
 Expr as_indices(const Expr& indices) {
@@ -54,6 +37,28 @@ Expr border_indices(PadMode mode, const Size& size, const Size& before, const Si
 }
 
 }  // namespace
+
+Run resolve(const Range& range, const Size& size) {
+  if (range.step == 0) fail<ShapeError>("a range's step is 0");
+  // Exporters write "to the end" as a huge number, which must not overflow.
+  constexpr Int kFar = Int{1} << 60;
+  const bool up = range.step > 0;
+  const Size low = up ? 0 : -1;
+  const Size high = size + low;
+  const auto bound = [&](const std::optional<Size>& given, const Size& otherwise) {
+    if (!given) return otherwise;
+    if (given->known() && given->value() > kFar) return high;
+    if (given->known() && given->value() < -kFar) return low;
+    if (provably_negative(*given)) return maximum(*given + size, low);
+    return given->known() ? minimum(*given, high)
+                          : minimum(maximum(from_start(*given, size), low), high);
+  };
+  const Size start = bound(range.start, up ? low : high);
+  const Size stop = bound(range.stop, up ? high : low);
+  const Int step = std::clamp(range.step, -kFar, kFar);
+  const Size count = maximum(-floor_divide(start - stop, step), 0);
+  return {start, count, count == 0 || count == 1 ? 1 : step};
+}
 
 Expr Expr::operator[](const std::vector<Index>& index) const {
   return in_context("index", [&] {
@@ -79,8 +84,10 @@ Expr Expr::operator[](const std::vector<Index>& index) const {
         }
         op.shape[axis++] = 1;
       } else if (const auto* range = std::get_if<Range>(&entry)) {
-        std::tie(op.start[axis], op.shape[axis]) = resolve(*range, shape(axis));
-        op.step[axis] = op.shape[axis] == 1 ? 1 : range->step;
+        const Run run = resolve(*range, shape(axis));
+        op.start[axis] = run.first;
+        op.step[axis] = run.step;
+        op.shape[axis] = run.count;
         result.push_back(op.shape[axis++]);
       } else if (std::holds_alternative<NewAxis>(entry)) {
         result.emplace_back(1);
@@ -185,6 +192,42 @@ Expr take_along_axis(const Expr& x, const Expr& indices, int axis) {
       if (i != op.axis && indices.shape(i) == 1) op.shared.push_back(i);
     }
     return make(op, {stretch(x, shape), as_indices(indices)});
+  });
+}
+
+Expr put_along_axis(const Expr& x, const Expr& indices, const Operand& values, int axis,
+                    PutMode mode) {
+  return in_context("put_along_axis", [&] {
+    const int along = normalize_axis(axis, x.ndim());
+    const Expr places = take_along_axis(x, indices, along);
+    const DType dtype = result_type(std::array<Operand, 2>{x, values});
+    const Expr updates = broadcast_to(to_expr(values, dtype), places.shape());
+    Scatter op{*as<Gather>(places), x.shape(along), Scalar::maximum};
+    const Expr& at = operand(places, 1);
+    if (mode == PutMode::replace) {
+      // Each place finds the number of its last value, and takes that. With none, it takes its own.
+      Shape line(x.ndim(), 1);
+      line[along] = at.shape(along);
+      const Expr last = make(op, {broadcast_to(arange(line[along]).reshape(line), at.shape()), at});
+      line[along] = x.shape(along);
+      const Expr own = arange(at.shape(along), at.shape(along) + line[along]).reshape(line);
+      return take_along_axis(concat({updates, operand(places)}, along),
+                             where(less(last, 0), own, last), along);
+    }
+    if (mode == PutMode::add) op.op = Scalar::add;
+    if (mode == PutMode::multiply) op.op = Scalar::multiply;
+    if (mode == PutMode::minimum) op.op = Scalar::minimum;
+    const DType wide = is_float(dtype) ? compute_type(dtype) : DType::int64;
+    const Expr reduced = make(op, {updates.astype(wide), at});
+    return make(Map{op.op}, {operand(places).astype(wide), reduced}).astype(dtype);
+  });
+}
+
+TopK top_k(const Expr& x, const Size& k, const TopKOptions& options) {
+  return in_context("top_k", [&] {
+    const ArgTopK op{normalize_axis(options.axis, x.ndim()), k, options.largest};
+    const Expr indices = make(op, {x.astype(compute_type(x.dtype()))});
+    return TopK{take_along_axis(x, indices, op.axis), indices};
   });
 }
 

@@ -10,11 +10,10 @@
 namespace faltung {
 namespace {
 
-/// x with mean 0 and variance 1 over the axes.
-Expr normalize(const Expr& x, const Axes& axes, double epsilon) {
-  const ReduceOptions over{.axis = axes, .keepdims = true};
-  const Expr centered = x - mean(x, over);
-  return centered * (1 / sqrt(mean(square(centered), over) + epsilon));
+/// x with mean 0 and variance 1, where `average` says over what.
+Expr normalize(const Expr& x, const std::function<Expr(const Expr&)>& average, double epsilon) {
+  const Expr centered = x - average(x);
+  return centered * (1 / sqrt(average(square(centered)) + epsilon));
 }
 
 Expr scale_channels(Expr y, const Expr& scale, const Expr& bias) {
@@ -114,8 +113,9 @@ Expr layer_norm(const Expr& x, const Expr& scale, const Expr& bias,
                 const LayerNormOptions& options) {
   return in_context("layer_norm", [&] {
     const Axes axes = axis_range(normalize_axis(options.axis, x.ndim()), x.ndim());
+    const auto average = [&](const Expr& v) { return mean(v, {.axis = axes, .keepdims = true}); };
     return in_real_type(x, [&](const Expr& v) {
-      Expr y = normalize(v, axes, options.epsilon);
+      Expr y = normalize(v, average, options.epsilon);
       if (scale) y = y * broadcast_to(scale, y.shape());
       return bias ? y + broadcast_to(bias, y.shape()) : y;
     });
@@ -130,12 +130,16 @@ Expr group_norm(const Expr& x, const Size& groups, const Expr& scale, const Expr
         provably_differ(floor_divide(x.shape(1), groups) * groups, x.shape(1))) {
       fail<ShapeError>("{} groups do not divide the channels of {}", groups, x);
     }
-    Shape grouped = x.shape();
-    grouped[1] = floor_divide(x.shape(1), groups);
-    grouped.insert(grouped.begin() + 1, groups);
+    // Only the channels' means are regrouped, so x can stay in whatever layout it has.
+    const auto group_mean = [&](const Expr& v) {
+      const Expr each = mean(v, {.axis = axis_range(2, x.ndim()), .keepdims = true});
+      if (groups == x.shape(1)) return each;
+      const Shape grouped{x.shape(0), groups, floor_divide(x.shape(1), groups)};
+      return broadcast_to(mean(each.reshape(grouped), {.axis = 2, .keepdims = true}), grouped)
+          .reshape(each.shape());
+    };
     return in_real_type(x, [&](const Expr& v) {
-      const Expr y = normalize(v.reshape(grouped), axis_range(2, x.ndim() + 1), options.epsilon);
-      return scale_channels(y.reshape(x.shape()), scale, bias);
+      return scale_channels(normalize(v, group_mean, options.epsilon), scale, bias);
     });
   });
 }

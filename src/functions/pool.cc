@@ -136,6 +136,11 @@ Expr max_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) 
   });
 }
 
+Expr at_pooled_maximum(const Expr& x, const Expr& source, const PerAxis& window,
+                       const PoolOptions& options) {
+  return at_first_maximum(plan(true, x, window, options).op, x, source);
+}
+
 Expr sum_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
   return in_context("sum_pool", [&] {
     const DType dtype = item_size(x.dtype()) == 1 ? DType::int64 : x.dtype();

@@ -33,4 +33,8 @@ struct MaxPoolGrad {
   Expr expand(Operands in) const;
 };
 
+/// For each window of max_pool, the element of `source` at the place of x's first maximum.
+Expr at_pooled_maximum(const Expr& x, const Expr& source, const PerAxis& window,
+                       const PoolOptions& options);
+
 }  // namespace faltung

@@ -1,8 +1,9 @@
 // Resizing, one axis at a time. Positions are exact fractions, so no rounding error picks a wrong
 // neighbour, and no device needs float64.
+#include "functions/resize.h"
+
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
-#include <faltung/network.h>
 
 #include <cmath>
 
@@ -11,12 +12,41 @@
 namespace faltung {
 namespace {
 
-/// Output size over input size.
-struct Ratio {
-  Size output, input;
-};
+Expr nearest(const Positions& at, Rounding rounding) {
+  const Expr& n = at.numerator;
+  const Size& d = at.denominator;
+  if (rounding == Rounding::floor) return floor_divide(n, d);
+  if (rounding == Rounding::ceil) return -floor_divide(-n, d);
+  if (rounding == Rounding::round_prefer_ceil) return floor_divide(2 * n + d, 2 * d);
+  return -floor_divide(d - 2 * n, 2 * d);
+}
 
-/// The simplest fraction that rounds to the scale as a float32: 0.7 means 7/10, not 0.69999999.
+Expr resize_axes(Expr x, const ResizeOptions& options) {
+  if (options.size.empty() == options.scale.empty()) fail("give either size or scale");
+  std::vector<double> scales = options.scale;
+  if (scales.size() == 1 && x.ndim() > 3) scales.assign(x.ndim() - 2, options.scale[0]);
+  Shape sizes = options.size;
+  if (sizes.size() == 1 && x.ndim() > 3) sizes.assign(x.ndim() - 2, options.size[0]);
+  const auto given = static_cast<int>(sizes.size() + scales.size());
+  if (given > x.ndim()) fail<ShapeError>("{} axes are to be resized in {}", given, x);
+  // The last axis has the shortest runs of memory, so it goes while an enlarged image is smallest.
+  for (int i = given; i-- > 0;) {
+    const int axis = x.ndim() - given + i;
+    const Size input = x.shape(axis);
+    const Ratio ratio = scales.empty() ? Ratio{sizes[i], input} : to_ratio(scales[i]);
+    if (provably_negative(ratio.output)) fail<ShapeError>("the size {} is negative", options.size);
+    if (ratio.output == ratio.input) continue;
+    const Size output =
+        scales.empty() ? ratio.output : floor_divide(input * ratio.output, ratio.input);
+    x = resample(x, axis, locate(input, output, ratio, options.coordinates),
+                 {options.mode, options.rounding, options.cubic_a,
+                  options.antialias ? ratio : Ratio{1, 1}, options.antialias});
+  }
+  return x;
+}
+
+}  // namespace
+
 Ratio to_ratio(double scale) {
   if (!(scale > 1e-6 && scale < 1e6)) fail<ShapeError>("the scale {} is out of range", scale);
   std::pair<Int, Int> previous{0, 1};
@@ -30,12 +60,6 @@ Ratio to_ratio(double scale) {
   }
 }
 
-/// The input position of every output position, as numerator / denominator.
-struct Positions {
-  Expr numerator;
-  Size denominator;
-};
-
 Positions locate(const Size& input, const Size& output, const Ratio& scale, Coordinates mode) {
   const Expr o = arange(output);
   if (mode == Coordinates::asymmetric) return {o * scale.input, scale.output};
@@ -43,61 +67,59 @@ Positions locate(const Size& input, const Size& output, const Ratio& scale, Coor
   return {(2 * o + 1) * scale.input - scale.output, 2 * scale.output};
 }
 
-Expr nearest(const Positions& at, Rounding rounding) {
-  const Expr& n = at.numerator;
-  const Size& d = at.denominator;
-  if (rounding == Rounding::floor) return floor_divide(n, d);
-  if (rounding == Rounding::ceil) return -floor_divide(-n, d);
-  if (rounding == Rounding::round_prefer_ceil) return floor_divide(2 * n + d, 2 * d);
-  return -floor_divide(d - 2 * n, 2 * d);
+Expr tap_weight(const Expr& distance, Interpolation mode, double a) {
+  const Expr d = abs(distance);
+  if (mode == Interpolation::linear) return maximum(1 - d, 0);
+  return where(less(d, 1), ((a + 2) * d - (a + 3)) * d * d + 1,
+               where(less(d, 2), a * (d - 1) * square(d - 2), 0));
 }
 
-Expr resize_axis(const Expr& x, int axis, const Positions& at, const ResizeOptions& options) {
+Expr resample(const Expr& x, int axis, const Positions& at, const Filter& filter) {
+  const Size size = x.shape(axis);
+  const Size& count = at.numerator.shape(0);
+  if (size == 0 && count != 0) fail<ShapeError>("axis {} of {} has no values to resample", axis, x);
   const auto pick = [&](const Expr& index) {
-    return take(x, clip(index, 0, x.shape(axis) - 1), axis);
+    return take(x, clip(index.astype(DType::int64), 0, size - 1), axis);
   };
-  if (options.mode == Interpolation::nearest) return pick(nearest(at, options.rounding));
+  if (filter.mode == Interpolation::nearest) return pick(nearest(at, filter.rounding));
 
-  Shape line(x.ndim(), 1);
-  line[axis] = at.numerator.shape(0);
-  const Expr left = floor_divide(at.numerator, at.denominator);
-  const Expr t =
-      (remainder(at.numerator, at.denominator).astype(x.dtype()) / at.denominator).reshape(line);
-  if (options.mode == Interpolation::linear) return pick(left) * (1 - t) + pick(left + 1) * t;
-
-  const double a = options.cubic_a;
-  const auto inner = [&](const Expr& d) { return ((a + 2) * d - (a + 3)) * d * d + 1; };
-  const auto outer = [&](const Expr& d) { return a * (d - 1) * square(d - 2); };
-  return pick(left - 1) * outer(1 + t) + pick(left) * inner(t) + pick(left + 1) * inner(1 - t) +
-         pick(left + 2) * outer(2 - t);
-}
-
-Expr resize_axes(Expr x, const ResizeOptions& options) {
-  if (options.size.empty() == options.scale.empty()) fail("give either size or scale");
-  std::vector<double> scales = options.scale;
-  if (scales.size() == 1 && x.ndim() > 3) scales.assign(x.ndim() - 2, options.scale[0]);
-  Shape sizes = options.size;
-  if (sizes.size() == 1 && x.ndim() > 3) sizes.assign(x.ndim() - 2, options.size[0]);
-  const auto given = static_cast<int>(sizes.size() + scales.size());
-  if (given > x.ndim()) fail<ShapeError>("{} axes are to be resized in {}", given, x);
-  for (int i = 0; i < given; ++i) {
-    const int axis = x.ndim() - given + i;
-    const Size input = x.shape(axis);
-    const Ratio ratio = scales.empty() ? Ratio{sizes[i], input} : to_ratio(scales[i]);
-    if (provably_negative(ratio.output)) fail<ShapeError>("the size {} is negative", options.size);
-    if (ratio.output == ratio.input) continue;
-    const Size output =
-        scales.empty() ? ratio.output : floor_divide(input * ratio.output, ratio.input);
-    x = resize_axis(x, axis, locate(input, output, ratio, options.coordinates), options);
+  // Each output position has a row of taps, half of them on either side.
+  const Ratio narrowing{maximum(minimum(filter.scale.output, filter.scale.input), 1),
+                        maximum(filter.scale.input, 1)};
+  const Int radius = filter.mode == Interpolation::linear ? 1 : 2;
+  const Size reach = -floor_divide(-radius * narrowing.input, narrowing.output);
+  const Expr offsets = arange(1 - reach, 1 + reach);
+  const Expr numerator = expand_dims(at.numerator, {1});
+  const Expr indices = floor_divide(numerator, at.denominator).astype(DType::int64) + offsets;
+  const Expr fraction = remainder(numerator, at.denominator).astype(x.dtype()) / at.denominator;
+  Expr weights = tap_weight((offsets - fraction) * narrowing.output / narrowing.input, filter.mode,
+                            filter.cubic_a);
+  if (filter.inside_only) weights = where(equal(indices, clip(indices, 0, size - 1)), weights, 0);
+  if (filter.inside_only || reach != radius) {
+    weights = weights / sum(weights, {.axis = 1, .keepdims = true});
   }
-  return x;
-}
 
-}  // namespace
+  Shape line(x.ndim() - axis, 1);
+  line[0] = count;
+  if (reach != radius) {
+    line.insert(line.begin() + 1, indices.shape(1));
+    return sum(pick(indices) * weights.reshape(line), {.axis = axis + 1});
+  }
+  // A few taps are faster apart, as the rank and so the layout stay.
+  Expr y;
+  for (Int tap = 0; tap < 2 * radius; ++tap) {
+    const Expr term = pick(indices[{Range{}, tap}]) * weights[{Range{}, tap}].reshape(line);
+    y = y ? y + term : term;
+  }
+  return y;
+}
 
 Expr resize(const Expr& x, const ResizeOptions& options) {
   return in_context("resize", [&] {
-    if (options.mode == Interpolation::nearest) return resize_axes(x, options);
+    if (options.mode == Interpolation::nearest) {
+      if (options.antialias) fail("antialias needs the mode linear or cubic");
+      return resize_axes(x, options);
+    }
     return in_real_type(x, [&](const Expr& v) { return resize_axes(v, options); });
   });
 }

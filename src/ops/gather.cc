@@ -1,5 +1,9 @@
 #include "ops/gather.h"
 
+#include <faltung/elementwise.h>
+
+#include "ops/reduce.h"
+
 namespace faltung {
 namespace {
 
@@ -66,14 +70,35 @@ Type Scatter::infer(Operands in) const {
 }
 
 Exprs Scatter::gradient(const Expr& y, const Expr& g) const {
-  return {make(gather, {g, operand(y, 1)}), {}};
+  const Expr& x = operand(y);
+  const auto back = [&](const Expr& each) { return make(gather, {each, operand(y, 1)}); };
+  // For each value, the reduction of all that go where it goes.
+  const auto grouped = [&](Scalar by, const Expr& values) {
+    return back(make(Scatter{gather, size, by}, {values.astype(x.dtype()), operand(y, 1)}));
+  };
+  if (op == Scalar::add) return {back(g), {}};
+  if (op != Scalar::multiply) {
+    const Expr chosen = logical_or(equal(x, back(y)), isnan(x));
+    return {where(chosen, back(g) / grouped(Scalar::add, chosen), 0), {}};
+  }
+  // The product of the others. Zeros are kept apart, as nothing can be divided by them. One alone
+  // is its own sum, which keeps its derivative.
+  const Expr is_zero = equal(x, 0);
+  const Expr factor = where(is_zero, 1, x);
+  const Expr zero = where(is_zero, x, 0);
+  const Expr other_zeros = grouped(Scalar::add, is_zero) - is_zero;
+  const Expr of_zeros =
+      where(equal(other_zeros, 1), grouped(Scalar::add, zero) - zero, equal(other_zeros, 0));
+  return {back(g) * (grouped(Scalar::multiply, factor) / factor) * of_zeros, {}};
 }
 
 void Scatter::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
-  const auto y = out.mutable_values<double>();
-  const auto x = in[0].values<double>();
-  for_each_pick(gather, in[0].shape(), out.shape(), in[1],
-                [&](Int picked, Int source) { y[source] += x[picked]; });
+  with_wide(out, [&]<class T>(std::span<T> y) {
+    std::ranges::fill(y, neutral<T>(op));
+    const auto x = in[0].values<T>();
+    for_each_pick(gather, in[0].shape(), out.shape(), in[1],
+                  [&](Int picked, Int source) { y[source] = apply(op, y[source], x[picked]); });
+  });
 }
 
 }  // namespace faltung

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "graph/node.h"
+#include "ops/scalar.h"
 
 namespace faltung {
 
@@ -23,13 +24,17 @@ struct Gather {
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
-/// (values, indices): the reverse of a gather. Adds each value into zeros of `size` along the axis.
+/// (values, indices): the reverse of a gather, into `size` positions along the axis. Each gets the
+/// reduction of the values that are sent to it, which are float32, float64 or int64.
 struct Scatter {
   Gather gather;
   Size size;
+  Scalar op = Scalar::add;  ///< or multiply, minimum or maximum
 
   static std::string name() { return "scatter"; }
-  std::string attributes() const { return text("{}, size {}", gather.attributes(), size); }
+  std::string attributes() const {
+    return text("{}, {}, size {}", rule(op).name, gather.attributes(), size);
+  }
   Type infer(Operands in) const;
   void bind(const Bindings& values) { size = size.substitute(values); }
   Exprs gradient(const Expr& y, const Expr& g) const;

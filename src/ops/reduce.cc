@@ -9,23 +9,6 @@
 namespace faltung {
 namespace {
 
-template <class T>
-T apply(Scalar op, T a, T b) {
-  if constexpr (std::is_same_v<T, double>) {
-    return rule(op).real(a, b);
-  } else {
-    return rule(op).integer(a, b);
-  }
-}
-
-template <class T>
-T neutral(Scalar op) {
-  using Limits = std::numeric_limits<T>;
-  if (op == Scalar::minimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
-  if (op == Scalar::maximum) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
-  return op == Scalar::multiply ? 1 : 0;
-}
-
 void refuse_empty(const Expr& x, int axis) {
   if (x.shape(axis) == 0) fail<ShapeError>("axis {} is empty, so it has no extreme", axis);
 }

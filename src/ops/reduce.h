@@ -6,6 +6,25 @@
 
 namespace faltung {
 
+/// An operation on reference values.
+template <class T>
+T apply(Scalar op, T a, T b) {
+  if constexpr (std::is_same_v<T, double>) {
+    return rule(op).real(a, b);
+  } else {
+    return rule(op).integer(a, b);
+  }
+}
+
+/// What a reduction of nothing gives.
+template <class T>
+T neutral(Scalar op) {
+  using Limits = std::numeric_limits<T>;
+  if (op == Scalar::minimum) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  if (op == Scalar::maximum) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  return op == Scalar::multiply ? 1 : 0;
+}
+
 struct Reduce {
   Scalar op;  ///< add, multiply, minimum or maximum
   Axes axes;  ///< ascending

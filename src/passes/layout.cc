@@ -61,7 +61,9 @@ Expr with_channels_last(const Expr& x, const Exprs& in) {
   if (const auto* op = as<ArgReduce>(x)) return make(ArgReduce{op->largest, moved[op->axis]}, in);
   if (const auto* op = as<Softmax>(x)) return make(Softmax{moved[op->axis], op->logarithm}, in);
   if (const auto* op = as<Gather>(x)) return make(move_gather(*op), in);
-  if (const auto* op = as<Scatter>(x)) return make(Scatter{move_gather(op->gather), op->size}, in);
+  if (const auto* op = as<Scatter>(x)) {
+    return make(Scatter{move_gather(op->gather), op->size, op->op}, in);
+  }
   return with_inputs(x, in);
 }
 

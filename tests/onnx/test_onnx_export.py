@@ -71,6 +71,20 @@ CASES = {
         x.transpose((0, 2, 3, 1)) @ p(4, 3) + p(3),
         x[:, :, 0, 0].T @ x[:, :, 1, 1] + p(4),
     ],
+    "selection": lambda x, p: [
+        *ft.top_k(x, 3, axis=2),
+        ft.top_k(whole(x, "int8"), 2, largest=False)[1],
+        *(
+            ft.put_along_axis(x, ft.argmax(x, 1, keepdims=True), p(), 3, mode=mode)
+            for mode in ("replace", "add", "multiply", "minimum", "maximum")
+        ),
+        ft.grad(ft.sum(ft.sin(ft.max_pool(x, 3, stride=2))), x),
+        ft.einsum("nchw,kc->nkw", x, p(3, 4)),
+    ],
+    "resampling": lambda x, p: [
+        ft.resize(x, (3, 4), mode="cubic", antialias=True),
+        ft.grid_sample(x, x[..., :2], padding_mode="reflection"),
+    ],
     "moves": lambda x, p: [
         x[::-1, 1:, -2::-3, 1::2],
         x[:, :, 8::-1][:, :, 20:],

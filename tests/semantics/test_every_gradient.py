@@ -98,6 +98,15 @@ CASES = {
     ),
     "take": (partial(gathered, ft.take), MATRIX),
     "take_along_axis": (partial(gathered, ft.take_along_axis), MATRIX),
+    "put_along_axis": (
+        lambda x, v: [
+            ft.put_along_axis(x, [[2, 0, 2, -1], [1, 1, 0, 0], [0, 3, 2, 2]], v, 1, mode=mode)
+            for mode in ("replace", "add", "multiply", "minimum", "maximum")
+        ],
+        *(MATRIX, MATRIX),
+    ),
+    "top_k": (lambda x: [ft.top_k(x, 2)[0], ft.top_k(x, 2, axis=0, largest=False)[0]], MATRIX),
+    "einsum": (partial(ft.einsum, "iij,jk,k->ki"), (3, 3, 4), (4, 2), (2,)),
     "reshape": (lambda x: ft.reshape(x, (2, -1)), MATRIX),
     "transpose": (lambda x: ft.transpose(x, (1, 2, 0)), (2, 3, 4)),
     "Expr.astype": (lambda x: x.astype("float32").astype("float64"), MATRIX),
@@ -114,9 +123,13 @@ CASES = {
     "prob_max_pool": (pooled_in_every_layout, (2, 3, 4, 6), (2, 3, 2, 2)),
     "prob_max_pool_channels": (lambda z, t: ft.prob_max_pool_channels(z, 2, t), MATRIX, (3, 2)),
     "resize": (
-        each(partial(ft.resize, size=(7, 4)), "mode", ["nearest", "linear", "cubic"]),
+        lambda x: [
+            *each(partial(ft.resize, size=(7, 4)), "mode", ["nearest", "linear", "cubic"])(x),
+            ft.resize(x, (2, 4), mode="linear", antialias=True),
+        ],
         IMAGE,
     ),
+    "grid_sample": (each(ft.grid_sample, "mode", ["linear", "cubic"]), IMAGE, (2, 3, 2, 2)),
     "softmax": (each(ft.softmax, "axis", [0, 1]), MATRIX),
     "log_softmax": (each(ft.log_softmax, "axis", [0, 1]), MATRIX),
     "cross_entropy": (

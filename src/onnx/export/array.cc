@@ -8,6 +8,7 @@
 #include "ops/gather.h"
 #include "ops/leaves.h"
 #include "ops/movement.h"
+#include "ops/ranking.h"
 #include "ops/reduce.h"
 
 namespace faltung::onnx {
@@ -71,6 +72,25 @@ std::string export_gather(Exporter& out, const Gather& op, const Expr& y) {
                   {out.value(operand(y)), out.value(indices)}, {{"axis", Int{op.axis}}});
 }
 
+std::string export_scatter(Exporter& out, const Scatter& op, const Expr& y) {
+  static const std::map<Scalar, std::string> kReductions = {{Scalar::add, "add"},
+                                                            {Scalar::multiply, "mul"},
+                                                            {Scalar::minimum, "min"},
+                                                            {Scalar::maximum, "max"}};
+  const Operand start = is_float(y.dtype()) ? Operand(neutral<double>(op.op)) : neutral<Int>(op.op);
+  const Expr& values = operand(y);
+  return out.emit("ScatterElements",
+                  {out.value(full(y.shape(), start, y.dtype())),
+                   out.value(broadcast_to(operand(y, 1), values.shape())), out.value(values)},
+                  {{"axis", Int{op.gather.axis}}, {"reduction", kReductions.at(op.op)}});
+}
+
+std::string export_top_k(Exporter& out, const ArgTopK& op, const Expr& x) {
+  const Expr keys = item_size(x.dtype()) == 1 ? x.astype(DType::int32) : x;
+  return out.emit("TopK", {out.value(keys), out.sizes({op.k})},
+                  {{"axis", Int{op.axis}}, {"largest", Int{op.largest ? 1 : 0}}}, 2);
+}
+
 std::string export_reduce(Exporter& out, const Reduce& op, const Expr& y) {
   if (item_size(y.dtype()) == 1) {
     return out.value(with_inputs(y, {operand(y).astype(DType::int32)}).astype(y.dtype()));
@@ -92,6 +112,8 @@ std::string export_array(Exporter& out, const Expr& y) {
   if (const auto* op = as<Slice>(y)) return export_slice(out, *op, in[0]);
   if (const auto* op = as<Pad>(y)) return export_pad(out, *op, in);
   if (const auto* op = as<Gather>(y)) return export_gather(out, *op, y);
+  if (const auto* op = as<Scatter>(y)) return export_scatter(out, *op, y);
+  if (const auto* op = as<ArgTopK>(y)) return export_top_k(out, *op, in[0]);
   if (const auto* op = as<Reduce>(y)) return export_reduce(out, *op, y);
   if (const auto* op = as<Iota>(y))
     return out.emit("Range", {scalar(0), scalar(op->size), scalar(1)});

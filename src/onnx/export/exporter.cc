@@ -25,7 +25,8 @@ void drop_unread(Graph& graph) {
   Names outputs;
   for (const Declaration& output : graph.outputs) outputs.insert(output.name);
   const Names needed = needed_values(graph.nodes, outputs);
-  std::erase_if(graph.nodes, [&](const Node& node) { return !needed.contains(node.outputs[0]); });
+  std::erase_if(graph.nodes,
+                [&](const Node& node) { return !needed.contains(node.outputs.back()); });
   std::erase_if(graph.initializers, [&](const auto& one) { return !needed.contains(one.first); });
 }
 
@@ -113,10 +114,13 @@ std::string Exporter::leaf(const Expr& x) {
 }
 
 std::string Exporter::emit(const std::string& op, std::vector<std::string> inputs,
-                           Attributes attributes) {
-  std::string name = claim_name(scope_.empty() ? op : text("{}/{}", scope_, op), taken_);
-  graph_.nodes.push_back({op, "", name, std::move(inputs), {name}, std::move(attributes)});
-  return name;
+                           Attributes attributes, int outputs) {
+  std::vector<std::string> names(outputs);
+  for (std::string& name : names) {
+    name = claim_name(scope_.empty() ? op : text("{}/{}", scope_, op), taken_);
+  }
+  graph_.nodes.push_back({op, "", names[0], std::move(inputs), names, std::move(attributes)});
+  return names.back();
 }
 
 std::string Exporter::constant(const Tensor& tensor) {

@@ -16,9 +16,9 @@ class Exporter {
   std::string value(const Expr& x);
   /// The name of an int64 vector of these sizes.
   std::string sizes(const Shape& shape);
-  /// Adds a node, and returns the name of its output.
+  /// Adds a node, and returns the name of its last output.
   std::string emit(const std::string& op, std::vector<std::string> inputs,
-                   Attributes attributes = {});
+                   Attributes attributes = {}, int outputs = 1);
   /// Whether the user's graph reads x just once, so that its reader may take it in.
   bool read_once(const Expr& x) const {
     return uses_.contains(&x.node()) && uses_.at(&x.node()) == 1;

@@ -1,0 +1,40 @@
+// The parts of `resize`, from which ONNX's further variants are made too.
+#pragma once
+
+#include <faltung/network.h>
+
+namespace faltung {
+
+/// Output size over input size.
+struct Ratio {
+  Size output, input;
+};
+
+/// The simplest fraction that rounds to the scale as a float32: 0.7 means 7/10, not 0.69999999.
+Ratio to_ratio(double scale);
+
+/// The input position of every output position, as numerator / denominator.
+struct Positions {
+  Expr numerator;
+  Size denominator;
+};
+
+Positions locate(const Size& input, const Size& output, const Ratio& scale, Coordinates mode);
+
+struct Filter {
+  Interpolation mode;
+  Rounding rounding;
+  double cubic_a = 0;
+  /// Where this is below 1, the kernel widens by as much, against aliasing.
+  Ratio scale{1, 1};
+  /// Whether taps outside the input are left out, rather than reading its edge.
+  bool inside_only = false;
+};
+
+/// The linear or the cubic kernel.
+Expr tap_weight(const Expr& distance, Interpolation mode, double cubic_a);
+
+/// x read at these positions of one axis. But for `nearest`, it must be float32 or float64.
+Expr resample(const Expr& x, int axis, const Positions& at, const Filter& filter);
+
+}  // namespace faltung
