@@ -24,6 +24,8 @@ class Call {
   std::size_t input_count() const { return node_.inputs.size(); }
   /// How many outputs the node has, without those that it leaves out.
   std::size_t output_count() const;
+  /// The same, with them.
+  std::size_t output_slots() const { return node_.outputs.size(); }
 
   /// Whether the optional input `i` is given.
   bool has(std::size_t i) const { return i < input_count() && !node_.inputs[i].empty(); }

@@ -128,6 +128,40 @@ void open_reshapes(Model::Impl& model) {
   }
 }
 
+/// Rewrites each Resize that is given the size that its first axis has, to leave that axis out.
+void open_resizes(Model::Impl& model) {
+  const onnx::Names needed =
+      onnx::needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
+  std::vector<onnx::Node*> resizes;
+  std::vector<std::string> ends;
+  for (onnx::Node& node : model.nodes) {
+    if (node.op != "Resize" || node.opset < 18 || node.inputs.size() != 4 ||
+        !node.inputs[1].empty() || !model.weights.values.contains(node.inputs[3]) ||
+        node.attributes.contains("axes") || node.outputs.empty() ||
+        !needed.contains(node.outputs[0])) {
+      continue;
+    }
+    resizes.push_back(&node);
+    ends.insert(ends.end(), {node.inputs[0], node.outputs[0], node.inputs[3]});
+  }
+  const Exprs values = onnx::build(model, onnx::declared_inputs(model.inputs), ends);
+  for (std::size_t i = 0; i < resizes.size(); ++i) {
+    const Shape& shape = values[3 * i + 1].shape();
+    const auto policy = resizes[i]->attributes.find("keep_aspect_ratio_policy");
+    const bool stretches = policy == resizes[i]->attributes.end() ||
+                           std::get<std::string>(policy->second) == "stretch";
+    if (!stretches || shape.size() < 2 || count(values[3 * i + 2]) == 0 ||
+        shape[0] != values[3 * i].shape(0)) {
+      continue;
+    }
+    const Axes axes = axis_range(1, static_cast<int>(shape.size()));
+    resizes[i]->attributes["axes"] = Extents(axes.begin(), axes.end());
+    resizes[i]->inputs[3] =
+        onnx::store(model, ends[3 * i + 1] + ".sizes",
+                    Tensor::from(to_extents(permuted(shape, axes)), {std::ssize(axes)}));
+  }
+}
+
 Model::Impl freed(Model::Impl model) {
   Shape batches;
   onnx::Names sizes;
@@ -144,6 +178,7 @@ Model::Impl freed(Model::Impl model) {
   }
 
   open_reshapes(model);
+  open_resizes(model);
   const std::string batch = onnx::claim_name("batch", sizes);
   for (Model::Value& input : model.inputs) {
     if (input.shape) input.shape->front() = batch;

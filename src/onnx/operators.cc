@@ -9,8 +9,10 @@ const std::map<std::string_view, Operator>& table() {
   static const auto rows = [] {
     std::map<std::string_view, Operator> all;
     for (const auto family :
-         {control_operators, elementwise_operators, indexing_operators, network_operators,
-          reduction_operators, shape_operators, window_operators}) {
+         {activation_operators, control_operators, detection_operators, elementwise_operators,
+          indexing_operators, loss_operators, network_operators, quantizing_operators,
+          random_operators, rearranging_operators, recurrent_operators, resize_operators,
+          scatter_operators, reduction_operators, shape_operators, window_operators}) {
       for (const Operator& row : family()) all.emplace(row.name, row);
     }
     return all;

@@ -43,11 +43,20 @@ struct Operator {
 };
 using Operators = std::vector<Operator>;
 
+Operators activation_operators();
 Operators control_operators();
+Operators detection_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
+Operators loss_operators();
 Operators network_operators();
+Operators quantizing_operators();
+Operators random_operators();
+Operators rearranging_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
+Operators resize_operators();
+Operators scatter_operators();
 Operators shape_operators();
 Operators window_operators();
 

@@ -34,6 +34,11 @@ TYPES = ["FLOAT", "DOUBLE", "FLOAT16", "INT64", "INT32", "INT8", "UINT8", "BOOL"
 
 # Patterns of the cases that must fail, each with the reason. docs/onnx.md lists them too.
 EXCEPTIONS = {
+    r"averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": (
+        "it counts ceil_mode's overhang as padding, unlike the other cases and PyTorch"
+    ),
+    r"attention_4d_causal_fp16_expanded": "the expected values have float16's rounding errors",
+    r"not_[234]d": "they are at opset 1",
     r"training_dropout(_default)?(_mask)?": "the expected mask comes from NumPy's generator",
 }
 

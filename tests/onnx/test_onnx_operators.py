@@ -12,7 +12,8 @@ END = 2**63 - 1
 UNARY = """Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Dropout Elu Erf Exp Flatten Floor Gelu
 GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Log LogSoftmax
 Mish Neg Reciprocal ReduceMax ReduceMean ReduceMin ReduceSum Relu Round Selu Shape Sigmoid Sign Sin
-Sinh Softmax Softplus Softsign Sqrt Tan Tanh Transpose"""
+Sinh Softmax Softplus Softsign Sqrt Tan Tanh Transpose Celu LpNormalization ReduceL1 ReduceL2
+ReduceLogSumExp ReduceSumSquare ThresholdedRelu Trilu"""
 BINARY = "Add Sub Mul Div Min Max Sum Mean Equal Less LessOrEqual Greater GreaterOrEqual PRelu"
 POSITIVE = np.float32([0.5, 1, 2, 3])
 TRUTH = np.array([[True, False], [False, False]])
@@ -172,7 +173,6 @@ def test_shape_arithmetic_stays_out_of_the_graph(load, device, rng):
         ("MaxPool", [], {}, '"kernel_shape" is missing'),
         ("MaxPool", [], {"kernel_shape": [2, 2], "ceil_mode": 2}, "ceil_mode is 2"),
         ("MaxPool", [], {"kernel_shape": [2, 2], "auto_pad": "VALID", "pads": [1] * 4}, "both"),
-        ("BatchNormalization", [POSITIVE] * 4, {"spatial": 0, "opset": 7}, "spatial=0"),
     ],
 )
 def test_what_is_not_handled_is_refused(op, stored, attributes, cause, load):

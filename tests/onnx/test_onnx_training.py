@@ -114,10 +114,12 @@ def test_training_with_nothing_to_switch_warns(load, random):
         apply(loaded, random(2), training=True)
 
 
-def test_a_training_output_that_is_read_is_refused(load):
-    proto = model([node("Dropout", "x _ on", "y mask")], {"x": (2,)}, {"on": True}, "y mask")
-    with pytest.raises(ft.ModelError, match="Dropout: training mode"):
-        load(proto)
+def test_a_training_output_that_is_read_keeps_the_mode(load, random):
+    proto = model([node("Dropout", "x _ on", "y mask")], {"x": (99,)}, {"on": True}, "y mask")
+    x = random(99)
+    y, mask = load(proto).compile()(x)
+    assert 30 < mask.sum() < 70
+    assert_same(y, 2 * x * mask)
 
 
 @pytest.mark.parametrize("external", [False, True])

@@ -1,9 +1,8 @@
-// Arithmetic, comparisons, activations and casts.
+// Arithmetic, comparisons and casts.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
 #include <cmath>
-#include <numbers>
 
 #include "onnx/operators.h"
 
@@ -138,38 +137,6 @@ Expr is_infinite(Call& in) {
                     logical_and(equal(in[0], -HUGE_VAL), in.flag("detect_negative", true)));
 }
 
-Expr leaky(const Expr& x, const Operand& slope) { return where(less(x, 0), x * slope, x); }
-
-Expr prelu(Call& in) {
-  Expr slope = in[1];
-  // Before opset 7 a vector of slopes has one for each channel.
-  if (in.opset() < 7 && slope.ndim() == 1 && in[0].ndim() > 2) {
-    Shape shape(in[0].ndim() - 1, 1);
-    shape[0] = slope.shape(0);
-    slope = slope.reshape(shape);
-  }
-  return leaky(in[0], slope);
-}
-
-/// The branch that is not taken stays finite, so that it cannot spoil a gradient.
-Expr elu(const Expr& x, double alpha) {
-  const Expr below = less(x, 0);
-  return where(below, alpha * expm1(where(below, x, 0)), x);
-}
-
-Expr selu(Call& in) {
-  return in.real("gamma", 1.05070102214813232) * elu(in[0], in.real("alpha", 1.67326319217681885));
-}
-
-Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }
-
-Expr gelu_of_kind(Call& in) {
-  const Expr x = in[0];
-  if (in.choice("approximate", {"none", "tanh"}) == "none") return gelu(x);
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * x * square(x))));
-}
-
 }  // namespace
 
 Operators elementwise_operators() {
@@ -224,20 +191,6 @@ Operators elementwise_operators() {
       {"Asinh", 9, "-", unary(arcsinh)},
       {"Acosh", 9, "-", unary(arccosh)},
       {"Atanh", 9, "-", unary(arctanh)},
-
-      {"Relu", 6, "-", unary(relu)},
-      {"LeakyRelu", 6, "-", [](Call& in) { return leaky(in[0], in.real("alpha", 0.01)); }},
-      {"PRelu", 6, "-w", prelu},
-      {"Elu", 6, "-", [](Call& in) { return elu(in[0], in.real("alpha", 1)); }},
-      {"Selu", 6, "-", selu},
-      {"Gelu", 20, "-", gelu_of_kind},
-      {"Sigmoid", 6, "-", unary(sigmoid)},
-      {"Softplus", 1, "-", unary(softplus)},
-      {"Softsign", 1, "-", [](Call& in) { return in[0] / (1 + abs(in[0])); }},
-      {"Mish", 18, "-", [](Call& in) { return in[0] * tanh(softplus(in[0])); }},
-      {"HardSwish", 14, "-", [](Call& in) { return in[0] * hard_sigmoid(in[0], 1.0 / 6, 0.5); }},
-      {"HardSigmoid", 6, "-",
-       [](Call& in) { return hard_sigmoid(in[0], in.real("alpha", 0.2), in.real("beta", 0.5)); }},
   };
 }
 

@@ -1,4 +1,6 @@
 // Picking, joining and padding.
+#include "functions/indexing.h"
+
 #include <faltung/array.h>
 
 #include <algorithm>
@@ -45,24 +47,6 @@ Value gather(Call& in) {
   });
 }
 
-Expr gather_elements(Call& in) {
-  const Expr x = in[0];
-  const Expr indices = in[1];
-  const int axis = to_axis(in.integer("axis", 0), x.ndim());
-  // On the other axes, the indices may cover less than x.
-  std::vector<Index> covered(x.ndim(), Range{});
-  for (int i = 0; i < std::min(x.ndim(), indices.ndim()); ++i) {
-    if (i != axis && indices.shape(i) != x.shape(i)) covered[i] = Range{0, indices.shape(i)};
-  }
-  return take_along_axis(x[covered], indices, axis);
-}
-
-/// Exporters write "to the end" as the ends of int64, which leave no room for arithmetic.
-Size tamed(const Size& size) {
-  constexpr Int kFar = Int{1} << 61;
-  return size.known() ? std::clamp(size.value(), -kFar, kFar) : size;
-}
-
 Value slice(Call& in) {
   const Value& x = in.value(0);
   const Shape shape = x.shape();
@@ -76,14 +60,16 @@ Value slice(Call& in) {
   }
   std::vector<Index> ranges(shape.size(), Range{});
   Shape first(shape.size(), 0);
-  Shape stride(shape.size(), 1);
+  Extents stride(shape.size(), 1);
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const Size& size = shape[axes[i]];
+    Range range{starts[i], ends[i], steps[i].value()};
     // Unlike in Python, a start before the beginning is the first element in both directions.
-    const Size start = is_negative(starts[i]) ? maximum(tamed(starts[i]), -size) : tamed(starts[i]);
-    stride[axes[i]] = tamed(steps[i]);
-    first[axes[i]] = is_negative(start) ? start + size : minimum(start, size - 1);
-    ranges[axes[i]] = Range{start, tamed(ends[i]), stride[axes[i]].value()};
+    if (range.step < 0) range.start = maximum(resolve({starts[i], {}, -1}, size).first, 0);
+    ranges[axes[i]] = range;
+    const Run run = resolve(range, size);
+    first[axes[i]] = run.first;
+    stride[axes[i]] = run.step;
   }
   Expr y = x.expr()[ranges];
   if (x.host() == nullptr || !HostArray::suits(y.dtype(), y.shape()) ||
@@ -92,7 +78,7 @@ Value slice(Call& in) {
   }
   return HostArray::generate(y.dtype(), to_extents(y.shape()), [&](Extents index) {
     for (std::size_t i = 0; i < index.size(); ++i) {
-      index[i] = (first[i] + stride[i] * index[i]).value();
+      index[i] = first[i].value() + stride[i] * index[i];
     }
     return x.host()->at(index);
   });
@@ -170,8 +156,9 @@ Expr pad_or_crop(Call& in) {
 
 Operators indexing_operators() {
   return {
-      {"Gather", 1, "os", gather},   {"GatherElements", 11, "os", gather_elements},
-      {"Slice", 1, "os", slice},     {"Concat", 4, "o", concatenate},
+      {"Gather", 1, "os", gather},
+      {"Slice", 1, "os", slice},
+      {"Concat", 4, "o", concatenate},
       {"Pad", 2, "os", pad_or_crop},
   };
 }

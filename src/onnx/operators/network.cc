@@ -1,56 +1,143 @@
-// Norms, softmax and dropout.
+// Norms and softmax.
 #include <faltung/array.h>
+#include <faltung/conv.h>
 #include <faltung/elementwise.h>
+#include <faltung/grad.h>
 #include <faltung/network.h>
 
+#include "functions/promote.h"
 #include "onnx/operators.h"
-#include "ops/leaves.h"
+#include "onnx/operators/inputs.h"
 
 namespace faltung::onnx {
 namespace {
 
 double epsilon(Call& in) { return in.real("epsilon", 1e-5F); }
 
-/// `load` has taken every node out of training mode that it could.
-[[noreturn]] void refuse_training_mode() {
-  fail<ModelError>("training mode is not supported where the node's further outputs are read");
+/// x in the type that "stash_type" asks its statistics to have, or a more precise one.
+Expr stashed(Call& in, const Expr& x) {
+  const bool wide = element_type(in.integer("stash_type", 1)) == DType::float64;
+  return x.astype(wide ? DType::float64 : compute_type(x.dtype()));
 }
 
 /// Inputs 1 to 4 may have another float type than x.
-Expr batch_normalization(Call& in) {
-  const bool training = in.opset() < 7    ? !in.flag("is_test")
-                        : in.opset() < 14 ? in.output_count() > 1
-                                          : in.flag("training_mode");
-  if (training) refuse_training_mode();
-  if (in.opset() < 9 && !in.flag("spatial", true)) fail<ModelError>("spatial=0 is not supported");
-  // ONNX's momentum is the share that the old value keeps.
-  const double momentum = 1 - in.real("momentum", 0.9F);
-  const DType dtype = in[0].dtype() == DType::float64 ? DType::float64 : DType::float32;
-  if (in.training() != nullptr) {
-    return batch_norm(in[0], in[1].astype(dtype), in[2].astype(dtype), in[3], in[4],
-                      {.epsilon = epsilon(in), .training = true, .momentum = momentum});
+Outputs batch_normalization(Call& in) {
+  // `load` has taken every node out of training mode whose further outputs are not read.
+  const bool reports = in.opset() < 7    ? !in.flag("is_test")
+                       : in.opset() < 14 ? in.output_count() > 1
+                                         : in.flag("training_mode");
+  Expr x = floats(in, 0);
+  // A vector is a batch of one channel, and without `spatial` every element is a channel.
+  const bool per_element = (in.opset() < 9 && !in.flag("spatial", true)) || x.ndim() == 1;
+  if (per_element && x.ndim() > 0) {
+    x = x.reshape({x.shape(0), element_count({x.shape().begin() + 1, x.shape().end()})});
   }
-  return batch_norm(in[0], in[1].astype(dtype), in[2].astype(dtype), in[3].astype(dtype),
-                    in[4].astype(dtype), {.epsilon = epsilon(in)});
+  const DType dtype = compute_type(x.dtype());
+  const auto each = [&](std::size_t i) {
+    return (per_element ? in[i].reshape({element_count(in[i].shape())}) : in[i]).astype(dtype);
+  };
+  // ONNX's momentum is the share that the old value keeps.
+  const double kept = in.real("momentum", 0.9F);
+  BatchNormOptions options{.epsilon = epsilon(in)};
+  if (reports) {
+    const Expr y = batch_norm(x, each(1), each(2), {}, {}, options);
+    Axes pixels = axis_range(1, x.ndim());
+    pixels[0] = 0;
+    const auto moved = [&](std::size_t i, const Expr& batch) {
+      const Expr old = expect_shape(each(i), batch.shape(), "a running statistic");
+      return (old * kept + batch * (1 - kept)).reshape(in[i].shape()).astype(in[i].dtype());
+    };
+    return {y.reshape(in[0].shape()), moved(3, mean(x.astype(dtype), {.axis = pixels})),
+            moved(4, var(x.astype(dtype), {.axis = pixels}))};
+  }
+  if (in.training() == nullptr) {
+    return batch_norm(x, each(1), each(2), each(3), each(4), options).reshape(in[0].shape());
+  }
+  options.training = true;
+  options.momentum = 1 - kept;
+  return batch_norm(x, each(1), each(2), in[3], in[4], options).reshape(in[0].shape());
+}
+
+ReduceOptions from_axis(Call& in, int ndim) {
+  return {.axis = axis_range(to_axis(in.integer("axis", -1), ndim), ndim), .keepdims = true};
 }
 
 Outputs layer_normalization(Call& in) {
-  const Expr x = in[0];
+  const Expr x = stashed(in, floats(in, 0));
   const LayerNormOptions options{to_axis(in.integer("axis", -1), x.ndim()), epsilon(in)};
-  if (const Int stash = in.integer("stash_type", 1); stash != 1) {
-    fail<ModelError>("stash_type={} is not supported", stash);
-  }
-  Axes axes;
-  for (int axis = options.axis; axis < x.ndim(); ++axis) axes.push_back(axis);
-  const Expr wide = x.astype(DType::float32);
-  const ReduceOptions over{.axis = axes, .keepdims = true};
-  return {layer_norm(x, in[1], in.optional(2), options), mean(wide, over),
-          1 / sqrt(var(wide, over) + options.epsilon)};
+  const Expr y =
+      layer_norm(x, in[1].astype(x.dtype()), in.has(2) ? in[2].astype(x.dtype()) : Expr(), options);
+  const ReduceOptions over = from_axis(in, x.ndim());
+  const DType stash = element_type(in.integer("stash_type", 1));
+  return {y.astype(in[0].dtype()), mean(x, over).astype(stash),
+          (1 / sqrt(var(x, over) + options.epsilon)).astype(stash)};
+}
+
+Expr rms_normalization(Call& in) {
+  const Expr x = stashed(in, floats(in, 0));
+  const Expr y = x * (1 / sqrt(mean(square(x), from_axis(in, x.ndim())) + epsilon(in)));
+  return (y * broadcast_to(floats(in, 1).astype(x.dtype()), x.shape())).astype(in[1].dtype());
+}
+
+Expr instance_normalization(Call& in) {
+  const Expr x = floats(in, 0);
+  require_channels(x);
+  return group_norm(x, x.shape(1), in[1], in[2], {epsilon(in)});
+}
+
+Expr group_normalization(Call& in) {
+  const Expr x = in.opset() < 21 ? floats(in, 0) : stashed(in, floats(in, 0));
+  require_channels(x);
+  const Int groups = positive(in, "num_groups");
+  const auto each = [&](std::size_t i) {
+    if (in.opset() >= 21) return in[i].astype(x.dtype());
+    // At first, there was a scale and a bias for each group.
+    const Expr column = expect_shape(in[i], {groups}, "the scale or the bias").reshape({groups, 1});
+    const Size members = floor_divide(x.shape(1), groups);
+    return broadcast_to(column, {groups, members}).reshape({groups * members});
+  };
+  return group_norm(x, groups, each(1), each(2), {epsilon(in)}).astype(in[0].dtype());
+}
+
+Expr lp_normalization(Call& in) {
+  const int axis = to_axis(in.integer("axis", -1), in[0].ndim());
+  const Int p = in.integer("p", 2);
+  if (p != 1 && p != 2) fail<ModelError>("p is {}, but must be 1 or 2", p);
+  if (in[0].shape(axis) == 0) return in[0];
+  return in_real_type(floats(in, 0), [&](const Expr& x) {
+    const ReduceOptions along{.axis = axis, .keepdims = true};
+    // A common factor changes nothing, and this one keeps the sum in range.
+    const Expr top = stop_gradient(max(abs(x), along));
+    const Expr unit = x / where(logical_and(isfinite(top), greater(top, 0)), top, 1);
+    const Expr total = where(equal(top, 0), 1, sum(p == 1 ? abs(unit) : square(unit), along));
+    return unit / (p == 1 ? total : sqrt(total));
+  });
+}
+
+Expr local_response(Call& in) {
+  require_channels(in[0]);
+  const Int size = positive(in, "size");
+  const double share = in.real("alpha", 1e-4F) / static_cast<double>(size);
+  const double bias = in.real("bias", 1);
+  const double beta = in.real("beta", 0.75);
+  return in_real_type(floats(in, 0), [&](const Expr& x) {
+    const Size& channels = x.shape(1);
+    if (channels == 0) return x;
+    const Int reach = channels.known() ? channels.value() : size;
+    const Int before = std::min((size - 1) / 2, reach);
+    const Int after = std::min(size / 2, reach);
+    // A pool along the channels, for which each pixel is a channel.
+    const Size pixels = element_count({x.shape().begin() + 2, x.shape().end()});
+    const Expr sums =
+        sum_pool(swapaxes(square(x).reshape({x.shape(0), channels, pixels}), 1, 2),
+                 before + 1 + after, {.stride = 1, .padding = Padding::pairs({{before, after}})});
+    return x * power(bias + share * swapaxes(sums, 1, 2).reshape(x.shape()), -beta);
+  });
 }
 
 Operator::Convert normalized(Expr (*f)(const Expr&, int)) {
   return [f](Call& in) {
-    const Expr x = in[0];
+    const Expr x = floats(in, 0);
     const int axis = to_axis(in.integer("axis", in.opset() < 13 ? 1 : -1), x.ndim());
     if (in.opset() >= 13) return f(x, axis);
     // Older opsets take the axis and all after it together.
@@ -60,34 +147,19 @@ Operator::Convert normalized(Expr (*f)(const Expr&, int)) {
   };
 }
 
-Outputs dropout(Call& in) {
-  const Expr x = in[0];
-  const bool training = in.opset() < 7 ? !in.flag("is_test")
-                                       : in.opset() >= 12 && in.has(2) && in.sizes(2) != Shape{0};
-  if (training) refuse_training_mode();
-  std::optional<double> ratio = 0.5;
-  if (in.opset() < 12) {
-    ratio = in.real("ratio", 0.5);
-  } else {
-    in.accept("seed");  // The caller's source decides.
-    if (in.has(1)) ratio = uniform_value(in[1]);
-  }
-  if (in.training() != nullptr) {
-    if (!ratio) fail<ModelError>("in training, the ratio must be a constant");
-    return faltung::dropout(x, *ratio, *in.training());
-  }
-  return {x, ones(x.shape(), in.opset() < 10 ? x.dtype() : DType::boolean)};
-}
-
 }  // namespace
 
 Operators network_operators() {
   return {
       {"BatchNormalization", 6, "-wwr", batch_normalization},
+      {"InstanceNormalization", 6, "-w", instance_normalization},
+      {"GroupNormalization", 18, "-w", group_normalization},
       {"LayerNormalization", 17, "-w", layer_normalization},
+      {"RMSNormalization", 23, "-w", rms_normalization},
+      {"LpNormalization", 1, "o", lp_normalization},
+      {"LRN", 1, "-", local_response},
       {"Softmax", 1, "-", normalized(softmax)},
       {"LogSoftmax", 1, "-", normalized(log_softmax)},
-      {"Dropout", 6, "-s", dropout},
   };
 }
 

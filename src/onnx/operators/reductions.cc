@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include "functions/promote.h"
 #include "onnx/operators.h"
+#include "onnx/operators/inputs.h"
 
 namespace faltung::onnx {
 namespace {
@@ -31,24 +33,45 @@ Expr extreme(const Expr& x, const ReduceOptions& options) {
   return full(shape, kLargest ? -top - 1 : top, x.dtype());
 }
 
+Expr sum_of_sizes(const Expr& x, const ReduceOptions& options) { return sum(abs(x), options); }
+Expr sum_of_squares(const Expr& x, const ReduceOptions& options) { return sum(square(x), options); }
+
+/// A real result for integers is computed in float64, and then rounded toward zero.
+Expr as_real(const Expr& x) { return is_float(x.dtype()) ? x : x.astype(DType::float64); }
+
+/// As in PyTorch, the gradient at zero is zero.
+Expr length(const Expr& x, const ReduceOptions& options) {
+  const Expr squares = sum_of_squares(as_real(x), options);
+  const Expr is_zero = equal(squares, 0);
+  return where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
+}
+
+Expr log_of_sum(const Expr& x, const ReduceOptions& options) {
+  return log(sum(as_real(x), options));
+}
+
+Expr log_of_exponentials(const Expr& x, const ReduceOptions& options) {
+  return contains(x.shape(), Size(0)) ? log_of_sum(x, options) : logsumexp(as_real(x), options);
+}
+
 /// `since` is the opset that made the axes an input.
 Operator::Convert reduce(Reduction f, Int since) {
   return [f, since](Call& in) {
-    Expr x = in[0];
+    const Expr x = in[0];
     const Axes axes = to_axes(in.moved_to_input("axes", since, 1).value_or(Shape()), x.ndim());
-    const bool keepdims = in.flag("keepdims", true);
-    if (in.opset() >= since && in.flag("noop_with_empty_axes") && axes.empty()) return x;
-    return f(x, {.axis = axes.empty() ? AxisSet() : axes, .keepdims = keepdims}).astype(x.dtype());
+    // Over no axes, ReduceL1 and the like still do what they do to each element.
+    const bool none_means_all = in.opset() < since || !in.flag("noop_with_empty_axes");
+    const ReduceOptions options{.axis = axes.empty() && none_means_all ? AxisSet() : axes,
+                                .keepdims = in.flag("keepdims", true)};
+    return f(x.astype(compute_type(x.dtype())), options).astype(x.dtype());
   };
 }
 
 Operator::Convert global_pool(Reduction f) {
   return [f](Call& in) {
     const Expr x = in[0];
-    if (x.ndim() < 2) fail<ShapeError>("x is {}, but must be (N, C, ...)", x);
-    Axes spatial;
-    for (int axis = 2; axis < x.ndim(); ++axis) spatial.push_back(axis);
-    return f(x, {.axis = spatial, .keepdims = true});
+    require_channels(x);
+    return f(x, {.axis = axis_range(2, x.ndim()), .keepdims = true});
   };
 }
 
@@ -63,9 +86,7 @@ Operator::Convert position_of(Reduction f) {
 }
 
 Expr running_sum(Call& in) {
-  const Shape given = in.sizes(1);
-  if (given.size() != 1) fail<ModelError>("the axis is {}, but must be one number", given);
-  const Axes axis = to_axes(given, in[0].ndim());
+  const Axes axis = to_axes({one_size(in, 1)}, in[0].ndim());
   const bool reverse = in.flag("reverse");
   Expr y = cumsum(reverse ? flip(in[0], axis) : in[0], axis[0]);
   if (in.flag("exclusive")) {
@@ -87,8 +108,7 @@ Expr gemm(Call& in) {
     return in.flag(transposed) && x.ndim() > 1 ? swapaxes(x, -1, -2) : x;
   };
   const auto scaled = [](const Expr& x, double factor) {
-    if (factor == 1) return x;
-    return (is_float(x.dtype()) ? x : x.astype(DType::float64)) * factor;
+    return factor == 1 ? x : as_real(x) * factor;
   };
   // A C that needs no broadcasting gives the same result with it.
   if (in.opset() < 7) in.accept("broadcast");
@@ -97,6 +117,12 @@ Expr gemm(Call& in) {
   if (const Expr c = in.optional(2); c && beta != 0)
     y = y + broadcast_to(scaled(c, beta), y.shape());
   return y.astype(in[0].dtype());
+}
+
+Expr einstein_sum(Call& in) {
+  std::vector<Expr> operands;
+  for (std::size_t i = 0; i < in.input_count(); ++i) operands.push_back(in[i]);
+  return einsum(in.get<std::string>("equation"), operands);
 }
 
 }  // namespace
@@ -108,6 +134,11 @@ Operators reduction_operators() {
       {"ReduceMax", 1, "-s", reduce(extreme<true>, 18)},
       {"ReduceMin", 1, "-s", reduce(extreme<false>, 18)},
       {"ReduceProd", 1, "-s", reduce(prod, 18)},
+      {"ReduceL1", 1, "-s", reduce(sum_of_sizes, 18)},
+      {"ReduceL2", 1, "-s", reduce(length, 18)},
+      {"ReduceSumSquare", 1, "-s", reduce(sum_of_squares, 18)},
+      {"ReduceLogSum", 1, "-s", reduce(log_of_sum, 18)},
+      {"ReduceLogSumExp", 1, "-s", reduce(log_of_exponentials, 18)},
       {"ArgMax", 1, "-", position_of(argmax)},
       {"ArgMin", 1, "-", position_of(argmin)},
       {"CumSum", 11, "-s", running_sum},
@@ -115,6 +146,7 @@ Operators reduction_operators() {
       {"GlobalMaxPool", 1, "-", global_pool(max)},
       {"MatMul", 1, "w", [](Call& in) { return matmul(in[0], in[1]); }},
       {"Gemm", 6, "w", gemm},
+      {"Einsum", 12, "w", einstein_sum},
   };
 }
 
