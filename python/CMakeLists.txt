@@ -2,6 +2,7 @@ find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
+find_package(fmt REQUIRED)
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/faltung/*.h)
 add_custom_command(
@@ -20,8 +21,8 @@ endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc)
-target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-target_link_libraries(_core PRIVATE faltung)
+target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src)
+target_link_libraries(_core PRIVATE faltung fmt::fmt)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                        INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
 # Our warnings are not nanobind's to answer.

@@ -17,6 +17,8 @@
 #include <string>
 #include <vector>
 
+#include "graph/check.h"
+
 namespace faltung::python {
 
 namespace nb = nanobind;
@@ -206,16 +208,11 @@ struct Convert<Optional> {
 /// A (before, after) pair of sizes, or one size for both.
 std::pair<Size, Size> load_sides(nb::handle value);
 
-/// The enumerator called `name`, given the names in the enumeration's order.
+/// The library's `parse_enum`, for names in braces.
 template <class Enum>
-Enum parse_enum(const std::string& what, const std::string& name,
+Enum parse_enum(std::string_view what, std::string_view name,
                 std::initializer_list<std::string_view> names) {
-  const auto* found = std::ranges::find(names, name);
-  if (found != names.end()) return static_cast<Enum>(found - names.begin());
-  std::string choices;
-  for (const std::string_view each : names)
-    choices.append(choices.empty() ? "" : ", ").append(each);
-  throw Error(what + " \"" + name + "\" is not one of: " + choices);
+  return faltung::parse_enum<Enum>(what, name, names);
 }
 
 /// A nanobind caster may not throw while it tests an argument, so this one converts it on first
