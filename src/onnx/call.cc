@@ -66,6 +66,8 @@ Shape Call::sizes(std::size_t i) {
 
 Tensor Call::evaluate(const Expr& x) { return interpreter_.evaluate(x); }
 
+void Call::unroll(Int steps) { interpreter_.count_nodes(steps); }
+
 std::vector<Value> Call::run(const Graph& subgraph, const std::vector<Value>& inputs) {
   return interpreter_.run(subgraph, inputs);
 }

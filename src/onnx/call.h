@@ -47,6 +47,8 @@ class Call {
 
   /// A subgraph's outputs.
   std::vector<Value> run(const Graph& subgraph, const std::vector<Value>& inputs);
+  /// Counts the steps that an operator unrolls toward the limit on nodes.
+  void unroll(Int steps);
   /// Where to keep those that are still needed after the next `evaluate` or `run`.
   std::vector<Value>& held() { return held_; }
 

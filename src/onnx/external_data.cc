@@ -75,7 +75,8 @@ Tensor ExternalData::read(const std::map<std::string, std::string>& entries, DTy
     fail<ModelError>("its {} bytes at offset {} run past the end of \"{}\", which has {}", bytes,
                      offset, location, size);
   }
-  if ((bytes_read_[file] += bytes) / kMostRereads > size) {
+  bytes_read_[file] += bytes;
+  if (bytes_read_[file] / kMostRereads > size) {
     fail<ModelError>("the tensors read \"{}\" more than {} times over", location, kMostRereads);
   }
   return source.copy(source.bytes().substr(offset, bytes), dtype, shape);

@@ -9,6 +9,9 @@
 namespace faltung::onnx {
 namespace {
 
+/// What even an empty string takes.
+constexpr Int kStringBytes = 32;
+
 struct Frame;
 
 /// The main graph, a subgraph, or one call of a function.
@@ -37,7 +40,7 @@ Int bytes_of(const Attribute& attribute) {
   if (const auto* string = std::get_if<std::string>(&attribute)) return std::ssize(*string);
   Int bytes = 0;
   if (const auto* list = std::get_if<std::vector<std::string>>(&attribute)) {
-    for (const std::string& string : *list) bytes += std::ssize(string) + Int{sizeof string};
+    for (const std::string& string : *list) bytes += std::ssize(string) + kStringBytes;
   }
   return bytes;
 }
@@ -68,7 +71,7 @@ class Flattener {
  private:
   void charge(const Scope& scope, Int bytes) {
     // What lies outside functions is copied once, so the file's size bounds it.
-    if (scope.frame.function != nullptr) bytes_ += bytes + 32;
+    if (scope.frame.function != nullptr) bytes_ += bytes + kStringBytes;
     if (bytes_ <= kMostInlinedBytes) return;
     fail<ModelError>("its functions take more than {} bytes to inline", kMostInlinedBytes);
   }

@@ -29,15 +29,16 @@ Interpreter::Program Interpreter::program_for(const std::vector<Node>& nodes, co
     return !name.empty() && needed.contains(name);
   };
   Program program;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (std::ranges::none_of(node->outputs, is_needed)) continue;
+  for (std::size_t i = nodes.size(); i-- > 0;) {
+    const Node& node = nodes[i];
+    if (std::ranges::none_of(node.outputs, is_needed)) continue;
     std::vector<std::string> expired;
-    std::ranges::remove_copy_if(node->outputs, std::back_inserter(expired), is_needed);
-    for (const std::string& name : node->reads()) {
+    std::ranges::remove_copy_if(node.outputs, std::back_inserter(expired), is_needed);
+    for (const std::string& name : node.reads()) {
       if (needed.insert(name).second && own.contains(name)) expired.push_back(name);
     }
     std::ranges::sort(expired);
-    program.push_back({&*node, std::move(expired)});
+    program.push_back({&node, std::move(expired)});
   }
   std::ranges::reverse(program);
   return program;
@@ -50,8 +51,9 @@ const Value& Interpreter::at(const std::string& name) const {
   fail("the model has no value named \"{}\"", name);
 }
 
-void Interpreter::count_node() {
-  if (++nodes_run_ <= kMostNodes) return;
+void Interpreter::count_nodes(Int count) {
+  nodes_run_ += count;
+  if (nodes_run_ <= kMostNodes) return;
   fail<ModelError>("the loops unroll to more than {} nodes", kMostNodes);
 }
 
@@ -59,7 +61,8 @@ void Interpreter::run(const Instruction& instruction) {
   const Node& node = *instruction.node;
   const NameScope scope(node.name);
   try {
-    count_node();
+    // A node with very many inputs or outputs is as much work as several.
+    count_nodes(1 + static_cast<Int>(node.inputs.size() + node.outputs.size()) / 16);
     Call call(node, *this);
     held_.push_back(&call.held());
     const std::vector<Value> results = call.finish(operator_of(node).convert(call).values);

@@ -39,7 +39,7 @@ class Interpreter {
   const Value& at(const std::string& name) const;
   void run(const Instruction& instruction);
   std::vector<Value> run(const Graph& subgraph, const std::vector<Value>& inputs);
-  void count_node();
+  void count_nodes(Int count);
   Tensor evaluate(const Expr& x) const;
 
   const Weights& weights_;

@@ -3,6 +3,8 @@
 import re
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -119,3 +121,20 @@ def test_explain(cli, models):
     assert dot.startswith("digraph")
     assert dot.endswith("}\n")
     assert "stem" in dot
+
+
+def test_every_command_takes_a_shape_that_depends_on_data(cli):
+    text = """<ir_version: 8, opset_import: ["": 17]>
+    prefix (float[5] x) => (float[n] y) {
+        end = ArgMax (x)
+        start = Constant <value_ints = [0]> ()
+        part = Slice (x, start, end)
+        y = Neg (part)
+    }"""
+    onnx.save(onnx.parser.parse_model(text), "model.onnx")
+    np.save("x.npy", np.float32([1, -2, 3, 9, 0]))
+    assert cli.output("model.onnx", "x.npy").tolist() == [-1, 2, -3]
+    assert cli.json("verify", "model.onnx", "x.npy", "--grad")["ok"]
+    assert cli.json("bench", "model.onnx", "--runs", 2, "--profile")["profile"][0]["name"] == "end"
+    assert "slice" in cli.text("explain", "model.onnx")
+    assert cli.text("explain", "model.onnx", "--dot").startswith("digraph")

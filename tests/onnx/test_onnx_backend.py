@@ -39,6 +39,10 @@ EXCEPTIONS = {
     ),
     r"attention_4d_causal_fp16_expanded": "the expected values have float16's rounding errors",
     r"not_[234]d": "they are at opset 1",
+    r"identity_sequence|if_seq|loop13_seq|sequence_insert_at_.*|split_to_sequence_.*": (
+        "the model's own input or output is a sequence"
+    ),
+    r"identity_opt": "the model's own input is an optional",
     r"training_dropout(_default)?(_mask)?": "the expected mask comes from NumPy's generator",
 }
 

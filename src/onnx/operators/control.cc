@@ -136,7 +136,7 @@ Value insert(Call& in) {
 Value split_to_sequence(Call& in) {
   const Expr x = in[0];
   const int axis = to_axis(in.integer("axis", 0), x.ndim());
-  const Size total = x.shape(axis);
+  const Size& total = x.shape(axis);
   const bool keep_axis = in.flag("keepdims", true) || in.has(1);
   Shape lengths = in.has(1) ? in.sizes(1) : Shape{1};
   if (!in.has(1) || in.value(1).ndim() == 0) {
@@ -148,6 +148,7 @@ Value split_to_sequence(Call& in) {
     if (parts > 0) lengths.back() = total - each * (parts - 1);
   }
   check_length(std::ssize(lengths));
+  in.unroll(std::ssize(lengths));
   Sequence elements;
   Size start = 0;
   for (const Size& length : lengths) {

@@ -115,6 +115,7 @@ class Recurrence {
     const Int steps = x_.shape(0).value();
     if (steps > kMostIterations)
       fail<ModelError>("{} steps are above the limit of {}", steps, kMostIterations);
+    in_.unroll(steps);
     Expr lengths;
     if (in_.has(4)) {
       const Expr given = expect_shape(integers(in_, 4), {x_.shape(1)}, "sequence_lens");
