@@ -51,7 +51,7 @@ class Detector(torch.nn.Module):
 
     def __init__(self):
         super().__init__()
-        options = {"num_classes": 4, "score_thresh": 0.9, "detections_per_img": 100}
+        options = {"num_classes": 4, "score_thresh": 0.75, "detections_per_img": 300}
         self.network = get_model("ssdlite320_mobilenet_v3_large", weights_backbone=None, **options)
 
     def forward(self, images):

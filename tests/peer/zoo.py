@@ -43,7 +43,7 @@ def export(module, x, path, exporter, free_axes=(), **options):
     torch.onnx.export(module, (x,), path, dynamo=exporter == "dynamo", verbose=False, **options)
 
 
-def calibrated(module, x):
+def calibrated(module, x, least_bias=0):
     """The network for inference, with batch norms that fit x and no two tensors equal."""
     module.eval()
     for layer in module.modules():
@@ -53,7 +53,9 @@ def calibrated(module, x):
         if is_batch_norm or isinstance(layer, torch.nn.LayerNorm):
             torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
             # With half of every layer cut off by ReLU, a deep random network is chaotic.
-            torch.nn.init.uniform_(layer.bias, 0, 2 if is_batch_norm else 0.2)
+            torch.nn.init.uniform_(
+                layer.bias, least_bias, least_bias + (2 if is_batch_norm else 0.2)
+            )
         # ConvNeXt's start at 1e-6, which would hide its blocks.
         if hasattr(layer, "layer_scale"):
             torch.nn.init.uniform_(layer.layer_scale, 0.1, 0.5)
@@ -78,10 +80,14 @@ class Case:
     shapes: list = field(default_factory=lambda: [(2, 3, 64, 64), (3, 3, 64, 64), (1, 3, 64, 64)])
     has_gradients: bool = True
     calibration_batch: int = 16
+    # A gradient jumps where rounding takes one ReLU's input across zero: by 1% or more in a deep
+    # network on a small image. Larger biases leave fewer inputs near zero.
+    least_bias: float = 0
 
     def write(self, folder):
         example = self.shapes[0]
-        module = calibrated(self.build(), torch.randn(self.calibration_batch, *example[1:]))
+        module, samples = self.build(), torch.randn(self.calibration_batch, *example[1:])
+        module = calibrated(module, samples, self.least_bias)
         inputs = [torch.randn(shape) for shape in self.shapes]
         free = [i for i, sizes in enumerate(zip(*self.shapes, strict=True)) if len(set(sizes)) > 1]
         for exporter in EXPORTERS:
@@ -106,12 +112,19 @@ def unet(rank, channels, width, size):
     return Case(lambda: networks.unet(rank, channels, width), shapes)
 
 
-CLASSIFIERS = "resnext50_32x4d densenet121 mobilenet_v3_large efficientnet_b0 shufflenet_v2_x1_0"
 CASES = {
-    **{name: Case(partial(get_model, name)) for name in [*CLASSIFIERS.split(), "convnext_tiny"]},
+    **{
+        name: Case(partial(get_model, name), least_bias=1)
+        for name in ("resnext50_32x4d", "densenet121")
+    },
+    **{
+        name: Case(partial(get_model, name))
+        for name in ("mobilenet_v3_large", "efficientnet_b0", "shufflenet_v2_x1_0", "convnext_tiny")
+    },
     "inception_v3": Case(
         partial(get_model, "inception_v3", aux_logits=False, init_weights=False),
         [(2, 3, 107, 107), (1, 3, 107, 107)],
+        least_bias=1,
     ),
     **{
         name: Case(partial(Segmenter, name), [(2, 3, 64, 64), (1, 3, 75, 98)], has_gradients=False)
@@ -121,6 +134,7 @@ CASES = {
         partial(get_model, "s3d"),
         [(2, 3, 13, 209, 209), (1, 3, 13, 209, 209)],
         calibration_batch=2,
+        least_bias=1,
     ),
     "unet_2d": unet(2, 3, 32, 32),
     "unet_3d": unet(3, 1, 16, 16),
