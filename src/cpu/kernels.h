@@ -54,6 +54,12 @@ Kernel with_float(DType dtype, const F& f) {
   return dtype == DType::float64 ? f(double{}) : f(float{});
 }
 
+/// The scratch that this many elements take.
+template <class T>
+Int bytes_for(Int count) {
+  return round_up(count * Int{sizeof(T)}, 64);
+}
+
 /// Hands out pieces of scratch memory. Without memory, it only adds up their sizes.
 class Scratch {
  public:
@@ -61,7 +67,7 @@ class Scratch {
 
   template <class T>
   T* take(Int count) {
-    const Int offset = std::exchange(used_, used_ + round_up(count * Int{sizeof(T)}, 64));
+    const Int offset = std::exchange(used_, used_ + bytes_for<T>(count));
     return memory_ != nullptr ? reinterpret_cast<T*>(memory_ + offset) : nullptr;
   }
   Int used() const { return used_; }

@@ -9,6 +9,7 @@ namespace {
 
 constexpr double kStrictError = 3e-6;
 constexpr double kDefaultError = 2e-5;
+constexpr double kFastError = 1e-2;
 
 class CpuConv : public EachTarget {};
 INSTANTIATE_FOR_EACH_TARGET(CpuConv);
@@ -54,7 +55,9 @@ void check(Rng& rng, const Problem& p) {
   outputs.push_back(conv_weight_grad(x, dy, spatial(p.w), p.options));
 
   const bool plain = algorithm == Algorithm::direct || algorithm == Algorithm::gemm;
-  const double error = p.dtype == DType::float64 ? 1e-14 : (plain ? kStrictError : kDefaultError);
+  double error = algorithm == Algorithm::winograd_fp16 ? kFastError : kDefaultError;
+  if (plain) error = kStrictError;
+  if (p.dtype == DType::float64) error = 1e-14;
   ASSERT_TRUE(matches_reference(in.inputs, outputs, in.arguments, error)) << format_graph(outputs);
   if (algorithm == Algorithm::automatic) return;
   for (const Step& step : function(in.inputs, outputs).steps(in.arguments)) {
@@ -62,7 +65,13 @@ void check(Rng& rng, const Problem& p) {
   }
 }
 
-Problem random_problem(Rng& rng, int rank, std::int64_t most_channels, bool three_by_three) {
+void make_depthwise(Problem& p, std::int64_t channels) {
+  p.x[1] = p.w[0] = p.options.groups = channels;
+  p.w[1] = 1;
+}
+
+Problem random_problem(Rng& rng, int rank, std::int64_t most_channels, bool three_by_three,
+                       std::int64_t most_taps = 5) {
   const std::int64_t groups = random_int(rng, 1, 3);
   Problem p{
       {random_int(rng, 1, 2), groups * random_int(rng, 1, most_channels)}, {}, {.groups = groups}};
@@ -71,7 +80,8 @@ Problem random_problem(Rng& rng, int rank, std::int64_t most_channels, bool thre
   Extents dilation;
   Padding::Pairs pads;
   for (int axis = 0; axis < rank; ++axis) {
-    p.w.push_back(three_by_three && axis >= rank - 2 ? 3 : random_int(rng, 1, 5 - rank / 3 * 2));
+    p.w.push_back(
+        three_by_three && axis >= rank - 2 ? 3 : random_int(rng, 1, most_taps - rank / 3 * 2));
     stride.push_back(three_by_three ? 1 : random_int(rng, 1, 4));
     dilation.push_back(random_int(rng, 0, 2) == 0 ? random_int(rng, 2, 3) : 1);
     pads.emplace_back(random_int(rng, 0, 4), random_int(rng, 0, 4));
@@ -97,18 +107,45 @@ TEST_P(CpuConv, DirectAndGemmServeEveryProblem) {
 
 TEST_P(CpuConv, WinogradServesEvery3x3) {
   Rng rng(2);
-  for (int i = 0; i < 80; ++i) {
-    Problem p = random_problem(rng, i % 4 == 0 ? 3 : 2, i % 3 == 0 ? 24 : 8, true);
-    p.options.algorithm = Algorithm::winograd;
+  for (int i = 0; i < 120; ++i) {
+    Problem p = random_problem(rng, std::array{3, 2, 1, 2}[i % 4], i % 3 == 0 ? 24 : 8, true);
+    p.options.algorithm = i % 5 < 2 ? Algorithm::winograd_fp16 : Algorithm::winograd;
+    if (i % 7 == 0) make_depthwise(p, random_int(rng, 1, 20));
+    ASSERT_NO_FATAL_FAILURE(check(rng, p)) << "problem " << i;
+  }
+}
+
+TEST_P(CpuConv, FftServesEveryKernelOfStride1) {
+  Rng rng(10);
+  for (int i = 0; i < 90; ++i) {
+    const int rank = 1 + i % 3;
+    Problem p =
+        random_problem(rng, rank, i % 5 == 0 ? 24 : 8, false, rank == 1 ? 70 : 10 / (rank - 1));
+    p.options.stride = 1;
+    p.options.algorithm = Algorithm::fft;
+    if (i % 4 == 0) make_depthwise(p, random_int(rng, 1, 20));
+    ASSERT_NO_FATAL_FAILURE(check(rng, p)) << "problem " << i;
+  }
+}
+
+TEST_P(CpuConv, FewChannelsOnLongRows) {
+  Rng rng(11);
+  for (int i = 0; i < 60; ++i) {
+    Problem p = random_problem(rng, 1 + i % 2, 1 + i % 4, false, 9);
+    p.x.back() += 150;
+    if (i % 3 == 0) p.x[1] = p.w[1] = p.options.groups = 1;
+    p.options.algorithm = Algorithm::direct;
     ASSERT_NO_FATAL_FAILURE(check(rng, p)) << "problem " << i;
   }
 }
 
 TEST_P(CpuConv, Depthwise) {
   Rng rng(3);
-  for (int i = 0; i < 40; ++i) {
-    Problem p = random_problem(rng, 1 + i % 3, 1, i % 4 == 1 && i % 3 != 0);
-    p.x[1] = p.w[0] = p.options.groups = random_int(rng, 2, 140);
+  for (int i = 0; i < 90; ++i) {
+    Problem p = random_problem(rng, 1 + i % 3, 1, i % 4 == 1, i % 3 == 2 ? 5 : 9);
+    make_depthwise(p, random_int(rng, 2, 140));
+    if (i % 2 == 0) p.options.stride = 1 + i % 4 / 2;
+    if (i % 5 > 0) p.options.algorithm = Algorithm::direct;
     ASSERT_NO_FATAL_FAILURE(check(rng, p)) << "problem " << i;
   }
 }
@@ -201,8 +238,12 @@ TEST(CpuConvMath, OnlyStrictKeepsSubnormals) {
 TEST(CpuConvMath, AnAlgorithmThatCannotServeIsRefused) {
   const Expr y =
       conv(ones({1, 2, 9, 9}), ones({2, 2, 3, 3}), {.stride = 2, .algorithm = Algorithm::winograd});
-  EXPECT_ERROR(Error, evaluate(y, "cpu"),
-               "winograd serves 3x3 kernels with stride 1, not [3,3] with stride [2,2]");
+  EXPECT_ERROR(
+      Error, evaluate(y, "cpu"),
+      "winograd serves 3x3 kernels with stride 1 (and 1-D ones of 3), not [3,3] with stride [2,2]");
+  const Expr z = conv(ones({1, 2, 9}), ones({2, 2, 4}), {.stride = 3, .algorithm = Algorithm::fft});
+  EXPECT_ERROR(Error, evaluate(z, "cpu"),
+               "fft serves kernels with stride 1, not [4] with stride [3]");
 }
 
 TEST(CpuConvMath, AnyThreadCountGivesTheSameBits) {
@@ -229,7 +270,8 @@ TEST(CpuConvMath, AnyThreadCountGivesTheSameBits) {
 
 TEST(CpuConvMath, AWideDilationNeedsNoWideScratch) {
   Rng rng(9);
-  for (const Algorithm algorithm : {Algorithm::automatic, Algorithm::direct, Algorithm::winograd}) {
+  for (const Algorithm algorithm :
+       {Algorithm::automatic, Algorithm::direct, Algorithm::winograd, Algorithm::fft}) {
     for (const std::int64_t d : {50, 300000000}) {
       const ConvOptions options{.padding = Padding::pairs({{d, d}, {d - 1, d + 2}}),
                                 .dilation = d,
@@ -242,7 +284,8 @@ TEST(CpuConvMath, AWideDilationNeedsNoWideScratch) {
 }
 
 TEST(CpuConvMath, ScratchDoesNotGrowWithTheImage) {
-  for (const Algorithm algorithm : {Algorithm::direct, Algorithm::gemm, Algorithm::winograd}) {
+  for (const Algorithm algorithm :
+       {Algorithm::direct, Algorithm::gemm, Algorithm::winograd, Algorithm::fft}) {
     const Expr x = input("x", {1, 16, 1500, 1500});
     const Expr w = parameter(Tensor::zeros(DType::float32, {16, 16, 3, 3}));
     const ConvOptions options{.padding = 1, .algorithm = algorithm};

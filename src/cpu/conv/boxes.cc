@@ -15,21 +15,31 @@ Boxes::Boxes(const Dims& size, Int channel_blocks, const Workload& workload, int
   consider(granules_, workload, threads);
   // Cut one axis as little as will fit, or a little more, and every axis before it completely.
   // Halving or quartering the rows too gives squarer boxes, and more ways to balance the threads.
+  // A box of several planes shares their inputs.
   for (int axis = 0; axis <= kWidth; ++axis) {
-    for (const Int row_parts : {1, 2, 4}) {
-      Dims parts = granules_;
-      std::fill(parts.begin() + axis + 1, parts.end(), 1);
-      if (axis < kWidth) parts[kWidth] = std::min(row_parts, granules_[kWidth]);
-      if (!workload.fits(largest(parts))) continue;
-      Int too_few = 0;
-      for (Int enough = parts[axis]; enough - too_few > 1; parts[axis] = enough) {
-        parts[axis] = (too_few + enough) / 2;
-        (workload.fits(largest(parts)) ? enough : too_few) = parts[axis];
+    for (const Int thickness : {1, 4, 8}) {
+      if (thickness > 1 && (axis <= kDepth || size[kDepth] == 1)) break;
+      for (const Int row_parts : {1, 2, 4}) {
+        Dims parts = granules_;
+        std::fill(parts.begin() + axis + 1, parts.end(), 1);
+        parts[kDepth] = ceil_div(parts[kDepth], thickness);
+        if (axis < kWidth) parts[kWidth] = std::min(row_parts, granules_[kWidth]);
+        if (row_parts == 1 || (axis < kWidth && row_parts < 2 * granules_[kWidth]))
+          cut(parts, axis, workload, threads);
       }
-      const Int most = std::min(granules_[axis], parts[axis] + 2 * Int{threads});
-      for (; parts[axis] <= most; ++parts[axis]) consider(parts, workload, threads);
     }
   }
+}
+
+void Boxes::cut(Dims parts, int axis, const Workload& workload, int threads) {
+  if (!workload.fits(largest(parts))) return;
+  Int too_few = 0;
+  for (Int enough = parts[axis]; enough - too_few > 1; parts[axis] = enough) {
+    parts[axis] = (too_few + enough) / 2;
+    (workload.fits(largest(parts)) ? enough : too_few) = parts[axis];
+  }
+  const Int most = std::min(granules_[axis], parts[axis] + 2 * Int{threads});
+  for (; parts[axis] <= most; ++parts[axis]) consider(parts, workload, threads);
 }
 
 void Boxes::consider(const Dims& parts, const Workload& workload, int threads) {

@@ -36,6 +36,7 @@ class Boxes {
 
  private:
   Dims largest(const Dims& parts) const;
+  void cut(Dims parts, int axis, const Workload& workload, int threads);
   void consider(const Dims& parts, const Workload& workload, int threads);
 
   Dims size_, granule_, granules_{}, parts_{};

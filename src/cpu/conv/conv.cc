@@ -2,7 +2,10 @@
 // algorithm.
 #include "ops/conv.h"
 
+#include <map>
+
 #include "cpu/conv/sweep.h"
+#include "cpu/conv/transform.h"
 #include "cpu/epilogue.h"
 
 namespace faltung::cpu {
@@ -14,85 +17,125 @@ constexpr int kNominalThreads = 2;
 // Cycles to pack one weight, which a call pays if the weights are not fixed.
 constexpr double kPackCycles = 1;
 
+/// A method, with the slide that it is for.
 template <class T>
-std::vector<Method<T>> candidates(const DenseConv& conv, Algorithm algorithm, Math math) {
-  if (algorithm == Algorithm::gemm) return {direct<T>(conv, true)};
-  std::vector<Method<T>> methods;
-  if (algorithm != Algorithm::winograd) {
-    methods.push_back(conv.filter.depthwise() ? depthwise<T>(conv) : direct<T>(conv, false));
-  }
-  if constexpr (std::is_same_v<T, float>) {
-    const bool allowed = algorithm == Algorithm::winograd ||
-                         (algorithm == Algorithm::automatic && math != Math::strict);
-    if (allowed && suits_winograd(conv.slide) && dilation_fits_a_box(conv.slide)) {
-      for (const int m : {2, 4, 6}) methods.push_back(winograd(conv, m));
-    }
-  }
-  return methods;
+struct Choice {
+  Slide slide;
+  Method<T> method;
+  /// Everything that the packed form of its weights depends on.
+  std::string format;
+};
+
+std::string format_of(const DenseConv& conv) {
+  const Filter& f = conv.filter;
+  return text("{};{} {} {} {} {} {} {};", join(conv.slide.kernel), f.groups, f.inputs, f.outputs,
+              f.offset, join(f.tap_stride), f.input_stride, f.output_stride);
+}
+
+/// The methods without a transform that the algorithm leaves open.
+template <class T>
+std::vector<Maker<T>> plain_methods(const DenseConv& conv, Algorithm algorithm) {
+  if (algorithm == Algorithm::gemm) return {unfolded<T>};
+  if (algorithm != Algorithm::automatic && algorithm != Algorithm::direct) return {};
+  std::vector<Maker<T>> makers = {conv.filter.depthwise() && conv.filter.groups > 1 ? depthwise<T>
+                                                                                    : direct<T>};
+  if (suits_planar(conv)) makers.emplace_back(planar<T>);
+  return makers;
 }
 
 template <class T>
-Method<T> choose(const DenseConv& conv, Algorithm algorithm, const Request& request) {
-  std::vector<Method<T>> methods = candidates<T>(conv, algorithm, request.math);
-  if (methods.size() == 1) return methods[0];
+Choice<T> cheapest(const Request& request, const Slide& slide,
+                   const std::vector<Method<T>>& methods, const std::string& format) {
   std::vector<double> costs;
   for (const Method<T>& method : methods) {
     const double packing =
         request.fixed[1] ? 0 : kPackCycles * static_cast<double>(method.packed_size);
-    costs.push_back(Sweep<T>(conv.slide, method, kNominalThreads).cycles() +
-                    packing / kNominalThreads);
+    costs.push_back(methods.size() == 1 ? 0
+                                        : Sweep<T>(slide, method, kNominalThreads).cycles() +
+                                              packing / kNominalThreads);
   }
-  return methods[std::ranges::min_element(costs) - costs.begin()];
-}
-
-/// Everything that the packed form of a phase's weights depends on.
-template <class T>
-std::string format_of(const DenseConv& conv, const Method<T>& method) {
-  const Filter& f = conv.filter;
-  return text("{} {} {} {};{} {} {} {} {} {} {};", method.algorithm, method.detail,
-              simd::target_name(), join(conv.slide.kernel), f.groups, f.inputs, f.outputs, f.offset,
-              join(f.tap_stride), f.input_stride, f.output_stride);
+  const Method<T>& best = methods[std::ranges::min_element(costs) - costs.begin()];
+  return {slide, best,
+          text("{} {} {} {}", best.algorithm, best.detail, simd::target_name(), format)};
 }
 
 template <class T>
-Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm algorithm,
-                    const std::vector<DenseConv>& phases) {
+Choice<T> choose(const Request& request, const Conv& op, DenseConv conv) {
+  conv.slide = conv.slide.flattened();
+  std::vector<Method<T>> methods;
+  for (const Maker<T>& make : plain_methods<T>(conv, op.algorithm)) methods.push_back(make(conv));
+  if constexpr (std::is_same_v<T, float>) {
+    for (const Transform& transform : transforms_for(conv, op, request))
+      methods.push_back(tiled(conv, transform));
+  }
+  return cheapest(request, conv.slide, methods, format_of(conv));
+}
+
+template <class T>
+Choice<T> choose_interleaved(const Request& request, const Conv& op, const DenseConv& forward) {
+  const std::vector<Phase> phases = input_grad_phases(forward);
+  const DenseConv& fullest = std::ranges::max_element(phases, {}, [](const Phase& p) {
+                               return p.conv.slide.taps();
+                             })->conv;
+  std::vector<Method<T>> methods;
+  for (const Maker<T>& make : plain_methods<T>(fullest, op.algorithm))
+    methods.push_back(interleaved(forward, phases, make));
+  std::string format;
+  for (const Phase& phase : phases) format += format_of(phase.conv);
+  constexpr Dims kOnes{1, 1, 1, 1};
+  return cheapest(request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods,
+                  format);
+}
+
+/// One choice, unless a forced transform has to take the phases of a wide dilation one by one.
+template <class T>
+std::vector<Choice<T>> choose_all(const Request& request, const Conv& op) {
+  DenseConv conv = DenseConv::forward(op, request.node.inputs);
+  const bool forced = forces_transform(op, request, conv.slide);
+  if (op.pass == ConvPass::input_grad) {
+    if (product(conv.slide.stride) > 1) return {choose_interleaved<T>(request, op, conv)};
+    conv = input_grad_phases(conv)[0].conv;
+  }
+  if (!forced || dilation_fits_a_box(conv.slide)) return {choose<T>(request, op, conv)};
+  std::vector<Choice<T>> choices;
+  for (const DenseConv& phase : dilation_phases(conv))
+    choices.push_back(choose<T>(request, op, phase));
+  return choices;
+}
+
+template <class T>
+Kernel sweep_all(const Request& request, const WithEpilogue& fused,
+                 const std::vector<Choice<T>>& choices) {
   const Threads& threads = request.threads;
-  struct Phase {
+  struct Part {
     Sweep<T> sweep;
-    /// Where its weights start, and whether it is the first of the phases that share them.
+    /// Where its weights start, and whether it is the first of the parts that share them.
     Int start;
     bool packs;
   };
-  const auto sweeps = std::make_shared<std::vector<Phase>>();
+  const auto parts = std::make_shared<std::vector<Part>>();
   std::map<std::string, Int> starts;
-  Kernel kernel;
-  std::string format;
+  Kernel kernel{
+      .run = {}, .algorithm = choices[0].method.algorithm, .detail = choices[0].method.detail};
+  std::string formats;
   Int packed_size = 0;
-  Int most_taps = -1;
-  for (DenseConv phase : phases) {
-    phase.slide = phase.slide.flattened();
-    const Method<T> method = choose<T>(phase, algorithm, request);
-    const auto [entry, is_new] = starts.emplace(format_of(phase, method), packed_size);
-    sweeps->push_back({Sweep<T>(phase.slide, method, threads.count()), entry->second, is_new});
+  for (const auto& [slide, method, format] : choices) {
+    const auto [entry, is_new] = starts.emplace(format, packed_size);
+    parts->push_back({Sweep<T>(slide, method, threads.count()), entry->second, is_new});
     if (is_new) {
       packed_size += round_up(method.packed_size, 16);
-      format += entry->first;
+      formats += format;
     }
     kernel.scratch_bytes =
-        std::max(kernel.scratch_bytes, sweeps->back().sweep.scratch_bytes(threads.count()));
-    if (phase.slide.taps() <= most_taps) continue;
-    most_taps = phase.slide.taps();
-    kernel.algorithm = method.algorithm;
-    kernel.detail = method.detail + (phases.size() > 1 ? text(", {} phases", phases.size()) : "");
+        std::max(kernel.scratch_bytes, parts->back().sweep.scratch_bytes(threads.count()));
   }
-  kernel.packing = {1, format, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
-                      for (const auto& [sweep, start, packs] : *sweeps) {
+  kernel.packing = {1, formats, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
+                      for (const auto& [sweep, start, packs] : *parts) {
                         if (packs) sweep.pack(threads, from.as<const T>(), to.as<T>() + start);
                       }
                     }};
   kernel.run = [=](const Launch& launch) {
-    for (const auto& [sweep, start, packs] : *sweeps) {
+    for (const auto& [sweep, start, packs] : *parts) {
       sweep.run(threads, launch, launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch));
     }
   };
@@ -102,16 +145,8 @@ Kernel sweep_phases(const Request& request, const WithEpilogue& fused, Algorithm
 }  // namespace
 
 Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
-  const Conv& op = *as<Conv>(*fused.product);
-  const DenseConv forward = DenseConv::forward(op, request.node.inputs);
-  if (op.algorithm > Algorithm::winograd) fail("the cpu device has no algorithm {}", op.algorithm);
-  if (op.algorithm == Algorithm::winograd) require_winograd(op, request, forward.slide);
-  std::vector<DenseConv> phases =
-      op.pass == ConvPass::forward ? std::vector{forward} : input_grad_phases(forward);
-  if (op.algorithm == Algorithm::winograd && !dilation_fits_a_box(phases[0].slide))
-    phases = dilation_phases(phases[0]);
   return with_float(request.dtype(), [&]<class T>(T) {
-    return sweep_phases<T>(request, fused, op.algorithm, phases);
+    return sweep_all(request, fused, choose_all<T>(request, *as<Conv>(*fused.product)));
   });
 }
 

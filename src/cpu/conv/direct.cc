@@ -9,10 +9,8 @@ constexpr Int kFewChannels = 16;
 // Enough to share each block of weights among 64 tiles.
 constexpr Int kMostPixels = 384;
 
-}  // namespace
-
 template <class T>
-Method<T> direct(const DenseConv& conv, bool unfold) {
+Method<T> by_gemm(const DenseConv& conv, bool unfold) {
   const Slide slide = conv.slide;
   const Filter filter = conv.filter;
   const simd::Products<T> simd = simd::products<T>();
@@ -41,7 +39,9 @@ Method<T> direct(const DenseConv& conv, bool unfold) {
     pack_taps(conv, group, panel, w, packed + (group * padded + panel.first) * depth);
   };
 
-  method.scratch_bytes = [=](const Dims& size) { return tables_bytes(product(size), taps); };
+  method.scratch_bytes = [=](const Dims& size) {
+    return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size));
+  };
   method.run = [=](Job<T> job) {
     const Int pixels = job.box.out.pixels();
     auto** inputs = job.scratch.template take<const T*>(pixels * taps);
@@ -66,17 +66,34 @@ Method<T> direct(const DenseConv& conv, bool unfold) {
   const Int most =
       std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows, kMostPixels);
   method.workload.fits = [=](const Dims& size) { return product(size) <= most; };
-  method.workload.cycles = [=, weights = method.packed_size](const Dims& size, double share) {
-    // A tile's start and end take about as long as 8 more terms would.
-    const auto stores =
-        static_cast<double>(4 * product(size) * filter.groups * ceil_div(padded, simd.lanes));
-    return product_cycles(simd, product(size), share * static_cast<double>(weights)) +
-           share * stores + static_cast<double>(2 * product(size) * taps);
+  method.workload.cycles = [=](const Dims& size, double share) {
+    // Each segment restarts the micro-kernel, and a part of a vector is stored in pieces.
+    const Int pixels = product(size);
+    const double groups = share * static_cast<double>(filter.groups);
+    const Int ragged = filter.outputs % simd.lanes > 0
+                           ? 12 + 3 * simd.steps(filter.outputs % simd.panel_width)
+                           : 0;
+    return product_cycles(simd, pixels, filter.outputs, depth + taps, groups) +
+           groups * static_cast<double>(pixels * ragged) + static_cast<double>(2 * pixels * taps);
   };
   return method;
 }
 
-template Method<float> direct(const DenseConv&, bool);
-template Method<double> direct(const DenseConv&, bool);
+}  // namespace
+
+template <class T>
+Method<T> direct(const DenseConv& conv) {
+  return by_gemm<T>(conv, false);
+}
+
+template <class T>
+Method<T> unfolded(const DenseConv& conv) {
+  return by_gemm<T>(conv, true);
+}
+
+template Method<float> direct(const DenseConv&);
+template Method<double> direct(const DenseConv&);
+template Method<float> unfolded(const DenseConv&);
+template Method<double> unfolded(const DenseConv&);
 
 }  // namespace faltung::cpu

@@ -9,19 +9,18 @@ constexpr Int kMostPixels = 384;  // one block of the micro-kernel's sum
 constexpr Int kRowsAtOnce = 48;
 
 template <class T>
-Workload workload(const Slide& slide, const Staging& staging, Int sum_size) {
-  const auto copied = [=](const Dims& size) {
-    return staging.staged(slide.box({}, size)).in.pixels() * slide.in.channels;
-  };
+Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
   const auto fits = [=](const Dims& size) {
-    return product(size) <= kMostPixels && copied(size) * Int{sizeof(T)} <= 4 * l2_bytes();
+    return product(size) <= kMostPixels &&
+           bytes_for<T>(staging.elements(conv.slide.box({}, size))) <= 4 * l2_bytes();
   };
   const auto cycles = [=, simd = simd::products<T>()](const Dims& size, double /*share*/) {
-    // Each row of pixels restarts the micro-kernel, and each box loads and stores the sums.
+    // Each row of pixels restarts the micro-kernel.
+    const Filter& f = conv.filter;
     const Int pixels = product(size);
-    return product_cycles(simd, pixels + pixels / size[kWidth] + 16,
-                          static_cast<double>(sum_size)) +
-           static_cast<double>(copied(size));
+    return product_cycles(simd, conv.slide.taps() * f.inputs, f.outputs,
+                          pixels + 2 * pixels / size[kWidth], static_cast<double>(f.groups), 0) +
+           sum_cycles(sum_size) + static_cast<double>(pixels * f.groups * (6 + f.outputs / 2));
   };
   return {.fits = fits, .cycles = cycles};
 }
@@ -36,8 +35,8 @@ struct DirectGrad {
   Int padded = round_up(conv.filter.outputs, simd.lanes);
 
   Int scratch_bytes(const Dims& size) const {
-    return round_up(product(size) * padded * Int{sizeof(T)}, 64) +
-           round_up(product(size) / size[kWidth] * kRowsAtOnce * 8, 64);
+    return bytes_for<T>(product(size) * padded) +
+           bytes_for<const T*>(product(size) / size[kWidth] * kRowsAtOnce);
   }
 
   void add(Job<T> job) const {
@@ -119,7 +118,7 @@ GradMethod<T> direct_grad(const DenseConv& conv, bool unfold) {
   return {.algorithm = unfold ? "gemm" : "direct",
           .detail = text("{}x{} tile", self->simd.tile_rows, self->simd.panel_width),
           .blocks = self->blocks,
-          .workload = workload<T>(conv.slide, staging, size),
+          .workload = workload<T>(conv, staging, size),
           .staging = staging,
           .sum_size = size,
           .scratch_bytes = std::bind_front(&DirectGrad<T>::scratch_bytes, self),
@@ -127,50 +126,7 @@ GradMethod<T> direct_grad(const DenseConv& conv, bool unfold) {
           .store = std::bind_front(&DirectGrad<T>::store, self)};
 }
 
-// The same kernel as a depthwise convolution's, with the roles of taps and pixels exchanged.
-template <class T>
-GradMethod<T> depthwise_grad(const DenseConv& conv) {
-  const Int channels = conv.filter.groups;
-  const Int taps = conv.slide.taps();
-  const Staging staging = Staging::compact(conv.slide);
-  GradMethod<T> method{.algorithm = "direct",
-                       .detail = "depthwise",
-                       .blocks = {1, channels, channels},
-                       .workload = workload<T>(conv.slide, staging, taps * channels),
-                       .sum_size = taps * channels};
-  if (!conv.slide.in.channels_adjacent()) method.staging = staging;
-  method.scratch_bytes = [=](const Dims& size) {
-    return round_up(product(size) * channels * Int{sizeof(T)}, 64) +
-           tables_bytes(taps, product(size));
-  };
-  method.add = [=, simd = simd::products<T>()](Job<T> job) {
-    const Int pixels = job.box.out.pixels();
-    T* dy = job.scratch.template take<T>(pixels * channels);
-    auto** table = job.scratch.template take<const T*>(pixels * taps);
-    Int* rows = job.scratch.template take<Int>(taps);
-    copy_channels(job.weights, job.box.out, dy, Grid::compact(job.box.out.size, channels), 0,
-                  channels);
-    point_at_inputs(job.box, job.box.kernel, job.x, job.padding, table);
-    for (Int tap = 0; tap < taps; ++tap) rows[tap] = tap * channels;
-    simd.taps({.combine = simd::Taps<T>::Combine::weighted_sum,
-               .rows = taps,
-               .taps = pixels,
-               .channels = channels,
-               .a = table,
-               .tap_pitch = 1,
-               .row_pitch = pixels,
-               .weights = dy,
-               .c = {job.y, rows, job.epilogue}});
-  };
-  method.store = [=](const T* sum, Int /*block*/, T* dw) {
-    unpack_taps(conv, 0, {0, channels, channels}, sum, dw);
-  };
-  return method;
-}
-
 template GradMethod<float> direct_grad(const DenseConv&, bool);
 template GradMethod<double> direct_grad(const DenseConv&, bool);
-template GradMethod<float> depthwise_grad(const DenseConv&);
-template GradMethod<double> depthwise_grad(const DenseConv&);
 
 }  // namespace faltung::cpu

@@ -11,6 +11,11 @@
 
 namespace faltung::cpu {
 
+struct Transform;
+
+/// Floats that fill an odd number of cache lines, so that runs this far apart use different sets.
+inline Int odd_lines(Int floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
 /// The output channels in blocks of `width`, none of which crosses from one group into the next.
 struct ChannelBlocks {
   Int groups, outputs, width;
@@ -21,6 +26,8 @@ struct ChannelBlocks {
   Int first_channel(Int block) const {
     return block / per_group() * outputs + block % per_group() * width;
   }
+
+  Int columns(Int block) const { return first_channel(block + 1) - first_channel(block); }
 
   /// Calls f(group, first, columns) for the part of each group that these blocks cover.
   template <class F>
@@ -37,6 +44,8 @@ struct ChannelBlocks {
 template <class T>
 struct Job {
   Slide box;
+  /// Where the box starts in the output.
+  Dims origin{};
   Int first_block, end_block;
   const T* x;
   /// One pixel of what lies outside the input.
@@ -47,10 +56,10 @@ struct Job {
   Scratch scratch;
 };
 
-/// Makes the job read its input from a copy, for which it takes `size` elements of scratch.
+/// Makes the job read its input from a copy in its scratch.
 template <class T>
-void stage(Job<T>& job, const Staging& staging, Int size, T padding) {
-  T* copy = job.scratch.template take<T>(size);
+void stage(Job<T>& job, const Staging& staging, T padding) {
+  T* copy = job.scratch.template take<T>(staging.elements(job.box));
   staging.copy(job.box, std::exchange(job.x, copy), padding, copy);
   job.box = staging.staged(job.box);
 }
@@ -63,6 +72,8 @@ struct Method {
   /// Present if the input is to be read from a copy.
   std::optional<Staging> staging{};
   T padding = 0;
+  /// Whether it also reads and writes channels-first grids.
+  bool any_layout = false;
 
   /// The elements of the packed weights, and how to make one block's.
   Int packed_size = 0;
@@ -72,10 +83,8 @@ struct Method {
   std::function<void(Job<T>)> run{};
 };
 
-/// The scratch for a table of each pixel's taps, and a list of the pixels.
-inline Int tables_bytes(Int pixels, Int taps) {
-  return round_up(pixels * taps * 8, 64) + round_up(pixels * 8, 64);
-}
+template <class T>
+using Maker = std::function<Method<T>(const DenseConv&)>;
 
 /// Fills one panel of a group's filters. Its rows run over the taps, and within a tap, the inputs.
 template <class T>
@@ -88,34 +97,62 @@ void pack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* we
   });
 }
 
-/// A packed GEMM that reads each tap's pixels where they lie. With `unfold`, it reads an im2col
-/// copy of the box instead.
+/// The reverse of pack_taps: from one panel to the layout of the weights.
 template <class T>
-Method<T> direct(const DenseConv& conv, bool unfold);
+void unpack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* from, T* weights) {
+  const Filter& f = conv.filter;
+  weights += f.offset + group * f.group_stride + panel.first * f.output_stride;
+  for_each_point(conv.slide.kernel, [&](const Dims& tap) {
+    copy_matrix(from, weights + dot(tap, f.tap_stride), {f.inputs, panel.width, f.input_stride},
+                {panel.columns, 1, f.output_stride});
+    from += f.inputs * panel.width;
+  });
+}
+
+/// A packed GEMM that reads each tap's pixels where they lie.
+template <class T>
+Method<T> direct(const DenseConv& conv);
+/// The same on an im2col copy of the box.
+template <class T>
+Method<T> unfolded(const DenseConv& conv);
 /// For one input channel per output channel, with the channels in the lanes.
 template <class T>
 Method<T> depthwise(const DenseConv& conv);
 template <class T>
 Method<T> pooling(const Slide& slide, bool is_max);
-
-/// Whether the kernel is 3 x 3 with stride 1, on the last two axes.
-bool suits_winograd(const Slide& slide);
-/// Whether Winograd's smallest box, which holds a tile for each phase of the dilation, is small.
-bool dilation_fits_a_box(const Slide& slide);
-/// An Error unless a forced Winograd can serve the convolution, whose forward slide this is.
-void require_winograd(const Conv& op, const Request& request, const Slide& slide);
-/// F(m x m, 3 x 3), for m of 2, 4 or 6. A third axis joins the channels in the products.
-Method<float> winograd(const DenseConv& conv, int m);
-
-/// The estimated cycles for `rows` rows of a product with `weights` packed weights.
+/// For few output channels in each group, with pixels in the lanes.
 template <class T>
-double product_cycles(const simd::Products<T>& simd, Int rows, double weights) {
-  // Two FMA units. Fewer than 4 rows leave them waiting.
+Method<T> planar(const DenseConv& conv);
+bool suits_planar(const DenseConv& conv);
+/// Winograd's or the FFT.
+Method<float> tiled(const DenseConv& conv, const Transform& transform);
+/// The input gradient of a strided convolution, from a method for each of its phases.
+template <class T>
+Method<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,
+                      const Maker<T>& make);
+
+/// The estimated cycles to copy an element between layouts, within the cache.
+constexpr double kCopyCycles = 0.8;
+
+/// The estimated cycles for `count` products of these sizes, whose right operands are weights of
+/// `weight_bytes` each, or 0 if they are in the cache.
+template <class T>
+double product_cycles(const simd::Products<T>& simd, Int rows, Int columns, Int depth, double count,
+                      Int weight_bytes = sizeof(T)) {
+  // Two FMA units of four stages need eight sums. A tile's start and end take about 30 cycles.
+  const Int tiles = ceil_div(rows, simd.tile_rows);
+  const auto panel = [&](Int width) {
+    const Int sums = std::max(rows * ceil_div(width, simd.lanes), 8 * tiles);
+    return static_cast<double>(sums * (depth + 2)) / 2 + static_cast<double>(24 * tiles + 20);
+  };
+  const Int whole = columns / simd.panel_width;
+  const Int rest = columns % simd.panel_width;
   const double compute =
-      static_cast<double>(std::max<Int>(rows, 4)) * weights / static_cast<double>(2 * simd.lanes);
+      count * (static_cast<double>(whole) * panel(simd.panel_width) + (rest > 0 ? panel(rest) : 0));
   // Weights that the L2 cache cannot keep are fetched for every box, while the products run.
   constexpr double kBytesPerCycle = 5;
-  const double bytes = weights * sizeof(T);
+  const double bytes =
+      count * static_cast<double>(round_up(columns, simd.lanes) * depth * weight_bytes);
   const double fetch =
       bytes / kBytesPerCycle * std::min(1.0, bytes / static_cast<double>(4 * l2_bytes()));
   return std::max(compute, fetch) + 0.25 * std::min(compute, fetch);

@@ -92,7 +92,14 @@ DenseConv DenseConv::forward(const Conv& op, Operands operands) {
   return {slide, Filter::of(slide, op.groups.value(), op.flip)};
 }
 
-std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {
+DenseConv side_by_side(DenseConv depthwise) {
+  Filter& f = depthwise.filter;
+  f.outputs = std::exchange(f.groups, 1);
+  f.output_stride = f.group_stride;
+  return depthwise;
+}
+
+std::vector<Phase> input_grad_phases(const DenseConv& forward) {
   const Slide& f = forward.slide;
   DenseConv reversed = forward;
   std::swap(reversed.slide.in, reversed.slide.out);
@@ -102,9 +109,9 @@ std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {
   for (int axis = 0; axis <= kWidth; ++axis)
     phases[axis] = std::min(f.stride[axis], f.in.size[axis]);
 
-  std::vector<DenseConv> result;
+  std::vector<Phase> result;
   for_each_point(phases, [&](const Dims& phase) {
-    auto& [slide, filter] = result.emplace_back(reversed);
+    auto [slide, filter] = reversed;
     slide.out.offset = f.in.at(phase);
     for (int axis = 0; axis <= kWidth; ++axis) {
       // Tap t reaches position phase + j * s of dx from position j + (phase + before - t * d) / s
@@ -124,6 +131,17 @@ std::vector<DenseConv> input_grad_phases(const DenseConv& forward) {
       filter.offset += last * filter.tap_stride[axis];
       filter.tap_stride[axis] *= -spacing;
     }
+    if (phase[kWidth] > 0 && f.in.channels == 1 && f.dilation[kWidth] == 1) {
+      DenseConv& run = result.back().conv;
+      if (run.slide.kernel == slide.kernel && run.slide.before == slide.before &&
+          run.slide.out.size == slide.out.size) {
+        run.slide.out.channels = ++run.filter.outputs;
+        run.slide.out.channel_stride = 1;
+        run.filter.output_stride = forward.filter.tap_stride[kWidth];
+        return;
+      }
+    }
+    result.push_back({{slide, filter}, phase});
   });
   return result;
 }
@@ -135,7 +153,7 @@ std::vector<DenseConv> dilation_phases(const DenseConv& dilated) {
                     std::min(f.dilation[3], f.out.size[3])};
   for_each_point(phases, [&](const Dims& phase) {
     Slide& slide = result.emplace_back(dilated).slide;
-    for (const int axis : {2, 3}) {
+    for (const int axis : {kHeight, kWidth}) {
       const Int d = std::exchange(slide.dilation[axis], 1);
       const auto every_dth = [&](Grid& grid, Int first) {
         grid.offset += first * grid.stride[axis];

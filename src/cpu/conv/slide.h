@@ -12,6 +12,8 @@ namespace faltung::cpu {
 /// Batch, depth, height and width. Lower ranks have size 1 on the leading spatial axes, and the
 /// batch is an axis with a window of 1.
 using Dims = std::array<Int, 4>;
+constexpr int kDepth = 1;
+constexpr int kHeight = 2;
 constexpr int kWidth = 3;
 
 inline Int dot(const Dims& a, const Dims& b) {
@@ -91,9 +93,19 @@ struct DenseConv {
   static DenseConv forward(const Conv& op, Operands operands);
 };
 
-/// The input gradient of a convolution, as convolutions of stride 1 from dy to dx: one for each
-/// phase of dx's positions modulo the stride. So no zero is ever inserted or multiplied.
-std::vector<DenseConv> input_grad_phases(const DenseConv& forward);
+/// A depthwise convolution's filters as one group's, for packing them side by side.
+DenseConv side_by_side(DenseConv depthwise);
+
+/// The convolution that gives the pixels at `position` modulo the stride.
+struct Phase {
+  DenseConv conv;
+  Dims position;
+};
+
+/// The input gradient of a convolution, as convolutions of stride 1 from dy to dx. So no zero is
+/// ever inserted or multiplied. If dx has one channel, a run of phases that read the same pixels of
+/// dy is one convolution, with a channel for each.
+std::vector<Phase> input_grad_phases(const DenseConv& forward);
 
 /// A convolution of stride 1, as undilated ones on the interleaved grids of its height and width.
 std::vector<DenseConv> dilation_phases(const DenseConv& dilated);
@@ -128,7 +140,13 @@ void point_at_inputs(const Slide& s, const Dims& kernel, const T* x, const T* pa
 
 /// Fills `offsets` with where each pixel of the grid lies.
 inline void list_pixels(const Grid& grid, Int* offsets) {
-  for_each_point(grid.size, [&](const Dims& pixel) { *offsets++ = grid.at(pixel); });
+  const Int width = grid.size[kWidth];
+  const Int pitch = grid.stride[kWidth];
+  for_each_row(grid.size, [&](const Dims& row) {
+    const Int start = grid.at(row);
+    for (Int i = 0; i < width; ++i) offsets[i] = start + i * pitch;
+    offsets += width;
+  });
 }
 
 }  // namespace faltung::cpu

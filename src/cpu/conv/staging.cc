@@ -29,4 +29,9 @@ Slide Staging::staged(Slide box) const {
   return box;
 }
 
+Int Staging::elements(const Slide& box) const {
+  const Dims size = staged(box).in.size;
+  return (element_count({size.begin(), size.end()}) * box.in.channels).value();
+}
+
 }  // namespace faltung::cpu

@@ -18,6 +18,28 @@ struct Staging {
 
   /// The box's problem, reading from the copy.
   Slide staged(Slide box) const;
+  Int elements(const Slide& box) const;
+
+  /// Instead of copying, points at each pixel of a copy of this size.
+  template <class T>
+  void point(const Slide& box, const Dims& size, const T* x, const T* padding,
+             const T** table) const {
+    const Int pitch = box.in.stride[kWidth];
+    const Int run = unfolded[kWidth] ? box.kernel[kWidth] : size[kWidth];
+    const Int step = unfolded[kWidth] ? box.dilation[kWidth] : 1;
+    for_each_row(size, [&](const Dims& row) {
+      const std::optional<Int> start = source_row(box, row);
+      const auto columns = static_cast<std::uint64_t>(start ? box.in.size[kWidth] : 0);
+      const T* pixels = x + start.value_or(0);
+      Int first = -box.before[kWidth];
+      for (const T** end = table + size[kWidth]; table < end;
+           table += run, first += box.stride[kWidth]) {
+        for (Int i = 0, column = first; i < run; ++i, column += step)
+          table[i] =
+              static_cast<std::uint64_t>(column) < columns ? pixels + column * pitch : padding;
+      }
+    });
+  }
 
   template <class T>
   void copy(const Slide& box, const T* x, T padding, T* to) const {
@@ -28,12 +50,7 @@ struct Staging {
     const Int step = unfolded[kWidth] ? box.stride[kWidth] : 1;
     const Int length = target.size[kWidth] / runs;
     for_each_row(target.size, [&](const Dims& row) {
-      Dims q{};
-      bool inside = true;
-      for (int axis = 0; axis < kWidth; ++axis) {
-        q[axis] = source(box, axis, row[axis]);
-        inside &= q[axis] >= 0 && q[axis] < box.in.size[axis];
-      }
+      const std::optional<Int> inside = source_row(box, row);
       for (Int run = 0; run < runs; ++run) {
         const Int start = source(box, kWidth, run);
         const auto reaching = [&](Int column) {
@@ -46,9 +63,8 @@ struct Staging {
         copy_matrix(&padding, out, {first, 0, pitch}, {channels, 0, 1});
         copy_matrix(&padding, out + end * pitch, {length - end, 0, pitch}, {channels, 0, 1});
         if (first == end) continue;
-        q[kWidth] = start + first * step;
-        copy_matrix(x + box.in.at(q), out + first * pitch,
-                    {end - first, step * box.in.stride[kWidth], pitch},
+        copy_matrix(x + inside.value_or(0) + (start + first * step) * box.in.stride[kWidth],
+                    out + first * pitch, {end - first, step * box.in.stride[kWidth], pitch},
                     {channels, box.in.channel_stride, 1});
       }
     });
@@ -60,6 +76,15 @@ struct Staging {
     if (!unfolded[axis]) return i - box.before[axis];
     const Int k = box.kernel[axis];
     return i / k * box.stride[axis] + i % k * box.dilation[axis] - box.before[axis];
+  }
+
+  /// Where the input's row for a row of the copy starts, unless that is padding.
+  std::optional<Int> source_row(const Slide& box, Dims row) const {
+    for (int axis = 0; axis < kWidth; ++axis) {
+      row[axis] = source(box, axis, row[axis]);
+      if (row[axis] < 0 || row[axis] >= box.in.size[axis]) return std::nullopt;
+    }
+    return box.in.at(row);
   }
 };
 

@@ -4,6 +4,9 @@
 
 #include <bit>
 
+#include "cpu/conv/layouts.h"
+#include "cpu/conv/transform.h"
+
 namespace faltung::cpu {
 namespace {
 
@@ -16,16 +19,19 @@ class PartialSums {
   /// The slides are parts of one problem, whose gradients add up.
   PartialSums(const std::vector<DenseConv>& phases, GradMethod<T> method)
       : method_(std::move(method)) {
+    const Slide& slide = phases[0].slide;
+    if (const std::optional<Staging> staging = method_.staging)
+      charge_copy<T>(
+          method_, [=](const Dims& size) { return staging->elements(slide.box({}, size)); }, false);
+    if (copies_dy(slide))
+      charge_copy<T>(
+          method_, [=](const Dims& size) { return product(size) * slide.out.channels; }, false);
     for (const DenseConv& phase : phases) {
       const Boxes boxes(phase.slide.out.size, 1, method_.workload, 1);
       parts_.push_back({phase.slide, boxes, boxes_});
       boxes_ += boxes.tasks();
       cycles_ += boxes.cycles();
-      const Slide box = phase.slide.box({}, boxes.largest());
-      if (method_.staging)
-        x_copy_ = std::max(x_copy_, method_.staging->staged(box).in.pixels() * box.in.channels);
-      if (copies_dy(box)) dy_copy_ = std::max(dy_copy_, box.out.pixels() * box.out.channels);
-      own_bytes_ = std::max(own_bytes_, method_.scratch_bytes(box.out.size));
+      own_bytes_ = std::max(own_bytes_, method_.scratch_bytes(boxes.largest()));
     }
     const Int affordable =
         std::min(kPartialBytes / (method_.sum_size * Int{sizeof(T)}), kMostPartials);
@@ -89,11 +95,8 @@ class PartialSums {
   Int padding_size() const {
     return std::max(parts_[0].slide.in.channels, parts_[0].slide.out.channels);
   }
-  static Int bytes_for(Int elements) { return round_up(elements * Int{sizeof(T)}, 64); }
-  Int sums_bytes() const { return bytes_for(partials_ * method_.sum_size); }
-  Int worker_bytes() const {
-    return bytes_for(padding_size()) + bytes_for(x_copy_) + bytes_for(dy_copy_) + own_bytes_;
-  }
+  Int sums_bytes() const { return bytes_for<T>(partials_ * method_.sum_size); }
+  Int worker_bytes() const { return bytes_for<T>(padding_size()) + own_bytes_; }
 
   Slide box(Int i) const {
     const Part& part = *std::prev(std::ranges::upper_bound(parts_, i, {}, &Part::first_box));
@@ -105,9 +108,9 @@ class PartialSums {
     T* zeros = job.scratch.template take<T>(padding_size());
     std::fill_n(zeros, padding_size(), T{0});
     job.padding = zeros;
-    if (method_.staging) stage(job, *method_.staging, x_copy_, T{0});
+    if (method_.staging) stage(job, *method_.staging, T{0});
     if (copies_dy(job.box)) {
-      T* copy = job.scratch.template take<T>(dy_copy_);
+      T* copy = job.scratch.template take<T>(job.box.out.pixels() * job.box.out.channels);
       const Grid compact = Grid::compact(job.box.out.size, job.box.out.channels);
       copy_channels(std::exchange(job.weights, copy), std::exchange(job.box.out, compact), copy,
                     compact, 0, compact.channels);
@@ -118,28 +121,28 @@ class PartialSums {
   GradMethod<T> method_;
   simd::Loop add_ = map_loop(Scalar::add, dtype_of<T>());
   std::vector<Part> parts_;
-  Int boxes_ = 0, partials_ = 1, x_copy_ = 0, dy_copy_ = 0, own_bytes_ = 0;
+  Int boxes_ = 0, partials_ = 1, own_bytes_ = 0;
   double cycles_ = 0;
 };
 
 template <class T>
-std::vector<PartialSums<T>> candidates(const DenseConv& conv, Algorithm algorithm, Math math) {
+std::vector<PartialSums<T>> candidates(const Request& request, const Conv& op) {
+  DenseConv conv = DenseConv::forward(op, request.node.inputs);
+  const bool forced = forces_transform(op, request, conv.slide);
+  conv.slide = conv.slide.flattened();
+  const std::vector<DenseConv> phases =
+      forced && !dilation_fits_a_box(conv.slide) ? dilation_phases(conv) : std::vector{conv};
   std::vector<PartialSums<T>> result;
-  if (algorithm != Algorithm::winograd) {
-    const bool unfold = algorithm == Algorithm::gemm;
-    result.emplace_back(std::vector{conv}, conv.filter.depthwise() && !unfold
-                                               ? depthwise_grad<T>(conv)
-                                               : direct_grad<T>(conv, unfold));
+  if (op.algorithm == Algorithm::gemm) {
+    result.emplace_back(phases, direct_grad<T>(conv, true));
+  } else if (!forced) {
+    result.emplace_back(
+        phases, conv.filter.depthwise() ? depthwise_grad<T>(conv) : direct_grad<T>(conv, false));
+    if (suits_planar(conv)) result.emplace_back(phases, planar_grad<T>(conv));
   }
   if constexpr (std::is_same_v<T, float>) {
-    const bool fits = dilation_fits_a_box(conv.slide);
-    const bool offered = algorithm == Algorithm::automatic && math != Math::strict &&
-                         suits_winograd(conv.slide) && fits;
-    if (offered || algorithm == Algorithm::winograd) {
-      const std::vector<DenseConv> phases = fits ? std::vector{conv} : dilation_phases(conv);
-      // F(6x6) would round too much: its large coefficients meet in every term of a long sum.
-      for (const int m : {2, 4}) result.emplace_back(phases, winograd_grad(phases[0], m));
-    }
+    for (const Transform& transform : transforms_for(phases[0], op, request))
+      result.emplace_back(phases, tiled_grad(phases[0], transform));
   }
   return result;
 }
@@ -147,14 +150,9 @@ std::vector<PartialSums<T>> candidates(const DenseConv& conv, Algorithm algorith
 }  // namespace
 
 Kernel conv_weight_grad_kernel(const Request& request) {
-  const Conv& op = *as<Conv>(request.node);
-  DenseConv conv = DenseConv::forward(op, request.node.inputs);
-  if (op.algorithm > Algorithm::winograd) fail("the cpu device has no algorithm {}", op.algorithm);
-  if (op.algorithm == Algorithm::winograd) require_winograd(op, request, conv.slide);
-  conv.slide = conv.slide.flattened();
   const Threads& threads = request.threads;
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const auto sums = std::ranges::min(candidates<T>(conv, op.algorithm, request.math), {},
+    const auto sums = std::ranges::min(candidates<T>(request, *as<Conv>(request.node)), {},
                                        &PartialSums<T>::cycles);
     return {.run = [=](const Launch& launch) { sums.run(threads, launch); },
             .algorithm = sums.method().algorithm,

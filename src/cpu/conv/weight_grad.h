@@ -29,19 +29,14 @@ template <class T>
 GradMethod<T> direct_grad(const DenseConv& conv, bool unfold);
 template <class T>
 GradMethod<T> depthwise_grad(const DenseConv& conv);
-/// Sums in Winograd's transformed domain, and transforms back once. m is 2 or 4.
-GradMethod<float> winograd_grad(const DenseConv& conv, int m);
-
-/// The reverse of pack_taps: from one panel to the layout of the weights.
 template <class T>
-void unpack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* from, T* weights) {
-  const Filter& f = conv.filter;
-  weights += f.offset + group * f.group_stride + panel.first * f.output_stride;
-  for_each_point(conv.slide.kernel, [&](const Dims& tap) {
-    copy_matrix(from, weights + dot(tap, f.tap_stride), {f.inputs, panel.width, f.input_stride},
-                {panel.columns, 1, f.output_stride});
-    from += f.inputs * panel.width;
-  });
+GradMethod<T> planar_grad(const DenseConv& conv);
+/// Sums in the transformed domain, and transforms back once.
+GradMethod<float> tiled_grad(const DenseConv& conv, const Transform& transform);
+
+/// The estimated cycles for a box to load and store a sum.
+inline double sum_cycles(Int elements) {
+  return static_cast<double>(elements) * (elements * 4 > l2_bytes() ? 0.5 : 0.1);
 }
 
 }  // namespace faltung::cpu

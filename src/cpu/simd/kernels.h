@@ -4,7 +4,9 @@
 #include <array>
 #include <cstdint>
 #include <limits>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "graph/element.h"
 #include "ops/scalar.h"
@@ -43,28 +45,27 @@ struct Output {
 ///
 /// B is packed in panels of `panel_width` columns, one after the other, each of segments * depth
 /// rows. The last panel is only as wide as its columns need, in whole vectors.
-template <class T>
+template <class T, class B = T>
 struct Gemm {
   Int rows, columns, segments, depth;
   const T* const* a;
   Int a_offset = 0;
   Int a_step = 1;
-  const T* b;
+  const B* b;
   Output<T> c;
+  /// What a B of float16 is multiplied by.
+  T scale = 1;
 };
 
-/// For each row and channel, combines the `taps` values a[tap * tap_pitch + row *
-/// row_pitch][channel].
+/// A matrix of terms by pixels that is never written out: the lanes of vector v of term k start at
+/// data + terms[k] + vectors[v]. Both lists have kSpare valid entries beyond their ends.
 template <class T>
-struct Taps {
-  enum class Combine : std::uint8_t { weighted_sum, sum, maximum };
-  Combine combine;
-  Int rows, taps, channels;
-  const T* const* a;
-  Int tap_pitch, row_pitch;
-  /// (taps, channels), for a weighted sum.
-  const T* weights;
-  Output<T> c;
+struct Planes {
+  static constexpr Int kSpare = 8;
+  const T* data;
+  const Int* terms;
+  const Int* vectors;
+  Int term_count, vector_count;
 };
 
 template <class T>
@@ -73,7 +74,12 @@ struct Products {
   Int tile_rows;
   Int panel_width;
   void (*gemm)(const Gemm<T>&);
-  void (*taps)(const Taps<T>&);
+  /// C = A X, for a compact A of few rows. The bias has an entry per row, and each row of C has
+  /// room for the spare vectors.
+  void (*gemm_planes)(const T* a, Int rows, const Planes<T>& x, const Output<T>& c);
+  /// C = A X', over the pixels whose `mask` has all bits set. The rows of A are `pitch` apart.
+  void (*dot_planes)(const T* a, Int rows, Int pitch, const Planes<T>& x, const T* mask,
+                     const Output<T>& c);
 
   /// How many iterations a loop over this many channels takes: whole vectors, fours and ones.
   Int steps(Int channels) const {
@@ -87,23 +93,67 @@ Products<float> products();
 template <>
 Products<double> products();
 
-/// The transforms of F(m x m, 3 x 3), on tiles of n = m + 2 pixels a side. The n * n transformed
-/// values of one channel lie `pitch` apart.
-struct Winograd {
-  /// From 9 taps, which are runs of `count` values one after the other.
-  void (*weights)(const float* taps, Int count, float* transformed, Int pitch);
-  /// From the channels at pixels[i] + offset.
-  void (*input)(const float* const* pixels, Int offset, Int channels, float* transformed,
-                Int pitch);
-  /// To m * m rows. A row with a negative offset is outside the image, and is not stored.
-  void (*output)(const float* transformed, Int pitch, Int channels, const Output<float>& y);
-  /// For the weight gradient: the transpose of `output`, from m * m pixels, and that of `weights`.
-  void (*output_grad)(const float* const* pixels, Int offset, Int channels, float* transformed,
-                      Int pitch);
-  void (*weights_grad)(const float* transformed, Int pitch, Int count, float* taps);
+/// Weights in float16.
+struct Halves {
+  void (*gemm)(const Gemm<float, Half>&);
+  /// Rounds from * scale, for a count of whole vectors.
+  void (*narrow)(const float* from, float scale, Half* to, Int count);
 };
-/// m is 2, 4 or 6.
-Winograd winograd(int m);
+Halves halves();
+
+/// Windows that do not mix channels. Tap t of line l of output o of row r reads the pixel
+/// pixels[starts[r] + lines[l] + o * stride + t * dilation], and belongs to output r * width + o.
+template <class T>
+struct Windows {
+  const T* const* pixels;
+  std::span<const Int> starts, lines;
+  Int width, taps, stride, dilation, channels;
+};
+
+template <class T>
+struct Channelwise {
+  /// Only `weigh` reads the weights, which are (line, tap, channel).
+  using Combine = void (*)(const Windows<T>&, const T* weights, const Output<T>& y);
+  Combine weigh, sum, maximum;
+  /// Adds the gradient of `weigh` to dw. Output i has its gradient at dy + rows[i].
+  void (*weigh_grad)(const Windows<T>&, const T* dy, const Int* rows, T* dw);
+};
+template <class T>
+Channelwise<T> channelwise();
+template <>
+Channelwise<float> channelwise();
+template <>
+Channelwise<double> channelwise();
+
+/// A tile of a fast convolution, by height and width: inputs = outputs + taps - 1.
+struct TileShape {
+  std::array<Int, 2> inputs, outputs, taps;
+  /// For the FFT: fft_roots(), and room for a vector for each input.
+  const float* roots = nullptr;
+  float* work = nullptr;
+};
+
+/// A fast convolution is output(weights(w) * input(x)), where * multiplies position by position.
+/// Its weight gradient is weights_grad(output_grad(dy) * input(x)). Channels are in the lanes, and
+/// the positions of one channel lie `pitch` apart.
+struct Transforms {
+  /// From the channels at pixels[i] + offset.
+  using Forward = void (*)(const TileShape&, const float* const* pixels, Int offset, Int channels,
+                           float* transformed, Int pitch);
+  /// A row with a negative offset is outside the image, and is not stored.
+  using Backward = void (*)(const TileShape&, const float* transformed, Int pitch, Int channels,
+                            const Output<float>& y);
+  Forward input, weights, output_grad;
+  Backward output, weights_grad;
+};
+/// F(m, 3) along the width, and if `square` along the height too. m is 2, 4 or 6. There are as many
+/// positions as inputs.
+Transforms winograd(int m, bool square);
+/// For tiles whose sides are powers of two, the width at least 2. There are 3 positions for every 2
+/// inputs.
+Transforms fft();
+/// The roots of unity for such a tile.
+std::vector<float> fft_roots(const std::array<Int, 2>& inputs);
 
 /// y[i] = f(a[i], b[i], c[i]). y may be one of the operands.
 using Loop = void (*)(const void* a, const void* b, const void* c, void* y, Int count);

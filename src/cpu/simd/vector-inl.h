@@ -21,6 +21,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 constexpr Int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
+template <int N>
+using Constant = std::integral_constant<int, N>;
+
 /// Calls f(d, i) for whole vectors while they fit in `count`, then for 4 lanes, then for 1. So no
 /// kernel touches memory past an array's end.
 template <class T, class F>
@@ -53,13 +56,40 @@ HWY_INLINE V clamp(V v, V low, V high) {
 #endif
 }
 
-/// Applies the epilogue to one vector of the row that starts at `row`, and stores it.
+/// Applies the epilogue to a tile of vectors from `column` on, and stores it. Each step is decided
+/// once for the whole tile.
+template <int Rows, int Vectors, class D, class T>
+HWY_INLINE void finish_all(D d, hn::Vec<D> (&tile)[Rows][Vectors], const Output<T>& output,
+                           Int column) {
+  const Output<T> c = output;
+  const Epilogue<T>& e = c.epilogue;
+  const auto for_each = [&](const auto& f) FALTUNG_INLINE {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+#pragma GCC unroll 8
+      for (int j = 0; j < Vectors; ++j)
+        f(tile[i][j], c.rows[i], column + j * Int{hn::MaxLanes(D())});
+    }
+  };
+  if (e.addend != nullptr) {
+    for_each([&](auto& v, Int row, Int j)
+                 FALTUNG_INLINE { v = hn::Add(v, hn::LoadU(d, e.addend + row + j)); });
+  }
+  if (e.bias != nullptr) {
+    for_each([&](auto& v, Int /*row*/, Int j)
+                 FALTUNG_INLINE { v = hn::Add(v, hn::LoadU(d, e.bias + j)); });
+  }
+  const auto low = hn::Set(d, e.low);
+  const auto high = hn::Set(d, e.high);
+  for_each([&](auto& v, Int row, Int j)
+               FALTUNG_INLINE { hn::StoreU(clamp(v, low, high), d, c.data + row + j); });
+}
+
+/// The same for one vector of the row that starts at `row`.
 template <class D, class T>
 HWY_INLINE void finish(D d, hn::Vec<D> v, const Output<T>& c, Int row, Int column) {
-  const Epilogue<T>& e = c.epilogue;
-  if (e.addend != nullptr) v = hn::Add(v, hn::LoadU(d, e.addend + row + column));
-  if (e.bias != nullptr) v = hn::Add(v, hn::LoadU(d, e.bias + column));
-  hn::StoreU(clamp(v, hn::Set(d, e.low), hn::Set(d, e.high)), d, c.data + row + column);
+  hn::Vec<D> tile[1][1] = {{v}};
+  finish_all(d, tile, Output<T>{c.data, &row, c.epilogue}, column);
 }
 
 }  // namespace faltung::simd::HWY_NAMESPACE

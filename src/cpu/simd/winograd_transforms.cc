@@ -65,13 +65,14 @@ HWY_INLINE void to_points(D d, const Matrix& matrix, const hn::Vec<D>* x, hn::Ve
   y[Tile - 1] = weighted<0, 1, Terms>(d, matrix[Tile - 1], x);
 }
 
-/// Applies a transform from In to Out values along both axes of a tile.
-template <int In, int Out, class D, class Load, class Transform, class Store>
-HWY_INLINE void along_both_axes(D /*d*/, const Load& load, const Transform& transform,
-                                const Store& store) {
-  hn::Vec<D> halfway[In][Out];
+/// Applies a transform from In to Out values along a row, or along both axes of a square.
+template <bool Square, int In, int Out, class D, class Load, class Transform, class Store>
+HWY_INLINE void along_axes(D /*d*/, const Load& load, const Transform& transform,
+                           const Store& store) {
+  constexpr int kRows = Square ? In : 1;
+  hn::Vec<D> halfway[kRows][Out];
 #pragma GCC unroll 8
-  for (int i = 0; i < In; ++i) {
+  for (int i = 0; i < kRows; ++i) {
     hn::Vec<D> row[In];
 #pragma GCC unroll 8
     for (int j = 0; j < In; ++j) row[j] = load(i * In + j);
@@ -79,32 +80,25 @@ HWY_INLINE void along_both_axes(D /*d*/, const Load& load, const Transform& tran
   }
 #pragma GCC unroll 8
   for (int j = 0; j < Out; ++j) {
-    hn::Vec<D> column[In];
-    hn::Vec<D> result[Out];
+    if constexpr (Square) {
+      hn::Vec<D> column[In];
+      hn::Vec<D> result[Out];
 #pragma GCC unroll 8
-    for (int i = 0; i < In; ++i) column[i] = halfway[i][j];
-    transform(column, result);
+      for (int i = 0; i < In; ++i) column[i] = halfway[i][j];
+      transform(column, result);
 #pragma GCC unroll 8
-    for (int i = 0; i < Out; ++i) store(i * Out + j, result[i]);
+      for (int i = 0; i < Out; ++i) store(i * Out + j, result[i]);
+    } else {
+      store(j, halfway[0][j]);
+    }
   }
 }
 
-template <int M>
-void transform_weights(const float* taps, Int count, float* transformed, Int pitch) {
-  const hn::ScalableTag<float> d;  // packed weights come in whole vectors
-  for (Int c = 0; c < count; c += kLanes<float>) {
-    along_both_axes<3, M + 2>(
-        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, taps + i * count + c); },
-        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, 3>(d, kG<M>, x, y); },
-        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
-  }
-}
-
-template <int M, int Side, const auto& Matrix>
-void transform_pixels(const float* const* pixels, Int offset, Int channels, float* transformed,
-                      Int pitch) {
+template <bool Square, int M, int Side, const auto& Matrix>
+void forward(const TileShape& /*shape*/, const float* const* pixels, Int offset, Int channels,
+             float* transformed, Int pitch) {
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_both_axes<Side, M + 2>(
+    along_axes<Square, Side, M + 2>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, pixels[i] + offset + c); },
         [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, Side>(d, Matrix, x, y); },
         [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
@@ -136,40 +130,34 @@ HWY_INLINE void from_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
   for (int i = 0; i < Terms; ++i) y[i] = weighted<0, 1, M + 2>(d, kFolded[i], paired);
 }
 
-template <int M>
-void transform_weights_grad(const float* transformed, Int pitch, Int count, float* taps) {
-  const hn::ScalableTag<float> d;
-  for (Int c = 0; c < count; c += kLanes<float>) {
-    along_both_axes<M + 2, 3>(
-        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
-        [&](const auto* x, auto* y) FALTUNG_INLINE { from_points<M, 3, kG<M>>(d, x, y); },
-        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, taps + i * count + c); });
-  }
-}
-
-template <int M>
-void transform_output(const float* transformed, Int pitch, Int channels,
-                      const Output<float>& output) {
+template <bool Square, int M, int Side, const auto& Matrix>
+void backward(const TileShape& /*shape*/, const float* transformed, Int pitch, Int channels,
+              const Output<float>& output) {
   const Output<float> y = output;
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_both_axes<M + 2, M>(
+    along_axes<Square, M + 2, Side>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
-        [&](const auto* x, auto* result) FALTUNG_INLINE { from_points<M, M, kA<M>>(d, x, result); },
+        [&](const auto* x, auto* result)
+            FALTUNG_INLINE { from_points<M, Side, Matrix>(d, x, result); },
         [&](int i, auto v) FALTUNG_INLINE {
           if (y.rows[i] >= 0) finish(d, v, y, y.rows[i], c);
         });
   });
 }
 
-template <int M>
-Winograd transforms() {
-  return {transform_weights<M>, transform_pixels<M, M + 2, kBT<M>>, transform_output<M>,
-          transform_pixels<M, M, kA<M>>, transform_weights_grad<M>};
+template <bool Square, int M>
+Transforms transforms() {
+  return {.input = forward<Square, M, M + 2, kBT<M>>,
+          .weights = forward<Square, M, 3, kG<M>>,
+          .output_grad = forward<Square, M, M, kA<M>>,
+          .output = backward<Square, M, M, kA<M>>,
+          .weights_grad = backward<Square, M, 3, kG<M>>};
 }
 
-Winograd transforms_for(int m) {
-  if (m == 2) return transforms<2>();
-  return m == 4 ? transforms<4>() : transforms<6>();
+Transforms transforms_for(int m, bool square) {
+  if (m == 2) return square ? transforms<true, 2>() : transforms<false, 2>();
+  if (m == 4) return square ? transforms<true, 4>() : transforms<false, 4>();
+  return square ? transforms<true, 6>() : transforms<false, 6>();
 }
 
 }  // namespace
@@ -180,7 +168,7 @@ HWY_AFTER_NAMESPACE();
 namespace faltung::simd {
 
 HWY_EXPORT(transforms_for);
-Winograd winograd(int m) { return HWY_DYNAMIC_DISPATCH(transforms_for)(m); }
+Transforms winograd(int m, bool square) { return HWY_DYNAMIC_DISPATCH(transforms_for)(m, square); }
 
 }  // namespace faltung::simd
 #endif

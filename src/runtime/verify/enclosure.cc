@@ -20,9 +20,12 @@ namespace {
 
 using Enclosures = std::vector<Enclosure>;
 
-// Winograd's transforms mix a whole tile, so its error follows the largest values around an output
-// rather than that output's own terms. This is its share of the bound in `tile_magnitude`.
-constexpr double kWinogradError = 1e-5;
+/// A transform mixes a whole tile, so its error follows the largest values around an output rather
+/// than that output's own terms. This is its share of the bound in `tile_magnitude`; 0 without one.
+double tile_error(std::string_view algorithm) {
+  if (algorithm == "winograd_fp16") return 5e-3;
+  return algorithm == "winograd" || algorithm == "fft" ? 1e-5 : 0;
+}
 
 struct Precision {
   double roundoff, smallest, largest;
@@ -117,7 +120,7 @@ Tensor swing(const Expr& x, const Enclosures& in, const Tensor& value) {
   });
 }
 
-/// A bound on the terms of a Winograd convolution for each image and output channel: every weight
+/// A bound on the terms of a tiled convolution for each image and output channel: every weight
 /// times the largest input of its channel. For a weight gradient, dy takes the weights' place.
 Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
   Conv op = *as<Conv>(x);
@@ -235,10 +238,10 @@ Enclosure enclose_node(const Expr& x, const Enclosures& in, std::string_view alg
   if (is_elementwise(x)) {
     if (!exact_operands) y.radius = swing(x, in, y.value);
     if (!is_exact(x)) y.radius = rounded(x, y);
-  } else if (as<Conv>(x) && algorithm == "winograd") {
-    y.radius = mapped(tile_magnitude(x, values), [](double size) {
+  } else if (as<Conv>(x) && tile_error(algorithm) > 0) {
+    y.radius = mapped(tile_magnitude(x, values), [&](double size) {
       // The transforms scale values up by a few thousand at most.
-      return size < FLT_MAX / 1e4 ? kWinogradError * size + FLT_MIN : HUGE_VAL;
+      return size < FLT_MAX / 1e4 ? tile_error(algorithm) * size + FLT_MIN : HUGE_VAL;
     });
   } else if (!is_exact(x)) {
     y.radius = accumulation_radius(x, in, y.value);

@@ -1,0 +1,219 @@
+// Winograd and FFT convolution, fused: a box's tiles are transformed, multiplied and transformed
+// back while they are in the cache. Each position of a transformed tile is a GEMM of its own.
+#include <cmath>
+
+#include "cpu/conv/tiles.h"
+
+namespace faltung::cpu {
+namespace {
+
+/// A block's weights are (position, panel, depth, column), in the order in which they are read. In
+/// float16, each block's scale follows them all.
+struct Tiled : Tiles {
+  ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs,
+                       std::min(std::max<Int>(simd.panel_width, 32), padded)};
+  bool halves = transform.algorithm == Algorithm::winograd_fp16;
+  simd::Halves half = simd::halves();
+
+  Int stored_size() const { return halves ? ceil_div(weights_size(), 2) : weights_size(); }
+  Int packed_size() const { return stored_size() + (halves ? blocks.count() : 0); }
+
+  struct Buffers {
+    TileWork work;
+    Int input_pitch, product_pitch;
+    float* inputs;    ///< (position, tile, channel)
+    float* products;  ///< (position, tile, column), for one block of columns
+    const float** input_rows;
+    Int* product_rows;
+    Int* outputs;  ///< (tile, pixel)
+  };
+
+  Buffers take_buffers(Scratch& scratch, const Inputs& in) const {
+    const Int input_pitch = odd_lines(in.count * conv.filter.inputs);
+    const Int product_pitch = odd_lines(in.tiles * blocks.width);
+    return {TileWork(transform, scratch),
+            input_pitch,
+            product_pitch,
+            scratch.take<float>(positions * input_pitch),
+            scratch.take<float>(positions * product_pitch),
+            scratch.take<const float*>(planes * in.tiles),
+            scratch.take<Int>(in.tiles),
+            scratch.take<Int>(in.tiles * tile_outputs)};
+  }
+
+  Int scratch_bytes(const Dims& size) const {
+    Scratch scratch;
+    take_buffers(scratch, inputs(size));
+    return scratch.used();
+  }
+
+  bool fits(const Dims& size) const {
+    // Beyond the cache's size a box still needs enough tiles to pay for fetching the weights.
+    const Int fewest = (weights_size() * 4 > l2_bytes() ? 10 : 2) * simd.tile_rows;
+    const Int bytes = scratch_bytes(size);
+    return bytes <= (product(count(size)) <= fewest ? 12 * l2_bytes() : l2_bytes() * 3 / 4);
+  }
+
+  double cycles(const Dims& size, double share) const {
+    const Int products = positions * conv.filter.groups;
+    const double beyond_cache = scratch_bytes(size) > l2_bytes() ? 1.3 : 1;
+    return product_cycles(simd, product(count(size)), blocks.outputs, depth,
+                          share * static_cast<double>(products), halves ? 2 : 4) +
+           beyond_cache * transform_cycles(size, share);
+  }
+
+  void pack(const float* weights, Int block, float* packed) const {
+    const Int group = block / blocks.per_group();
+    const Int first = block % blocks.per_group() * blocks.width;
+    const Int width = std::min(blocks.width, padded - first);
+    const Int start = (group * padded + first) * depth * positions;
+    // The scale must be known first, so a block of halves takes a detour.
+    std::vector<float> exact(halves ? width * depth * positions : 0);
+    float* to = halves ? exact.data() : packed + start;
+    for (Int column = 0; column < width; column += simd.panel_width) {
+      const Panel panel = panel_at(simd, first + column, blocks.outputs);
+      transform_weights(conv, weights, group, panel,
+                        [&](Int term, Int /*terms*/, const auto& into) {
+                          into(to + column * depth + term * panel.width, width * depth);
+                        });
+    }
+    if (halves)
+      packed[stored_size() + block] = narrow(exact, reinterpret_cast<Half*>(packed) + start);
+  }
+
+  /// Scales the largest value to the top of float16's range, and returns what undoes that.
+  float narrow(const std::vector<float>& values, Half* to) const {
+    float largest = 0x1p-100F;
+    for (const float value : values)
+      largest = std::isnan(value) ? INFINITY : std::max(largest, std::abs(value));
+    const float scale = std::isinf(largest) ? NAN : std::ldexp(1.0F, std::ilogb(largest) - 14);
+    half.narrow(values.data(), 1 / scale, to, std::ssize(values));
+    return scale;
+  }
+
+  template <class B>
+  void multiply(void (*gemm)(const simd::Gemm<float, B>&), const Buffers& b, Int tiles, Int width,
+                const B* weights, float scale) const {
+    for (Int p = 0; p < positions; ++p) {
+      gemm({.rows = tiles,
+            .columns = width,
+            .segments = planes,
+            .depth = conv.filter.inputs,
+            .a = b.input_rows,
+            .a_offset = p * b.input_pitch,
+            .b = weights + p * width * depth,
+            .c = {b.products + p * b.product_pitch, b.product_rows},
+            .scale = scale});
+    }
+  }
+
+  void run(Job<float> job) const {
+    const Inputs in = inputs(job.box.out.size);
+    const Int channels = conv.filter.inputs;
+    Buffers b = take_buffers(job.scratch, in);
+    Int t = 0;
+    for_each_tile(job.box.out.size, [&](const Dims& corner) {
+      for (Int plane = 0; plane < planes; ++plane)
+        b.input_rows[plane * in.tiles + t] = b.inputs + (plane * in.tap_step + t) * channels;
+      b.product_rows[t] = t * blocks.width;
+      list_outputs(job.box.out, corner, b.outputs + t++ * tile_outputs);
+    });
+    blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
+      transform_inputs(job, b.work, group, b.inputs, channels, b.input_pitch);
+      for (Int column = first; column < first + columns; column += blocks.width) {
+        const Int width = std::min(blocks.width, padded - column);
+        const Int start = (group * padded + column) * depth * positions;
+        if (halves) {
+          multiply(half.gemm, b, in.tiles, width,
+                   reinterpret_cast<const Half*>(job.weights) + start,
+                   job.weights[stored_size() + group * blocks.per_group() + column / blocks.width]);
+        } else {
+          multiply(simd.gemm, b, in.tiles, width, job.weights + start, 1);
+        }
+        for (Int i = 0; i < in.tiles; ++i) {
+          const simd::Output<float> y{job.y, b.outputs + i * tile_outputs, job.epilogue};
+          transform.kernels.output(b.work.shape(), b.products + i * blocks.width, b.product_pitch,
+                                   std::min(blocks.width, blocks.outputs - column),
+                                   y.from_column(group * blocks.outputs + column));
+        }
+      }
+    });
+  }
+};
+
+/// For a depthwise convolution, whose weights are (block, position, channel).
+struct TiledChannels : Tiles {
+  ChannelBlocks blocks{1, conv.filter.groups, simd.lanes};
+  Int block_size = positions * blocks.width;
+  simd::Loop multiply = map_loop(Scalar::multiply, DType::float32);
+
+  Int packed_size() const { return blocks.count() * block_size; }
+
+  Int scratch_bytes(const Dims& /*size*/) const {
+    Scratch scratch;
+    const TileWork work(transform, scratch);
+    scratch.take<float>(block_size);
+    scratch.take<Int>(tile_outputs);
+    return scratch.used();
+  }
+
+  bool fits(const Dims& size) const { return product(count(size)) <= 16; }
+
+  double cycles(const Dims& size, double share) const {
+    return transform_cycles(size, share) +
+           share * static_cast<double>((2 * product(count(size)) + 4) * positions * blocks.count());
+  }
+
+  void pack(const float* weights, Int block, float* packed) const {
+    const Panel panel{block * blocks.width, blocks.columns(block), blocks.width};
+    transform_weights(side_by_side(conv), weights, 0, panel,
+                      [&](Int /*term*/, Int /*terms*/, const auto& into) {
+                        into(packed + block * block_size, blocks.width);
+                      });
+  }
+
+  void run(Job<float> job) const {
+    TileWork work(transform, job.scratch);
+    auto* values = job.scratch.take<float>(block_size);
+    Int* outputs = job.scratch.take<Int>(tile_outputs);
+    for (Int block = job.first_block; block < job.end_block; ++block) {
+      const Int first = block * blocks.width;
+      if (blocks.columns(block) < blocks.width) std::fill_n(values, block_size, 0.0F);
+      for_each_tile(job.box.out.size, [&](const Dims& corner) {
+        Dims source = corner;
+        source[kDepth] *= job.box.stride[kDepth];
+        transform_input(job, work, source, first, blocks.columns(block), values, blocks.width);
+        multiply(values, job.weights + block * block_size, nullptr, values, block_size);
+        list_outputs(job.box.out, corner, outputs);
+        transform.kernels.output(
+            work.shape(), values, blocks.width, blocks.columns(block),
+            simd::Output<float>{job.y, outputs, job.epilogue}.from_column(first));
+      });
+    }
+  }
+};
+
+template <class Kind>
+Method<float> method_of(const Tiles& tiles) {
+  const auto self = std::make_shared<const Kind>(Kind{tiles});
+  return {.algorithm = to_string(tiles.transform.algorithm),
+          .detail = tiles.transform.detail,
+          .blocks = self->blocks,
+          .workload = {.granule = tiles.granule(),
+                       .fits = std::bind_front(&Kind::fits, self),
+                       .cycles = std::bind_front(&Kind::cycles, self)},
+          .staging = tiles.staging(),
+          .packed_size = self->packed_size(),
+          .pack = std::bind_front(&Kind::pack, self),
+          .scratch_bytes = std::bind_front(&Kind::scratch_bytes, self),
+          .run = std::bind_front(&Kind::run, self)};
+}
+
+}  // namespace
+
+Method<float> tiled(const DenseConv& conv, const Transform& transform) {
+  const Tiles tiles{conv, transform};
+  return tiles.channelwise() ? method_of<TiledChannels>(tiles) : method_of<Tiled>(tiles);
+}
+
+}  // namespace faltung::cpu

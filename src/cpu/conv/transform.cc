@@ -1,0 +1,131 @@
+#include "cpu/conv/transform.h"
+
+#include <bit>
+
+namespace faltung::cpu {
+namespace {
+
+// The largest FFT tile that is tried unless the kernel needs more. Its work area fills L2.
+constexpr Int kMostFftInputs = 1 << 14;
+// Transformed weights beyond this are not worth their memory, unless they are asked for.
+constexpr double kMostFftWeights = 16 << 20;
+
+bool suits_fft(const Slide& s) {
+  return s.taps() > 0 && s.stride[kHeight] == 1 && s.stride[kWidth] == 1;
+}
+
+bool suits_winograd(const Slide& s) {
+  return suits_fft(s) && s.kernel[kWidth] == 3 &&
+         (s.kernel[kHeight] == 3 || s.kernel[kHeight] == 1);
+}
+
+Transform winograd(const Slide& s, int m, Algorithm algorithm) {
+  const bool square = s.kernel[kHeight] == 3;
+  const Int height = square ? m : 1;
+  const simd::TileShape shape{
+      {height + s.kernel[kHeight] - 1, m + 2}, {height, m}, {s.kernel[kHeight], 3}};
+  const Int positions = product(shape.inputs);
+  return {.algorithm = algorithm,
+          .detail = square ? text("F({0}x{0},3x3)", m) : text("F({},3)", m),
+          .shape = shape,
+          .kernels = simd::winograd(m, square),
+          .positions = positions,
+          .cycles = static_cast<double>(positions) * (square ? 3 + 0.5 * m : 3)};
+}
+
+Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
+
+/// The tile of the smallest sides that hold the kernel, doubled so many times, but not beyond what
+/// covers the whole output.
+simd::TileShape fft_shape(const Slide& s, int doublings) {
+  simd::TileShape shape{};
+  for (const int i : {0, 1}) {
+    const Int taps = s.kernel[kHeight + i];
+    const Int all = ceil_div(s.out.size[kHeight + i], s.dilation[kHeight + i]) + taps - 1;
+    const Int side =
+        taps == 1 ? 1 : std::min(power_of_two(taps + 1) << doublings, power_of_two(all));
+    shape.inputs[i] = std::max<Int>(side, 1 + i);
+    shape.outputs[i] = shape.inputs[i] - taps + 1;
+    shape.taps[i] = taps;
+  }
+  return shape;
+}
+
+Transform fft(simd::TileShape shape) {
+  const auto roots = std::make_shared<const std::vector<float>>(simd::fft_roots(shape.inputs));
+  shape.roots = roots->data();
+  const auto inputs = static_cast<double>(product(shape.inputs));
+  return {.algorithm = Algorithm::fft,
+          .detail = shape.inputs[0] > 1 ? text("{} tile", join(shape.inputs, "x"))
+                                        : text("tile of {}", shape.inputs[1]),
+          .shape = shape,
+          .kernels = simd::fft(),
+          .positions = product(shape.inputs) / 2 * 3,
+          .cycles = inputs * (6 + std::log2(inputs)) + 100,
+          .roots = roots};
+}
+
+void add_ffts(const DenseConv& conv, bool forced, std::vector<Transform>& transforms) {
+  const Filter& f = conv.filter;
+  const auto per_position =
+      static_cast<double>(f.groups * f.inputs * f.outputs * conv.slide.kernel[kDepth]);
+  Int last = 0;
+  for (int doublings = 0; doublings < 4; ++doublings) {
+    const simd::TileShape shape = fft_shape(conv.slide, doublings);
+    const Int inputs = product(shape.inputs);
+    const bool modest = (inputs <= kMostFftInputs || shape.inputs[0] == 1) &&
+                        1.5 * static_cast<double>(inputs) * per_position <= kMostFftWeights;
+    if (std::exchange(last, inputs) == inputs || !(modest || (forced && doublings == 0))) return;
+    transforms.push_back(fft(shape));
+  }
+}
+
+}  // namespace
+
+std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
+                                      const Request& request) {
+  using enum Algorithm;
+  const Slide& s = conv.slide;
+  std::vector<Transform> transforms;
+  if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_a_box(s))
+    return transforms;
+  const bool free = op.algorithm == automatic && request.math != Math::strict;
+  const bool gives_weights = op.pass == ConvPass::weight_grad;
+  // F(6x6) rounds too much where its large coefficients meet float16, or every term of a long sum.
+  const auto add_winograds = [&](Algorithm algorithm) {
+    const int most = algorithm == winograd_fp16 || gives_weights ? 4 : 6;
+    for (int m = 2; m <= most && suits_winograd(s); m += 2)
+      transforms.push_back(cpu::winograd(s, m, algorithm));
+  };
+  if (op.algorithm == Algorithm::winograd || (free && !conv.filter.depthwise()))
+    add_winograds(Algorithm::winograd);
+  if (op.algorithm == winograd_fp16 || (free && request.math == Math::fast && !gives_weights &&
+                                        request.fixed[1] && !conv.filter.depthwise()))
+    add_winograds(winograd_fp16);
+  if (op.algorithm == Algorithm::fft ||
+      (free && !suits_winograd(s) && s.kernel[kHeight] * s.kernel[kWidth] > 3))
+    add_ffts(conv, !free, transforms);
+  return transforms;
+}
+
+bool forces_transform(const Conv& op, const Request& request, const Slide& slide) {
+  using enum Algorithm;
+  if (op.algorithm == automatic || op.algorithm == direct || op.algorithm == gemm) return false;
+  const bool is_fft = op.algorithm == Algorithm::fft;
+  if (!(is_fft ? suits_fft(slide) : suits_winograd(slide)) || product(slide.stride) != 1) {
+    fail("algorithm {} serves {} with stride 1{}, not {} with stride {}", op.algorithm,
+         is_fft ? "kernels" : "3x3 kernels", is_fft ? "" : " (and 1-D ones of 3)",
+         op.sizes(request.node.inputs).kernel, op.window.stride);
+  }
+  if (request.dtype() != DType::float32)
+    fail("algorithm {} serves float32, not {}", op.algorithm, request.dtype());
+  return true;
+}
+
+bool dilation_fits_a_box(const Slide& s) {
+  // A tile has about eight positions for each tap.
+  const Int phases = s.dilation[kHeight] * s.dilation[kWidth];
+  return phases <= 4 || phases <= 16 * l2_bytes() / (32 * s.taps() * s.in.channels);
+}
+
+}  // namespace faltung::cpu

@@ -1,0 +1,34 @@
+// The transforms that turn the convolution of a tile into products position by position.
+#pragma once
+
+#include <memory>
+
+#include "cpu/conv/slide.h"
+#include "cpu/kernels.h"
+
+namespace faltung::cpu {
+
+struct Transform {
+  Algorithm algorithm;
+  std::string detail;
+  simd::TileShape shape;
+  simd::Transforms kernels;
+  Int positions;
+  /// The estimated cycles to transform one vector of channels of a tile, either way.
+  double cycles;
+  std::shared_ptr<const std::vector<float>> roots{};
+};
+
+/// The transforms that a choice of algorithm leaves open for one pass of a convolution. There are
+/// none if the dilation does not `fit_a_box`.
+std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
+                                      const Request& request);
+
+/// Whether the operation asks for an algorithm that has a transform. An Error if that cannot serve
+/// it. The slide is the forward one.
+bool forces_transform(const Conv& op, const Request& request, const Slide& slide);
+
+/// Whether the smallest box, which holds a tile for each phase of the dilation, is small.
+bool dilation_fits_a_box(const Slide& slide);
+
+}  // namespace faltung::cpu

@@ -1,0 +1,183 @@
+// Windows that do not mix channels: depthwise convolution, its weight gradient, and pooling.
+// Channels are in the lanes, and neighbouring outputs share the pixels that they load.
+#include "cpu/simd/kernels.h"
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/channelwise.cc"
+#include <hwy/foreach_target.h>
+#include "cpu/simd/vector-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::simd::HWY_NAMESPACE {
+namespace {
+
+enum class Combine : std::uint8_t { weigh, sum, maximum };
+
+/// Calls f(o, t, x) for the pixel x under each of Taps taps of each of Outputs outputs, and for one
+/// output in the order of the taps. With a constant Stride, each pixel is loaded once.
+template <int Outputs, int Taps, int Stride, class D, class T, class F>
+HWY_INLINE void visit(D d, const T* const* pixels, Int stride, Int channel, const F& f) {
+  if constexpr (Taps == 1) {
+#pragma GCC unroll 8
+    for (int o = 0; o < Outputs; ++o) f(o, 0, hn::LoadU(d, pixels[o * stride] + channel));
+  } else {
+#pragma GCC unroll 32
+    for (int i = 0; i < (Outputs - 1) * Stride + Taps; ++i) {
+      const auto x = hn::LoadU(d, pixels[i] + channel);
+#pragma GCC unroll 8
+      for (int t = 0; t < Taps; ++t) {
+        if (i >= t && (i - t) % Stride == 0 && (i - t) / Stride < Outputs)
+          f((i - t) / Stride, t, x);
+      }
+    }
+  }
+}
+
+/// Calls f(taps, pixels, first) for the runs of taps of a window: of Run, then of 1.
+template <int Run, class T, class F>
+HWY_INLINE void for_each_run(const Windows<T>& w, const T* const* corner, const F& f) {
+  Int first = 0;
+  for (const Int line : w.lines) {
+    Int t = 0;
+    if constexpr (Run > 1) {
+      for (; t + Run <= w.taps; t += Run) f(Constant<Run>(), corner + line + t, first + t);
+    }
+    for (; t < w.taps; ++t) f(Constant<1>(), corner + line + t * w.dilation, first + t);
+    first += w.taps;
+  }
+}
+
+/// Calls f(d, outputs, run, corner, output, channel) for every tile. Only whole vectors get the
+/// wider tiles and runs.
+template <int Run, class T, class F>
+HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
+  const Int whole = w.channels / kLanes<T> * kLanes<T>;
+  Int output = 0;
+  for (const Int start : w.starts) {
+    const T* const* corner = w.pixels + start;
+    const Int end = output + w.width;
+    const auto tiles = [&](auto outputs) FALTUNG_INLINE {
+      for (; output + outputs <= end; output += outputs, corner += outputs * w.stride) {
+        for (Int c = 0; c < whole; c += kLanes<T>)
+          f(hn::ScalableTag<T>(), outputs, Constant<Run>(), corner, output, c);
+      }
+    };
+    // 7 sums, 7 weights and a pixel fit 16 registers.
+    tiles(Constant<7>());
+    tiles(Constant<3>());
+    tiles(Constant<1>());
+    for (Int o = 0; o < w.width && whole < w.channels; ++o) {
+      for_each_vector<T>(w.channels - whole, [&](auto d, Int c) FALTUNG_INLINE {
+        f(d, Constant<1>(), Constant<1>(), w.pixels + start + o * w.stride, end - w.width + o,
+          whole + c);
+      });
+    }
+  }
+}
+
+template <Combine Kind, int Run, int Stride, class T>
+HWY_NOINLINE void combine(const Windows<T> w, const T* weights, const Output<T> y) {
+  for_each_tile<Run>(w, [&]<class D>(D d, auto outputs, auto run, const T* const* corner,
+                                     Int output, Int c) FALTUNG_INLINE {
+    hn::Vec<D> totals[outputs][1];
+    for (auto& total : totals)
+      total[0] = Kind == Combine::maximum ? hn::Neg(hn::Inf(d)) : hn::Zero(d);
+    for_each_run<run>(w, corner, [&](auto taps, const T* const* pixels, Int first) FALTUNG_INLINE {
+      hn::Vec<D> factors[taps];
+      for (int t = 0; t < taps && Kind == Combine::weigh; ++t)
+        factors[t] = hn::LoadU(d, weights + (first + t) * w.channels + c);
+      visit<outputs, taps, Stride>(d, pixels, w.stride, c,
+                                   [&](int o, int t, auto x) FALTUNG_INLINE {
+                                     auto& total = totals[o][0];
+                                     if constexpr (Kind == Combine::weigh)
+                                       total = hn::MulAdd(x, factors[t], total);
+                                     if constexpr (Kind == Combine::sum) total = hn::Add(x, total);
+                                     if constexpr (Kind == Combine::maximum)
+                                       total = maximum(x, total);
+                                   });
+    });
+    finish_all(d, totals, Output<T>{y.data, y.rows + output, y.epilogue}, c);
+  });
+}
+
+template <int Run, int Stride, class T>
+HWY_NOINLINE void accumulate(const Windows<T> w, const T* dy, const Int* rows, T* dw) {
+  for_each_tile<Run>(w, [&]<class D>(D d, auto outputs, auto run, const T* const* corner,
+                                     Int output, Int c) FALTUNG_INLINE {
+    hn::Vec<D> factors[outputs];
+    for (int o = 0; o < outputs; ++o) factors[o] = hn::LoadU(d, dy + rows[output + o] + c);
+    for_each_run<run>(w, corner, [&](auto taps, const T* const* pixels, Int first) FALTUNG_INLINE {
+      hn::Vec<D> totals[taps];
+      for (auto& total : totals) total = hn::Zero(d);
+      visit<outputs, taps, Stride>(d, pixels, w.stride, c,
+                                   [&](int o, int t, auto x) FALTUNG_INLINE {
+                                     totals[t] = hn::MulAdd(x, factors[o], totals[t]);
+                                   });
+      for (int t = 0; t < taps; ++t) {
+        T* sum = dw + (first + t) * w.channels + c;
+        hn::StoreU(hn::Add(hn::LoadU(d, sum), totals[t]), d, sum);
+      }
+    });
+  });
+}
+
+/// Calls f(run, stride) with the constants that suit the windows.
+template <class T, class F>
+HWY_INLINE void with_run(const Windows<T>& w, const F& f) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (w.dilation == 1 && w.stride == 1 && w.taps >= 7) return f(Constant<7>(), Constant<1>());
+    if (w.dilation == 1 && w.stride == 1 && w.taps == 5) return f(Constant<5>(), Constant<1>());
+    if (w.dilation == 1 && w.stride == 1) return f(Constant<3>(), Constant<1>());
+    if (w.dilation == 1 && w.stride == 2) return f(Constant<3>(), Constant<2>());
+  }
+  return f(Constant<1>(), Constant<1>());
+}
+
+template <class T>
+void weigh(const Windows<T>& w, const T* weights, const Output<T>& y) {
+  with_run(w, [&](auto run, auto stride)
+                  FALTUNG_INLINE { combine<Combine::weigh, run, stride>(w, weights, y); });
+}
+
+template <class T>
+void weigh_grad(const Windows<T>& w, const T* dy, const Int* rows, T* dw) {
+  with_run(w,
+           [&](auto run, auto stride) FALTUNG_INLINE { accumulate<run, stride>(w, dy, rows, dw); });
+}
+
+template <Combine Kind, class T>
+void pool(const Windows<T>& w, const T* weights, const Output<T>& y) {
+  combine<Kind, 1, 1>(w, weights, y);
+}
+
+template <class T>
+Channelwise<T> kernels() {
+  return {weigh<T>, pool<Combine::sum, T>, pool<Combine::maximum, T>, weigh_grad<T>};
+}
+Channelwise<float> float_kernels() { return kernels<float>(); }
+Channelwise<double> double_kernels() { return kernels<double>(); }
+
+}  // namespace
+}  // namespace faltung::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace faltung::simd {
+
+HWY_EXPORT(float_kernels);
+HWY_EXPORT(double_kernels);
+
+template <>
+Channelwise<float> channelwise() {
+  return HWY_DYNAMIC_DISPATCH(float_kernels)();
+}
+
+template <>
+Channelwise<double> channelwise() {
+  return HWY_DYNAMIC_DISPATCH(double_kernels)();
+}
+
+}  // namespace faltung::simd
+#endif
