@@ -10,6 +10,8 @@ namespace {
 
 // A block of 64 x 64 floats is 16 kB, so both sides of a transposition stay in L1.
 constexpr Int kBlock = 64;
+// Longer rows are left to memcpy.
+constexpr Int kShortRow = 256;
 
 template <class Bits>
 void copy_elements(const void* source, void* target, CopyAxis outer, CopyAxis inner) {
@@ -30,12 +32,20 @@ void copy_elements(const void* source, void* target, CopyAxis outer, CopyAxis in
 
 /// `read` is contiguous in the source and `written` in the target.
 void transpose(const float* from, float* to, CopyAxis read, CopyAxis written) {
-  const simd::Transpose block = simd::transpose_loop();
-  for (Int i = 0; i < written.size; i += kBlock) {
-    for (Int j = 0; j < read.size; j += kBlock) {
-      block(from + i * written.from + j, written.from, to + j * read.to + i, read.to,
-            std::min(kBlock, written.size - i), std::min(kBlock, read.size - j));
-    }
+  const simd::Copies::Copy block = simd::copies().transpose;
+  // Memory is fastest in long runs of few rows, so blocks are long on the side with the longer
+  // pitch.
+  constexpr Int kShort = 16;
+  constexpr Int kLong = kBlock * kBlock / kShort;
+  const Int rows = written.from >= read.to ? kShort : kLong;
+  const Int columns = kShort * kLong / rows;
+  const auto at = [&](Int i, Int j) {
+    block(from + i * written.from + j, written.from, to + j * read.to + i, read.to,
+          std::min(rows, written.size - i), std::min(columns, read.size - j));
+  };
+  for (Int outer = 0; outer < (rows == kShort ? written : read).size; outer += kShort) {
+    for (Int inner = 0; inner < (rows == kShort ? read : written).size; inner += kLong)
+      rows == kShort ? at(outer, inner) : at(inner, outer);
   }
 }
 
@@ -47,6 +57,13 @@ void copy_matrix(Int item, const void* from, void* to, CopyAxis a, CopyAxis b) {
   if (a.from == b.size * b.from && a.to == b.size * b.to) b.size *= std::exchange(a.size, 1);
   if (item == 4 && a.from == 1 && b.to == 1 && b.from > 1 && a.size > 1) {
     transpose(static_cast<const float*>(from), static_cast<float*>(to), a, b);
+    return;
+  }
+  if (item == 4 && b.to == 1 && b.size >= 4 &&
+      (b.from == 0 || (b.from == 1 && b.size <= kShortRow))) {
+    const simd::Copies copies = simd::copies();
+    (b.from == 0 ? copies.repeat : copies.copy)(static_cast<const float*>(from), a.from,
+                                                static_cast<float*>(to), a.to, a.size, b.size);
     return;
   }
   // A handful of elements is not worth an inner loop.
@@ -127,13 +144,16 @@ Kernel concat_kernel(const Request& request) {
   Int start = 0;
   for (const Expr& x : request.node.inputs) {
     const Extents shape = extents(x);
-    parts.emplace_back(StridedCopy(item, shape, compact_strides(shape), strides), start);
+    Extents stored = shape;
+    stored.back() = std::max(stored.back(), request.placement.pitches[parts.size()]);
+    parts.emplace_back(StridedCopy(item, shape, compact_strides(stored), strides), start);
     start += shape[axis] * strides[axis] * item;
   }
   return {[parts, threads = request.threads](const Launch& launch) {
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      parts[i].first(threads, launch.in[i].as<std::byte>(),
-                     launch.out.as<std::byte>() + parts[i].second);
+      std::byte* to = launch.out.as<std::byte>() + parts[i].second;
+      if (launch.in[i].as<std::byte>() != to)
+        parts[i].first(threads, launch.in[i].as<std::byte>(), to);
     }
   }};
 }

@@ -28,6 +28,16 @@ Kernel group_mean_kernel(const Request& request) {
   }};
 }
 
+/// The layouts of the first operand and the result of a node that slides a window from one to the
+/// other. Any other node counts as channels-first.
+Layouts slide_layouts(const Node& node) {
+  if (const auto* pool = as<Pool>(node)) return pool->layouts;
+  const auto* fused = as<WithEpilogue>(node);
+  const auto* conv = fused != nullptr ? as<Conv>(*fused->product) : as<Conv>(node);
+  if (conv == nullptr || conv->pass == ConvPass::weight_grad) return {};
+  return conv->pass == ConvPass::forward ? conv->layouts : Layouts{conv->layouts.y, conv->layouts.x};
+}
+
 class Cpu final : public Device {
  public:
   Cpu(int threads, Math math) : threads_(threads, math != Math::strict), math_(math) {}
@@ -36,12 +46,23 @@ class Cpu final : public Device {
   int threads() const override { return threads_.count(); }
 
   bool has_kernel(const Node& node) const override {
+    if (suits_layer_norm(node)) return true;
     return (as<Pool>(node) || as<MaxPoolGrad>(node) || as<BlockSoftmax>(node)) &&
            is_float(node.type.dtype);
   }
 
-  Kernel lower(const Node& node, const std::vector<bool>& fixed) const override {
-    const Request request{node, fixed, threads_, math_};
+  bool writes_pitched(const Node& node) const override {
+    // A residual lies like the result.
+    const auto* fused = as<WithEpilogue>(node);
+    return slide_layouts(node).y == Channels::last && (fused == nullptr || !fused->has_residual);
+  }
+
+  bool reads_pitched(const Node& node, std::size_t operand) const override {
+    return as<Concat>(node) || (operand == 0 && slide_layouts(node).x == Channels::last);
+  }
+
+  Kernel lower(const Node& node, const Placement& placement) const override {
+    const Request request{node, placement, threads_, math_};
     const auto* fused = as<WithEpilogue>(node);
     const WithEpilogue product = fused != nullptr ? *fused : WithEpilogue{node.op};
     if (const auto* conv = as<Conv>(*product.product)) {
@@ -51,6 +72,7 @@ class Cpu final : public Device {
     if (as<Matmul>(*product.product)) return matmul_kernel(request, product);
     if (as<Pool>(node)) return pool_kernel(request);
     if (as<MaxPoolGrad>(node)) return max_pool_grad_kernel(request);
+    if (suits_layer_norm(node)) return layer_norm_kernel(request);
     if (as<BlockSoftmax>(node)) return prob_max_pool_kernel(request);
     if (as<Philox>(node)) return random_kernel(request);
     if (as<Region>(node)) return region_kernel(request);
@@ -68,7 +90,9 @@ class Cpu final : public Device {
     bug("the cpu device has no kernel for {}", node.op->name());
   }
 
-  Tensor allocate(DType dtype, const Extents& shape) const override {
+  std::optional<Kernel> in_bands(std::span<const Link> links) const override { return banded_kernel(links, threads_); }
+
+Tensor allocate(DType dtype, const Extents& shape) const override {
     Tensor tensor = Tensor::empty(dtype, shape);
     // Huge pages spare the TLB when weights are streamed, and most page faults at the first run.
     // It is only advice, so a refusal changes nothing.

@@ -14,8 +14,7 @@ namespace faltung::cpu {
 /// What a kernel is made for.
 struct Request {
   const Node& node;
-  /// For each operand, whether a packed form of it would be kept between calls.
-  const std::vector<bool>& fixed;
+  const Placement& placement;
   Threads threads;
   Math math;
 
@@ -27,6 +26,8 @@ Kernel conv_kernel(const Request& request, const WithEpilogue& fused);
 Kernel conv_weight_grad_kernel(const Request& request);
 Kernel pool_kernel(const Request& request);
 Kernel max_pool_grad_kernel(const Request& request);
+bool suits_layer_norm(const Node& node);
+Kernel layer_norm_kernel(const Request& request);
 Kernel prob_max_pool_kernel(const Request& request);
 Kernel random_kernel(const Request& request);
 Kernel matmul_kernel(const Request& request, const WithEpilogue& fused);
@@ -41,6 +42,11 @@ Kernel scatter_kernel(const Request& request);
 Kernel iota_kernel(const Request& request);
 Kernel top_k_kernel(const Request& request);
 Kernel suppress_kernel(const Request& request);
+
+std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& threads);
+/// The stream of a kernel that makes each row of `width` elements from a row of `read` elements
+/// of its first operand. `rows` is given the first row and the end.
+Stream row_stream(const Request& request, Int width, Int read, const std::function<void(const Launch&, Int, Int)>& rows);
 
 /// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
 simd::Loop map_loop(Scalar op, DType dtype);

@@ -175,19 +175,21 @@ Kernel region_kernel(const Request& request) {
       Threads::kTaskElements * std::clamp<Int>(total / (32 * Threads::kTaskElements), 1, 8);
   const Int tasks = ceil_div(total, run);
   const Int each = program.scratch_bytes();
+  const auto compute = [=](const Launch& launch, Run part) {
+    const Strips strips(program, launch, Scratch(launch.scratch.as<std::byte>()));
+    for (Int first = part.first; first < part.end; first += kStrip)
+      strips.compute(first, std::min(kStrip, part.end - first), launch.out.as<std::byte>() + first * item);
+  };
+  Stream stream{.reads_in_order = {}, .cover = std::identity(), .reads = std::identity(), .run = compute, .scratch_bytes = each};
+  for (const Load& load : program.loads) stream.reads_in_order.push_back(load.contiguous && load.offset == 0);
   return {.run =
               [=](const Launch& launch) {
                 threads.for_each(tasks, [&](Int task, int worker) {
-                  Strips strips(program, launch,
-                                Scratch(launch.scratch.as<std::byte>() + worker * each));
-                  const Int end = std::min(total, (task + 1) * run);
-                  for (Int first = task * run; first < end; first += kStrip) {
-                    strips.compute(first, std::min(kStrip, end - first),
-                                   launch.out.as<std::byte>() + first * item);
-                  }
+                  compute({launch.in, launch.out, launch.scratch + worker * each}, {task * run, std::min(total, (task + 1) * run)});
                 });
               },
-          .scratch_bytes = each * std::min<Int>(tasks, threads.count())};
+          .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
+          .stream = stream};
 }
 
 }  // namespace faltung::cpu

@@ -4,7 +4,6 @@
 #include <numbers>
 
 #include "functions/promote.h"
-#include "ops/leaves.h"
 #include "ops/map.h"
 
 namespace faltung {
@@ -63,7 +62,33 @@ Expr minimum(const Operand& a, const Operand& b) { return apply(Scalar::minimum,
 Expr maximum(const Operand& a, const Operand& b) { return apply(Scalar::maximum, {a, b}); }
 Expr squared_difference(const Operand& a, const Operand& b) { return square(a - b); }
 
+namespace {
+
+/// Between two numbers, as in ReLU6. As with ReLU, the gradient reads only the result, and is 0 at a bound.
+struct Clip {
+  double low, high;
+
+  static std::string name() { return "clip"; }
+  std::string attributes() const { return text("{} to {}", low, high); }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  Exprs gradient(const Expr& y, const Expr& g) const {
+    return {where(less_equal(y, low), 0, where(less_equal(high, y), 0, g))};
+  }
+  Expr expand(Operands in) const { return minimum(maximum(in[0], low), high); }
+};
+
+}  // namespace
+
 Expr clip(const Operand& x, const Operand& low, const Operand& high) {
+  const auto number = [](const Operand& bound) -> std::optional<double> {
+    if (const auto* real = std::get_if<double>(&bound.value())) return *real;
+    const auto* whole = std::get_if<Size>(&bound.value());
+    return whole != nullptr && whole->known() ? std::optional(static_cast<double>(whole->value())) : std::nullopt;
+  };
+  const auto* values = std::get_if<Expr>(&x.value());
+  const std::optional<double> least = number(low);
+  const std::optional<double> most = number(high);
+  if (values != nullptr && is_float(values->dtype()) && least && most) return make(Clip{*least, *most}, {*values});
   return minimum(maximum(x, low), high);
 }
 

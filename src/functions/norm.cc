@@ -80,6 +80,23 @@ Expr BatchNorm::expand(Operands in) const {
   return scale_channels(centered, 1 / sqrt(in[4] + epsilon) * in[1], in[2]);
 }
 
+Exprs LayerNorm::gradient(const Expr& y, const Expr& g) const {
+  const Expr& x = operand(y);
+  const ReduceOptions row{.axis = -1, .keepdims = true};
+  const ReduceOptions rows{.axis = axis_range(0, x.ndim() - 1)};
+  const Expr centered = x - mean(x, row);
+  const Expr inverse = 1 / sqrt(mean(square(centered), row) + epsilon);
+  const Expr unit = centered * inverse;
+  const Expr scaled = g * operand(y, 1);
+  return {(scaled - mean(scaled, row) - unit * mean(scaled * unit, row)) * inverse,
+          sum(g * unit, rows), sum(g, rows)};
+}
+
+Expr LayerNorm::expand(Operands in) const {
+  const auto average = [](const Expr& v) { return mean(v, {.axis = -1, .keepdims = true}); };
+  return normalize(in[0], average, epsilon) * in[1] + in[2];
+}
+
 Expr batch_norm(const Expr& x, const Expr& scale, const Expr& bias, const Expr& mean,
                 const Expr& var, const BatchNormOptions& options) {
   return in_context("batch_norm", [&] {
@@ -115,6 +132,15 @@ Expr layer_norm(const Expr& x, const Expr& scale, const Expr& bias,
     const Axes axes = axis_range(normalize_axis(options.axis, x.ndim()), x.ndim());
     const auto average = [&](const Expr& v) { return mean(v, {.axis = axes, .keepdims = true}); };
     return in_real_type(x, [&](const Expr& v) {
+      const auto fits = [&](const Expr& given) {
+        return !given || (given.ndim() == 1 && given.dtype() == v.dtype());
+      };
+      if (axes.size() == 1 && fits(scale) && fits(bias)) {
+        const Shape row = {v.shape(-1)};
+        return make(LayerNorm{options.epsilon},
+                    {v, scale ? broadcast_to(scale, row) : ones(row, v.dtype()),
+                     bias ? broadcast_to(bias, row) : zeros(row, v.dtype())});
+      }
       Expr y = normalize(v, average, options.epsilon);
       if (scale) y = y * broadcast_to(scale, y.shape());
       return bias ? y + broadcast_to(bias, y.shape()) : y;

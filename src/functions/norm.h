@@ -22,4 +22,15 @@ struct BatchNorm {
   Expr expand(Operands in) const;
 };
 
+/// (x, scale, bias) over the last axis, along which the other two run.
+struct LayerNorm {
+  double epsilon;
+
+  static std::string name() { return "layer_norm"; }
+  std::string attributes() const { return text("epsilon={}", epsilon); }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
 }  // namespace faltung

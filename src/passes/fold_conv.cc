@@ -1,4 +1,4 @@
-// Rules that fold a neighbour into a convolution's weights or padding.
+// Rules that fold a neighbour into the weights or the padding of a convolution or a dense layer.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
@@ -6,6 +6,7 @@
 #include "ops/conv.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
+#include "ops/matmul.h"
 #include "ops/movement.h"
 #include "passes/rules.h"
 
@@ -25,16 +26,16 @@ struct PerChannel {
   Expr value, constant;
 };
 
-std::optional<PerChannel> per_channel_map(const Expr& x, const Facts& facts) {
+std::optional<PerChannel> per_channel_map(const Expr& x, const Facts& facts, int axis = 1) {
   using enum Scalar;
   const Map* map = as<Map>(x);
-  if (map == nullptr || x.ndim() < 3) return {};
+  if (map == nullptr || x.ndim() < 2) return {};
   const bool commutes = map->op == add || map->op == multiply;
   if (!commutes && map->op != subtract && map->op != divide) return {};
   for (const std::size_t i : {1, 0}) {
     const Expr& constant = operand(x, i);
     const Expr& value = operand(x, 1 - i);
-    if ((i == 1 || commutes) && facts.fixed(constant) && varies_only_along(constant, 1) &&
+    if ((i == 1 || commutes) && facts.fixed(constant) && varies_only_along(constant, axis) &&
         facts.read_once(value)) {
       return PerChannel{map->op, value, before_broadcast(constant)};
     }
@@ -106,6 +107,23 @@ Expr fold_batch_norm(const Expr& x, const Facts& facts) {
   if (!facts.fixed(operand(conv, 1)) || count(operand(conv, 1)) == 0) return {};
   const Expr scaled = scale_filters(conv, outer->op, c);
   return bias ? scaled + (outer->op == multiply ? bias * c : bias / c) : scaled;
+}
+
+// (a b + bias) * scale, as in a layer scale.
+Expr fold_column_scale(const Expr& x, const Facts& facts) {
+  if (facts.math() == Math::strict || !is_map(x, Scalar::multiply) || !is_float(x.dtype()))
+    return {};
+  const std::optional<PerChannel> scale = per_channel_map(x, facts, x.ndim() - 1);
+  if (!scale || count(x) == 0) return {};
+  std::optional<PerChannel> bias = per_channel_map(scale->value, facts, x.ndim() - 1);
+  if (bias && bias->op != Scalar::add) return {};
+  const Expr& product = before_batch_reshape(bias ? bias->value : scale->value, facts);
+  const auto* op = as<Matmul>(product);
+  if (op == nullptr || !facts.fixed(operand(product, 1))) return {};
+  const Expr factors = scale->constant.reshape(op->transpose_b ? Shape{-1, 1} : Shape{-1});
+  const Expr y =
+      with_inputs(product, {operand(product), operand(product, 1) * factors}).reshape(x.shape());
+  return bias ? y + bias->constant * scale->constant : y;
 }
 
 Expr fold_padding(const Expr& x, const Facts& /*facts*/) {

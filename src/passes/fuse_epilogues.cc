@@ -38,7 +38,8 @@ struct Host {
   }
 
   static Host read_once(const Expr& x, const Facts& facts) {
-    return facts.read_once(x) ? of(x) : Host{};
+    const Expr& source = rules::before_batch_reshape(x, facts);
+    return facts.read_once(x) ? of(source) : Host{};
   }
 
   Expr build() {
@@ -62,11 +63,11 @@ Expr fuse_add(const Expr& x, const Facts& facts, bool as_bias) {
       const Expr vector = rules::before_broadcast(other).reshape({-1});
       if (vector.shape(0) != x.shape(axis)) continue;
       host.bias = vector;
-      return host.build();
+      return host.build().reshape(x.shape());
     }
     if (!as_bias && !host.residual && !as<Broadcast>(other)) {
-      host.residual = other;
-      return host.build();
+      host.residual = other.reshape(rules::before_batch_reshape(operand(x, i), facts).shape());
+      return host.build().reshape(x.shape());
     }
   }
   return {};
@@ -85,7 +86,7 @@ Expr fuse_clamp(const Expr& x, const Facts& facts) {
   for (double* limit : {&host.op.low, &host.op.high}) {
     *limit = raises ? std::max(*limit, *bound) : std::min(*limit, *bound);
   }
-  return host.build();
+  return host.build().reshape(x.shape());
 }
 
 bool is_transpose(const Expr& x, Channels to) {

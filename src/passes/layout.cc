@@ -86,6 +86,12 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     op.pool.layouts = {last, last};
     return {make(op, all_as(in, last)), last};
   }
+  // A network that works channels-last for a while says so with transposes.
+  if (const auto* move = as<Transpose>(x); move != nullptr && x.ndim() > 2 &&
+                                           in[0].layout == first &&
+                                           move->order == inverse(channels_last_order(x.ndim()))) {
+    return {in[0].value, last};
+  }
   const auto is_last = [](const Held& held) { return held.layout == last; };
   if (follows_layout(x) && std::ranges::any_of(in, is_last)) {
     return {with_channels_last(x, all_as(in, last)), last};

@@ -5,11 +5,21 @@
 #include "ops/map.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
+#include "passes/fused.h"
 #include "passes/rules.h"
 
 namespace faltung::rules {
 
 const Expr& before_broadcast(const Expr& x) { return as<Broadcast>(x) ? operand(x) : x; }
+
+const Expr& before_batch_reshape(const Expr& x, const Facts& facts) {
+  if (!as<Reshape>(x) || x.ndim() == 0) return x;
+  const Expr& source = operand(x);
+  const auto* fused = as<WithEpilogue>(source);
+  const bool multiplies =
+      (fused != nullptr ? as<Matmul>(*fused->product) : as<Matmul>(source)) != nullptr;
+  return multiplies && source.shape(-1) == x.shape(-1) && facts.read_once(source) ? source : x;
+}
 
 bool varies_only_along(const Expr& x, int axis) {
   const Expr& source = before_broadcast(x);

@@ -47,6 +47,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"spelled_log_softmax", spelled_log_softmax},
       {"expand_batch_norm", expand_batch_norm},
       {"fold_batch_norm", fold_batch_norm},
+      {"fold_column_scale", fold_column_scale},
       {"fold_padding", fold_padding},
       {"fold_slice", fold_slice},
   };

@@ -24,7 +24,7 @@ struct Address {
   }
 };
 
-/// The memory of one run of a kernel. None of it overlaps the output or the scratch.
+/// The memory of one run of a kernel. No two elements share an address, except in a concatenation.
 struct Launch {
   std::span<const Address> in;
   Address out;
@@ -41,12 +41,49 @@ struct Packing {
   std::function<void(Address from, Address to)> run;
 };
 
+/// The elements of a flat array from `first` to before `end`.
+struct Run {
+  Int first = 0, end = 0;
+};
+
+/// How one thread computes a run of a kernel's result, with the same bits as the whole kernel.
+struct Stream {
+  /// Whether the result lies in the order of its runs, and for which operands that holds.
+  bool writes_in_order = true;
+  std::vector<bool> reads_in_order;
+  /// The shortest run that it can compute and that holds this one.
+  std::function<Run(Run)> cover;
+  /// What such a run reads of those operands.
+  std::function<Run(Run)> reads;
+  std::function<void(const Launch&, Run)> run;
+  Int scratch_bytes = 0;
+};
+
 struct Kernel {
   std::function<void(const Launch&)> run;
   std::string algorithm{};
   std::string detail{};
   Int scratch_bytes = 0;
   std::optional<Packing> packing{};
+  std::optional<Stream> stream{};
+};
+
+/// A kernel with a stream, in a chain where nothing but the next kernel reads each result.
+struct Link {
+  const Kernel* kernel;
+  const Node* node;
+  /// The operand that is the previous link's result.
+  std::size_t operand;
+};
+
+/// Where a node's operands and result lie.
+struct Placement {
+  /// For each operand, whether its packing would be kept between calls.
+  std::vector<bool> fixed;
+  /// For each operand and for the result, the elements from one row to the next if it lies inside a
+  /// concatenation along the last axis, and otherwise 0.
+  std::vector<Int> pitches;
+  Int pitch = 0;
 };
 
 /// A device, opened for one function's thread count and math mode.
@@ -58,9 +95,17 @@ class Device {
 
   /// Whether it runs this composite as it is. Every primitive must have a kernel.
   virtual bool has_kernel(const Node& node) const = 0;
-  /// The kernel for a node of an optimised graph, whose result is not empty. `fixed` says for each
-  /// operand whether its packing would be kept between calls.
-  virtual Kernel lower(const Node& node, const std::vector<bool>& fixed) const = 0;
+  /// Whether its kernel for the node can write the result with a pitch, and can read this operand
+  /// with one.
+  virtual bool writes_pitched(const Node& node) const = 0;
+  virtual bool reads_pitched(const Node& node, std::size_t operand) const = 0;
+  /// The kernel for a node of an optimised graph, whose result is not empty. That of a concatenation
+  /// must skip the operands that are in their place already.
+  virtual Kernel lower(const Node& node, const Placement& placement) const = 0;
+
+/// One kernel that runs the links in turn on bands that stay in the cache, if that is faster. Its
+  /// operands are those of all the links, and the results between them are never in memory.
+  virtual std::optional<Kernel> in_bands(std::span<const Link> links) const = 0;
 
   virtual Tensor allocate(DType dtype, const Extents& shape) const = 0;
   /// Calls `launches`, which runs kernels, and returns when they have finished.

@@ -19,8 +19,8 @@ struct Buffers {
   }
 };
 
-void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) {
-  try {
+void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) { if (task.banded) return;
+ try {
     if (task.packed && task.kernel.packing) {
       const Packing& packing = *task.kernel.packing;
       packing.run(in[packing.operand], buffers[*task.packed]);
@@ -66,11 +66,10 @@ Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
 }
 
 Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-           const Trace& trace)
-    : graph_(std::move(graph)),
+           const Trace& trace, bool bands) : graph_(std::move(graph)),
       device_(std::move(device)),
       arenas_(std::move(arenas)),
-      schedule_(schedule(graph_, device_, math)) {
+      schedule_(schedule(graph_, device_, math, bands)) {
   for (const Trace::Entry& entry : trace.entries()) ++rewrites_[entry.rewrite];
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
@@ -83,7 +82,7 @@ Plan Plan::of_fixed(const Expr& source, const DevicePtr& device, Math math) {
   Trace trace;
   const PassContext context{math, {}, trace};
   const Exprs outputs = fuse_elementwise(fuse_epilogues({source}, context), context);
-  return {{{}, outputs, {}}, device, math, std::make_shared<ArenaPool>(), trace};
+  return {{{}, outputs, {}}, device, math, std::make_shared<ArenaPool>(), trace, false};
 }
 
 std::shared_ptr<const Plan::Weights> Plan::current_weights() const {
@@ -161,7 +160,8 @@ std::vector<Step> Plan::steps() const {
     if (const auto* region = as<Region>(task.node)) details.push_back(region->attributes());
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
-    std::erase(details, "");
+    if (task.banded) details.emplace_back("in bands with the next step");
+std::erase(details, "");
     step.detail = join(details, "; ");
     step.bytes += kernel.scratch_bytes + (kernel.packing ? kernel.packing->bytes : 0);
   }

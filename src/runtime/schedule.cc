@@ -4,6 +4,8 @@
 
 #include "graph/walk.h"
 #include "passes/fused.h"
+#include "runtime/bands.h"
+#include "runtime/embedding.h"
 #include "runtime/memory_planner.h"
 
 namespace faltung {
@@ -11,9 +13,9 @@ namespace {
 
 using Kind = Place::Kind;
 
-bool is_alias(const Expr& x) { return as<Reshape>(x) || as<Part>(x); }
 
-bool is_leaf(const Expr& x) { return as<Input>(x) || as<Derived>(x) || is_stored(x.node()); }
+
+
 
 /// The outputs, with a copy of each that would otherwise share memory with a leaf or an output.
 Exprs with_own_memory(Exprs outputs) {
@@ -38,7 +40,7 @@ class Scheduler {
     }
   }
 
-  Schedule run(const Exprs& outputs) && {
+  Schedule run(const Exprs& outputs, bool bands) && {
     for (const Expr& x : outputs) {
       const Expr& storage = storage_of(x);
       if (places_.emplace(&storage.node(), Place{Kind::result, result_.results.size()}).second) {
@@ -46,13 +48,20 @@ class Scheduler {
       }
       result_.outputs.push_back(read(x));
     }
-    for (const Expr& x : topological_order(outputs)) {
+    const Exprs order = topological_order(outputs);
+    embeddings_ = embed_in_concats(order, outputs, *device_);
+    for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
-      if (!places_.contains(&x.node())) places_[&x.node()] = reserve(bytes(x));
+      place(x);
+      const auto in_place = [&](const Expr& part) {
+        const Embedding* embedding = embeddings_.find(&part.node());
+        return embedding != nullptr && embedding->whole.is(x);
+      };
+      if (as<Concat>(x) && std::ranges::all_of(x.node().inputs, in_place)) continue;
       if (count(x) > 0) add_task(x);
     }
-    lay_out_arena();
-    return std::move(result_);
+    if (bands) join_in_bands(result_.tasks, lifetimes_, *device_);
+lay_out_arena(); return std::move(result_);
   }
 
  private:
@@ -62,6 +71,16 @@ class Scheduler {
   Place reserve(Int bytes) {
     lifetimes_.push_back({bytes, now(), now()});
     return {Kind::arena, lifetimes_.size() - 1};
+  }
+
+  /// Gives x its memory, unless it has some. A concatenation gets it for the first of its parts.
+  Place place(const Expr& x) {
+    if (const Place* known = places_.find(&x.node())) return *known;
+    const Embedding* embedding = embeddings_.find(&x.node());
+    if (embedding == nullptr) return places_[&x.node()] = reserve(bytes(x));
+    const Place whole = place(embedding->whole);
+    if (whole.kind == Kind::arena) lifetimes_[whole.index].last = now();
+    return places_[&x.node()] = {whole.kind, whole.index, embedding->offset, embedding->pitch};
   }
 
   bool is_fixed(const Expr& x) const {
@@ -81,18 +100,22 @@ class Scheduler {
     if (!places_.contains(&storage.node())) places_[&storage.node()] = add_weight(storage, {});
     Place place = places_.at(&storage.node());
     if (place.kind == Kind::arena) lifetimes_[place.index].last = now();
-    place.offset = offset_of(x);
+    place.offset += offset_of(x);
     return place;
   }
 
   void add_task(const Expr& x) {
     const Exprs& inputs = x.node().inputs;
-    std::vector<bool> fixed;
-    for (const Expr& in : inputs)
-      fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
     Schedule::Task task{x, {}, {}, places_.at(&x.node()), {}, {}};
+    Placement placement{{}, {}, task.out.pitch};
+    std::vector<bool>& fixed = placement.fixed;
+    for (const Expr& in : inputs) {
+      fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
+      const Embedding* embedding = embeddings_.find(&in.node());
+      placement.pitches.push_back(embedding != nullptr ? embedding->pitch : 0);
+    }
     try {
-      task.kernel = device_->lower(x.node(), fixed);
+      task.kernel = device_->lower(x.node(), placement);
     } catch (Error& error) {
       error.add_context(x.node().op->name() + ": ", in_node(x.name()));
       throw;
@@ -124,11 +147,16 @@ class Scheduler {
   const DevicePtr& device_;
   Math math_;
   NodeMap<Place> places_;
+NodeMap<Embedding> embeddings_;
   std::vector<Lifetime> lifetimes_;
   Schedule result_;
 };
 
 }  // namespace
+
+bool is_alias(const Expr& x) { return as<Reshape>(x) || as<Part>(x); }
+
+bool is_leaf(const Expr& x) { return as<Input>(x) || as<Derived>(x) || is_stored(x.node()); }
 
 const Expr& storage_of(const Expr& x) {
   const Expr* y = &x;
@@ -144,8 +172,8 @@ Int offset_of(const Expr& x) {
   return elements * item_size(x.dtype());
 }
 
-Schedule schedule(const Graph& graph, const DevicePtr& device, Math math) {
-  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs));
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool bands) {
+  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs), bands);
 }
 
 }  // namespace faltung

@@ -14,7 +14,8 @@ struct Place {
   /// Which buffer of that kind.
   std::size_t index = 0;
   Int offset = 0;
-};
+/// As in Placement.
+Int pitch = 0; };
 
 struct Schedule {
   struct Task {
@@ -25,7 +26,8 @@ struct Schedule {
     Place scratch;
     /// Where the kernel's packing goes, if it has to be made at each call.
     std::optional<Place> packed;
-  };
+/// Whether it runs in bands as a part of the next task, and so is not launched itself.
+bool banded = false; };
 
   std::vector<Task> tasks;
   Int arena_bytes = 0;
@@ -36,8 +38,13 @@ struct Schedule {
   std::vector<Place> outputs;
 };
 
-Schedule schedule(const Graph& graph, const DevicePtr& device, Math math);
+/// Without `bands`, every step's result is in memory, where it can be checked.
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool bands);
 
+/// Whether x lies in its operand's memory.
+bool is_alias(const Expr& x);
+/// Whether x is there before a call starts.
+bool is_leaf(const Expr& x);
 /// The node that holds the memory of x: x itself, unless it is a reshape or a part.
 const Expr& storage_of(const Expr& x);
 /// How many bytes into that memory x starts.

@@ -169,6 +169,43 @@ TEST_F(Rewrites, BatchNorm) {
   EXPECT_SPARES("fold_batch_norm", {norm(y)}, {.math = Math::strict});
 }
 
+TEST_F(Rewrites, DenseLayersOnChannelsLast) {
+  const Expr v = c.reshape({4});
+  const Expr dense = parameter(random_tensor(rng, {4, 4}));
+  const Expr rows = layer_norm(y.transpose({0, 2, 3, 1}), v, -v);
+  for (const Expr& weights : {dense, dense.transpose()}) {
+    const Expr block = (matmul(rows, weights) + v).transpose({0, 3, 1, 2}) * exp(c) + y;
+    EXPECT_THAT(ops({conv(relu(block), w)}), ElementsAre("conv", "layer_norm", "matmul", "conv"));
+  }
+  EXPECT_FIRES("fold_column_scale", {matmul(m, dense) * v});
+  EXPECT_SPARES("fold_column_scale", {matmul(m, dense) * c.reshape({4, 1})});
+  EXPECT_SPARES("fold_column_scale", {matmul(dense, m) * v});
+  EXPECT_SPARES("fold_column_scale", {(matmul(m, dense) / v) * v});
+  const Expr product = matmul(m, dense);
+  EXPECT_SPARES("fold_column_scale", {product * v, product});
+  EXPECT_SPARES("fold_column_scale", {matmul(m, dense) * v}, {.math = Math::strict});
+  EXPECT_SPARES("fuse_bias", {matmul(m, dense).reshape({8, 2}) + v[{Range{0, 2}}]});
+}
+
+TEST_F(Rewrites, ConcatWithoutCopies) {
+  using ::testing::Contains;
+  const Expr wide = parameter(random_tensor(rng, {3, 8, 3, 3}));
+  const Expr skip = relu(y);
+  const Expr up =
+      conv_transpose(max_pool(skip, {2, 1}), w, {}, {1, 0}, {.stride = {2, 1}, .padding = 1});
+  EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide)}),
+              ElementsAre("conv", "max_pool", "conv_input_grad", "conv"));
+  EXPECT_THAT(ops({concat({exp(m), matmul(m, m)}, 0)}), ElementsAre("elementwise", "matmul"));
+  // Each of these has a part that must be copied, beside one that need not be.
+  EXPECT_THAT(ops({conv(concat({skip, tanh(up)}, 1), wide)}), Contains("concat"));
+  EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide), sum(skip)}), Contains("concat"));
+  EXPECT_THAT(ops({conv(concat({skip, up + skip}, 1), wide)}), Contains("concat"));
+  EXPECT_THAT(ops({conv(concat({skip, skip}, 1), wide)}), Contains("concat"));
+  EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide), conv(concat({up, skip}, 1), wide)}),
+              Contains("concat"));
+  EXPECT_THAT(ops({concat({exp(m), m}, 0), concat({exp(m), -m}, 0), -m}), Contains("concat"));
+}
+
 TEST_F(Rewrites, PaddingAndSlices) {
   const std::vector<std::pair<Size, Size>> border = {{0, 0}, {0, 0}, {1, 2}, {3, 0}};
   EXPECT_FIRES("fold_padding", {conv(pad(x, border), w, {.stride = 2, .padding = 1})});

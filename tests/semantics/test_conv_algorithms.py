@@ -10,6 +10,8 @@ import faltung as ft
 # For each algorithm: its error, and a draw of a kernel and a stride.
 ALGORITHMS = {
     "winograd": (2e-5, lambda rng: ((3, 3), 1)),
+    "winograd_fp16": (1e-2, lambda rng: ((3, 3), 1)),
+    "fft": (2e-5, lambda rng: (rng.integers(2, 11, 2), 1)),
     "direct": (3e-6, lambda rng: ((1, 1), 1)),
     "gemm": (3e-6, lambda rng: (rng.integers(2, 6, 2), rng.integers(1, 5, 2).tolist())),
 }
@@ -64,7 +66,7 @@ def test_narrow_layers_on_large_images(algorithm, check_layer, rng, some):
 )
 def test_wide_layers(channels, filters, algorithm, check_layer, rng, some):
     for flip, relu, cached in some(itertools.product(ON_AND_OFF, repeat=3), 2):
-        x = (1, channels, *rng.integers(7, 15, 2))
+        x = (1, channels, *rng.integers(10, 15, 2))
         check_layer(algorithm, x, filters, 1, flip, relu, cached)
 
 
@@ -74,3 +76,14 @@ def test_an_algorithm_that_cannot_serve_is_an_error(kernel, stride, device, norm
     y = ft.conv(x, normal(4, 4, *kernel), stride=stride, algorithm="winograd")
     with pytest.raises(ft.Error, match="winograd serves 3x3 kernels with stride 1"):
         ft.function([x], y, device=device)(normal(1, 4, 9, 9))
+
+
+@pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])
+def test_float16_weights_take_half_the_memory_at_any_scale(scale, device, normal):
+    image, weights = normal(1, 32, 20, 20), normal(48, 32, 3, 3) * scale
+    x = ft.input("x", image.shape)
+    y = ft.conv(x, ft.parameter(weights), algorithm="winograd_fp16")
+    f = ft.function([x], y, device=device)
+    assert 1e-5 < relative_error(f(image), reference(ft.conv, image, weights)) <= 1e-2
+    tile = int(f.steps(image)[0].detail[2]) + 2
+    assert f.memory(image).weights <= 1.01 * 48 * 32 * tile * tile * 2

@@ -24,7 +24,8 @@ struct Choice {
   Method<T> method;
   /// Everything that the packed form of its weights depends on.
   std::string format;
-};
+/// False if the slide gives only the two grids.
+bool slides = true; };
 
 std::string format_of(const DenseConv& conv) {
   const Filter& f = conv.filter;
@@ -49,7 +50,7 @@ Choice<T> cheapest(const Request& request, const Slide& slide,
   std::vector<double> costs;
   for (const Method<T>& method : methods) {
     const double packing =
-        request.fixed[1] ? 0 : kPackCycles * static_cast<double>(method.packed_size);
+        request.placement.fixed[1] ? 0 : kPackCycles * static_cast<double>(method.packed_size);
     costs.push_back(methods.size() == 1 ? 0
                                         : Sweep<T>(slide, method, kNominalThreads).cycles() +
                                               packing / kNominalThreads);
@@ -83,16 +84,20 @@ Choice<T> choose_interleaved(const Request& request, const Conv& op, const Dense
   std::string format;
   for (const Phase& phase : phases) format += format_of(phase.conv);
   constexpr Dims kOnes{1, 1, 1, 1};
-  return cheapest(request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods,
-                  format);
+  Choice<T> choice = cheapest(request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods, format);
+choice.slides = false;
+return choice;
 }
 
 /// One choice, unless a forced transform has to take the phases of a wide dilation one by one.
 template <class T>
 std::vector<Choice<T>> choose_all(const Request& request, const Conv& op) {
   DenseConv conv = DenseConv::forward(op, request.node.inputs);
+  const bool forward = op.pass == ConvPass::forward;
+  (forward ? conv.slide.in : conv.slide.out).set_pitch(request.placement.pitches[0]);
+  (forward ? conv.slide.out : conv.slide.in).set_pitch(request.placement.pitch);
   const bool forced = forces_transform(op, request, conv.slide);
-  if (op.pass == ConvPass::input_grad) {
+  if (!forward) {
     if (product(conv.slide.stride) > 1) return {choose_interleaved<T>(request, op, conv)};
     conv = input_grad_phases(conv)[0].conv;
   }
@@ -119,7 +124,7 @@ Kernel sweep_all(const Request& request, const WithEpilogue& fused,
       .run = {}, .algorithm = choices[0].method.algorithm, .detail = choices[0].method.detail};
   std::string formats;
   Int packed_size = 0;
-  for (const auto& [slide, method, format] : choices) {
+  for (const auto& [slide, method, format, slides] : choices) {
     const auto [entry, is_new] = starts.emplace(format, packed_size);
     parts->push_back({Sweep<T>(slide, method, threads.count()), entry->second, is_new});
     if (is_new) {
@@ -136,9 +141,12 @@ Kernel sweep_all(const Request& request, const WithEpilogue& fused,
                     }};
   kernel.run = [=](const Launch& launch) {
     for (const auto& [sweep, start, packs] : *parts) {
-      sweep.run(threads, launch, launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch));
-    }
-  };
+      sweep.run(threads, launch, {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)}); } };
+  if (choices.size() == 1) {
+    kernel.stream = Sweep<T>::stream({parts, &parts->front().sweep}, request.node.inputs.size(), choices[0].slides, [=](const Launch& launch) {
+      return typename Sweep<T>::Operands{launch.in[1].as<const T>(), epilogue_of<T>(fused, launch)};
+    });
+  }
   return kernel;
 }
 

@@ -6,7 +6,8 @@ namespace {
 // With fewer channels than this, a tap is too short a run for the micro-kernel. Such an input is
 // copied with its padding, and a whole row of taps is read as one run.
 constexpr Int kFewChannels = 16;
-// Enough to share each block of weights among 64 tiles.
+// Enough to share each block of weights among 64 tiles. A copy is larger, for the sake of its
+// borders.
 constexpr Int kMostPixels = 384;
 
 template <class T>
@@ -40,13 +41,22 @@ Method<T> by_gemm(const DenseConv& conv, bool unfold) {
   };
 
   method.scratch_bytes = [=](const Dims& size) {
-    return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size));
+    return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size)) +
+           bytes_for<Int>(taps);
   };
   method.run = [=](Job<T> job) {
     const Int pixels = job.box.out.pixels();
     auto** inputs = job.scratch.template take<const T*>(pixels * taps);
     Int* outputs = job.scratch.template take<Int>(pixels);
-    point_at_inputs(job.box, segments, job.x, job.padding, inputs);
+    Int* shifts = nullptr;
+    if (job.box.reads_padding() || taps == 0) {
+      point_at_inputs(job.box, segments, job.x, job.padding, inputs);
+    } else {
+      // Every pixel's taps lie alike, so its first is enough.
+      point_at_inputs(job.box, {1, 1, 1, 1}, job.x, job.padding, inputs);
+      shifts = job.scratch.template take<Int>(taps);
+      list_offsets(job.box.in, segments, job.box.dilation, shifts);
+    }
     list_pixels(job.box.out, outputs);
     const simd::Output<T> y{job.y, outputs, job.epilogue};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
@@ -57,16 +67,18 @@ Method<T> by_gemm(const DenseConv& conv, bool unfold) {
                  .a = inputs,
                  .a_offset = group * filter.inputs,
                  .b = job.weights + (group * padded + first) * depth,
-                 .c = y.from_column(group * filter.outputs + first)});
+                 .c = y.from_column(group * filter.outputs + first),
+                 .shifts = shifts});
     });
   };
 
   // A box's input is read again for every panel of weights, so it should stay in L2.
   const Int reread = filter.inputs * Int{sizeof(T)} * std::min(slide.taps(), product(slide.stride));
-  const Int most =
-      std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows, kMostPixels);
+  const Int most = std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows,
+                                   method.staging ? 4 * kMostPixels : kMostPixels);
   method.workload.fits = [=](const Dims& size) { return product(size) <= most; };
-  method.workload.cycles = [=](const Dims& size, double share) {
+  method.workload.cycles = [=, staged = method.staging.has_value()](const Dims& size,
+                                                                    double share) {
     // Each segment restarts the micro-kernel, and a part of a vector is stored in pieces.
     const Int pixels = product(size);
     const double groups = share * static_cast<double>(filter.groups);
@@ -74,7 +86,8 @@ Method<T> by_gemm(const DenseConv& conv, bool unfold) {
                            ? 12 + 3 * simd.steps(filter.outputs % simd.panel_width)
                            : 0;
     return product_cycles(simd, pixels, filter.outputs, depth + taps, groups) +
-           groups * static_cast<double>(pixels * ragged) + static_cast<double>(2 * pixels * taps);
+           groups * static_cast<double>(pixels * ragged) +
+           static_cast<double>(2 * pixels * (staged ? 1 : taps));
   };
   return method;
 }

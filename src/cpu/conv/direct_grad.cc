@@ -35,48 +35,48 @@ struct DirectGrad {
   Int padded = round_up(conv.filter.outputs, simd.lanes);
 
   Int scratch_bytes(const Dims& size) const {
-    return bytes_for<T>(product(size) * padded) +
-           bytes_for<const T*>(product(size) / size[kWidth] * kRowsAtOnce);
+    return bytes_for<T>(product(size) * padded) + bytes_for<Int>(product(size) / size[kWidth]);
   }
 
   void add(Job<T> job) const {
     const Grid& out = job.box.out;
     T* dy = job.scratch.template take<T>(out.pixels() * padded);
-    auto** table =
-        job.scratch.template take<const T*>(out.pixels() / out.size[kWidth] * kRowsAtOnce);
+    Dims lines = out.size;
+    const Int width = std::exchange(lines[kWidth], 1);
+    Int* shifts = job.scratch.template take<Int>(product(lines));
+    list_offsets(job.box.in, lines, job.box.stride, shifts);
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
-      for (Int column = first; column < first + columns; column += simd.panel_width) {
-        const Panel panel = panel_at(simd, column, blocks.outputs);
-        T* to = dy + column * out.pixels();
-        for_each_row(out.size, [&](const Dims& row) {
-          fill_panel(panel, job.weights + out.at(row) + group * blocks.outputs * out.channel_stride,
-                     out.size[kWidth], out.stride[kWidth], out.channel_stride, to);
-          to += out.size[kWidth] * panel.width;
-        });
-      }
-      multiply(job, group, first, first + columns, dy, table);
+      // A few pixels at a time go to every panel, so that dy is read in order.
+      const Int step = out.channel_stride == 1 ? 16 : width;
+      Int done = 0;
+      for_each_row(out.size, [&](const Dims& row) {
+        const T* from = job.weights + out.at(row) + group * blocks.outputs * out.channel_stride;
+        for (Int i = 0; i < width; i += step) {
+          for (Int column = first; column < first + columns; column += simd.panel_width) {
+            const Panel panel = panel_at(simd, column, blocks.outputs);
+            fill_panel(panel, from + i * out.stride[kWidth], std::min(step, width - i),
+                       out.stride[kWidth], out.channel_stride,
+                       dy + column * out.pixels() + (done + i) * panel.width);
+          }
+        }
+        done += width;
+      });
+      multiply(job, group, first, first + columns, dy, shifts);
     });
   }
 
   /// Each row of pixels is a segment of the sum.
   void multiply(const Job<T>& job, Int group, Int first, Int end, const T* dy,
-                const T** table) const {
+                const Int* shifts) const {
     const Slide& box = job.box;
-    Dims pixel_step{};
     Dims tap_step{};
-    for (int axis = 0; axis <= kWidth; ++axis) {
-      pixel_step[axis] = box.stride[axis] * box.in.stride[axis];
+    for (int axis = 0; axis <= kWidth; ++axis)
       tap_step[axis] = box.dilation[axis] * box.in.stride[axis];
-    }
     const Int width = box.out.size[kWidth];
-    Int starts[kRowsAtOnce];
+    const T* starts[kRowsAtOnce];
     Int held = 0;
     Int row = 0;
     const auto flush = [&] {
-      const T** next = table;
-      for_each_row(box.out.size, [&](const Dims& pixel) {
-        for (Int i = 0; i < held; ++i) *next++ = job.x + dot(pixel, pixel_step) + starts[i];
-      });
       for (Int column = first; column < end; column += simd.panel_width) {
         const Int lanes = panel_at(simd, column, blocks.outputs).width;
         Int targets[kRowsAtOnce];
@@ -86,16 +86,17 @@ struct DirectGrad {
                    .columns = lanes,
                    .segments = box.out.pixels() / width,
                    .depth = width,
-                   .a = table,
-                   .a_step = pixel_step[kWidth],
+                   .a = starts,
+                   .a_step = box.stride[kWidth] * box.in.stride[kWidth],
                    .b = dy + column * box.out.pixels(),
-                   .c = {job.y, targets, job.epilogue}});
+                   .c = {job.y, targets, job.epilogue},
+                   .shifts = shifts});
       }
       held = 0;
     };
     for_each_point(box.kernel, [&](const Dims& tap) {
       for (Int c = 0; c < conv.filter.inputs; ++c) {
-        starts[held++] = dot(tap, tap_step) + group * conv.filter.inputs + c;
+        starts[held++] = job.x + dot(tap, tap_step) + group * conv.filter.inputs + c;
         if (++row == rows || held == kRowsAtOnce) flush();
       }
     });

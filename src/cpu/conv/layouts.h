@@ -16,8 +16,9 @@ void charge_copy(AnyMethod& method, const std::function<Int(const Dims&)>& eleme
     return own(size) && bytes_for<T>(elements(size)) <= (product(size) <= 256 ? 8 : 1) * l2_bytes();
   };
   method.workload.cycles = [=, own = method.workload.cycles](const Dims& size, double share) {
-    return own(size, share) +
-           (shared ? share : 1) * kCopyCycles * static_cast<double>(elements(size));
+    // Memory is slow to start each run of a plane.
+    const double each = 1 + 40.0 / static_cast<double>(std::max<Int>(size[kWidth], 16));
+    return own(size, share) + (shared ? share : 1) * each * static_cast<double>(elements(size));
   };
 }
 
@@ -48,7 +49,7 @@ Method<T> for_any_layout(const Slide& slide, Method<T> method) {
     const Grid target = std::exchange(job.box.out, compact);
     T* y = std::exchange(job.y, job.scratch.template take<T>(compact.pixels() * compact.channels));
     const Int first = blocks.first_channel(job.first_block);
-    const Int channels = blocks.first_channel(job.end_block) - first;
+    const Int channels = std::min(blocks.first_channel(job.end_block), compact.channels) - first;
     if (job.epilogue.addend != nullptr)
       copy_channels(std::exchange(job.epilogue.addend, job.y), target, job.y, compact, first,
                     channels);

@@ -54,6 +54,9 @@ struct Job {
   T* y;
   simd::Epilogue<T> epilogue;
   Scratch scratch;
+  /// The input that the next box will probably read, if that is known and channels-last.
+  const T* next_x = nullptr;
+  Grid next{};
 };
 
 /// Makes the job read its input from a copy in its scratch.
@@ -86,26 +89,41 @@ struct Method {
 template <class T>
 using Maker = std::function<Method<T>(const DenseConv&)>;
 
-/// Fills one panel of a group's filters. Its rows run over the taps, and within a tap, the inputs.
-template <class T>
-void pack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* weights, T* to) {
-  const Filter& f = conv.filter;
-  for_each_point(conv.slide.kernel, [&](const Dims& tap) {
-    fill_panel(panel, weights + f.offset + group * f.group_stride + dot(tap, f.tap_stride),
-               f.inputs, f.input_stride, f.output_stride, to);
-    to += f.inputs * panel.width;
+/// Calls f(plain, packed, rows) for matrices that make up one panel of a group's filters, with the
+/// strides of `rows` from the weights to the panel. A panel's rows run over the taps, and within a
+/// tap, the inputs.
+template <class F>
+void for_each_slice(const DenseConv& conv, Int group, const Panel& panel, const F& f) {
+  const Filter& w = conv.filter;
+  const Int start = w.offset + group * w.group_stride + panel.first * w.output_stride;
+  const Int tap_size = w.inputs * panel.width;
+  Dims slices = conv.slide.kernel;
+  const Int taps = w.inputs < slices[kWidth] ? std::exchange(slices[kWidth], 1) : 1;
+  Int packed = 0;
+  for_each_point(slices, [&](const Dims& tap) {
+    const Int plain = start + dot(tap, w.tap_stride);
+    if (taps == 1) f(plain, packed, CopyAxis{w.inputs, w.input_stride, panel.width});
+    for (Int i = 0; i < w.inputs && taps > 1; ++i)
+      f(plain + i * w.input_stride, packed + i * panel.width,
+        CopyAxis{taps, w.tap_stride[kWidth], tap_size});
+    packed += taps * tap_size;
   });
 }
 
-/// The reverse of pack_taps: from one panel to the layout of the weights.
+template <class T>
+void pack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* weights, T* to) {
+  if (panel.columns < panel.width)
+    std::fill_n(to, conv.slide.taps() * conv.filter.inputs * panel.width, T{0});
+  for_each_slice(conv, group, panel, [&](Int plain, Int packed, const CopyAxis& rows) {
+    copy_matrix(weights + plain, to + packed, rows, {panel.columns, conv.filter.output_stride, 1});
+  });
+}
+
 template <class T>
 void unpack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* from, T* weights) {
-  const Filter& f = conv.filter;
-  weights += f.offset + group * f.group_stride + panel.first * f.output_stride;
-  for_each_point(conv.slide.kernel, [&](const Dims& tap) {
-    copy_matrix(from, weights + dot(tap, f.tap_stride), {f.inputs, panel.width, f.input_stride},
-                {panel.columns, 1, f.output_stride});
-    from += f.inputs * panel.width;
+  for_each_slice(conv, group, panel, [&](Int plain, Int packed, const CopyAxis& rows) {
+    copy_matrix(from + packed, weights + plain, {rows.size, rows.to, rows.from},
+                {panel.columns, 1, conv.filter.output_stride});
   });
 }
 
@@ -130,9 +148,6 @@ Method<float> tiled(const DenseConv& conv, const Transform& transform);
 template <class T>
 Method<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,
                       const Maker<T>& make);
-
-/// The estimated cycles to copy an element between layouts, within the cache.
-constexpr double kCopyCycles = 0.8;
 
 /// The estimated cycles for `count` products of these sizes, whose right operands are weights of
 /// `weight_bytes` each, or 0 if they are in the cache.

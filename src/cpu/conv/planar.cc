@@ -15,7 +15,13 @@ class Planar {
 
  public:
   explicit Planar(const DenseConv& conv)
-      : conv_(conv), terms_(conv.filter.inputs * conv.slide.taps()) {
+      : conv_(conv),
+        terms_(conv.filter.inputs * conv.slide.taps()),
+        // Enough terms for a product to run at speed, and whole cache lines of a channels-last
+        // input.
+        chunk_(std::min(conv.filter.inputs,
+                        std::max<Int>(conv.slide.in.channel_stride == 1 ? 16 : 1,
+                                      128 / std::max<Int>(conv.slide.taps(), 1)))) {
     const Slide& s = conv.slide;
     for (int axis = 0; axis <= kWidth; ++axis) {
       // The taps' offsets repeat modulo the stride, so tap t lies in phase t % phases.
@@ -42,7 +48,7 @@ class Planar {
     const Int shared =
         s.in.channel_stride == 1 ? s.in.channels * product(phases_) + s.out.channels : 0;
     const Int limit = product(size) <= 8 * simd_.lanes ? 8 * l2_bytes() : l2_bytes() / 2;
-    return product(size) <= 4096 &&
+    return product(size) <= 8192 &&
            std::max(scratch_bytes(size), bytes_for<T>(product(size) * shared)) <= limit;
   }
 
@@ -60,9 +66,10 @@ class Planar {
     const double per_term = std::max(0.55 * static_cast<double>(f.outputs), 0.9);
     const auto vectors = static_cast<double>(round_up(vector_count(size), 4));
     return share * static_cast<double>(f.groups) *
-               (vectors * static_cast<double>(terms_ + 8) * per_term +
-                copy(in, conv_.slide.in, product(phases_)) + copy(out, conv_.slide.out, 1)) +
-           static_cast<double>(3 * terms_);
+               (vectors * static_cast<double>(terms_ + 10 * ceil_div(f.inputs, chunk_)) * per_term +
+                copy(in, conv_.slide.in, product(phases_) * ceil_div(f.inputs, chunk_)) +
+                copy(out, conv_.slide.out, 1)) +
+           static_cast<double>(3 * chunk_ * conv_.slide.taps());
   }
 
   /// Calls f(packed, plain) with the offsets of each of a group's weights.
@@ -83,14 +90,16 @@ class Planar {
     const Buffers b = prepare(job);
     for (Int m = 0; m < outputs; ++m) b.rows[m] = m * b.out.channel_stride;
     for (Int group = job.first_block; group < job.end_block; ++group) {
-      stage(job, b, group);
       const Grid target = of_group(job.box.out, group);
       simd::Epilogue<T> epilogue = job.epilogue.shifted(0, group * outputs);
       if (epilogue.addend != nullptr)
         copy_channels(std::exchange(epilogue.addend, b.results), target, b.results, b.out, 0,
                       outputs);
-      simd_.gemm_planes(job.weights + group * outputs * terms_, outputs, b.x,
-                        {b.results, b.rows, epilogue});
+      for_each_chunk(job, b, group, [&](const simd::Planes<T>& x, Int term) {
+        simd_.gemm_planes(job.weights + group * outputs * terms_ + term, outputs, terms_, x,
+                          simd::Output<T>{b.results, b.rows, epilogue}.for_part(
+                              term == 0, term + x.term_count == terms_));
+      });
       copy_channels(b.results, b.out, job.y, target, 0, outputs);
     }
   }
@@ -104,11 +113,12 @@ class Planar {
       std::memset(mask + b.out.at(row), 0xff, b.out.size[kWidth] * sizeof(T));
     });
     for (Int group = job.first_block; group < job.end_block; ++group) {
-      stage(job, b, group);
       copy_channels(job.weights, of_group(job.box.out, group), b.results, b.out, 0, outputs);
       for (Int m = 0; m < outputs; ++m) b.rows[m] = (group * outputs + m) * terms_;
-      simd_.dot_planes(b.results, outputs, b.out.channel_stride, b.x, mask,
-                       {job.y, b.rows, job.epilogue});
+      for_each_chunk(job, b, group, [&](const simd::Planes<T>& x, Int term) {
+        simd_.dot_planes(b.results, outputs, b.out.channel_stride, x, mask,
+                         simd::Output<T>{job.y, b.rows, job.epilogue}.from_column(term));
+      });
     }
   }
 
@@ -117,14 +127,13 @@ class Planar {
     Grid in, out;
     T *planes, *results;
     Int *terms, *vectors, *rows;
-    simd::Planes<T> x{};
   };
 
   /// The channels of one phase.
   Grid planes(Dims size) const {
     for (int axis = 0; axis <= kWidth; ++axis) size[axis] += reach_[axis];
     Grid grid = Grid::compact(size, 1);
-    grid.channels = conv_.filter.inputs;
+    grid.channels = chunk_;
     grid.channel_stride = odd_lines(grid.pixels());
     return grid;
   }
@@ -153,7 +162,7 @@ class Planar {
             out,
             scratch.take<T>(product(phases_) * in.channels * in.channel_stride + simd_.lanes),
             scratch.take<T>((out.channels + 1) * out.channel_stride),
-            scratch.take<Int>(terms_ + kSpare),
+            scratch.take<Int>(chunk_ * conv_.slide.taps() + kSpare),
             scratch.take<Int>(vector_count(size) + kSpare),
             scratch.take<Int>(out.channels)};
   }
@@ -177,7 +186,7 @@ class Planar {
       }
       ++next;
     });
-    for (const Int taps = s.taps(); next < b.terms + terms_; ++next)
+    for (const Int taps = s.taps(); next < b.terms + chunk_ * taps; ++next)
       *next = next[-taps] + b.in.channel_stride;
     std::fill_n(next, kSpare, 0);
     next = b.vectors;
@@ -185,17 +194,29 @@ class Planar {
       for (Int i = 0; i < size[kWidth]; i += simd_.lanes) *next++ = b.in.at(row) + i;
     });
     std::fill_n(next, kSpare, 0);
-    b.x = {b.planes, b.terms, b.vectors, terms_, vector_count(size)};
+
     return b;
   }
 
-  void stage(const Job<T>& job, const Buffers& b, Int group) const {
+  /// Copies a group's input a chunk at a time, and calls f(planes, first_term) for each.
+  template <class F>
+  void for_each_chunk(const Job<T>& job, const Buffers& b, Int group, const F& f) const {
+    const Int inputs = conv_.filter.inputs;
+    const Int taps = conv_.slide.taps();
+    for (Int first = 0; first < (taps > 0 ? inputs : 1); first += chunk_) {
+      const Int channels = std::min(chunk_, inputs - first);
+      stage(job, b, group * inputs + first, channels);
+      f({b.planes, b.terms, b.vectors, channels * taps, vector_count(b.out.size)}, first * taps);
+    }
+  }
+
+  void stage(const Job<T>& job, const Buffers& b, Int first, Int channels) const {
     const Slide& box = job.box;
     T* to = b.planes;
     for_each_point(phases_, [&](const Dims& phase) {
       Grid source = box.in;
       Grid target = b.in;
-      source.offset += group * target.channels * source.channel_stride;
+      source.offset += first * source.channel_stride;
       for (int axis = 0; axis <= kWidth; ++axis) {
         const Int step = box.stride[axis];
         const Int start = phase[axis] * box.dilation[axis] % step - box.before[axis];
@@ -208,7 +229,7 @@ class Planar {
         source.stride[axis] *= step;
         target.offset += reaching(0) * target.stride[axis];
       }
-      if (source.pixels() > 0) copy_channels(job.x, source, to, target, 0, target.channels);
+      if (source.pixels() > 0) copy_channels(job.x, source, to, target, 0, channels);
       to += target.channels * target.channel_stride;
     });
   }
@@ -216,6 +237,8 @@ class Planar {
   DenseConv conv_;
   simd::Products<T> simd_ = simd::products<T>();
   Int terms_;
+  /// The input channels that are copied at a time.
+  Int chunk_;
   Dims phases_{}, reach_{};
 };
 

@@ -22,6 +22,18 @@ Grid Grid::compact(const Dims& size, Int channels) {
   return {size, strides_of(size, channels), channels, 1};
 }
 
+bool Grid::is_compact() const {
+  const Dims wanted = strides_of(size, channels);
+  for (int axis = 0; axis <= kWidth; ++axis) {
+    if (size[axis] > 1 && stride[axis] != wanted[axis]) return false;
+  }
+  return channels_adjacent() && offset == 0;
+}
+
+void Grid::set_pitch(Int pitch) {
+if (pitch > 0) stride = strides_of(size, pitch);
+}
+
 Grid Grid::of(const Activation& sizes, Channels layout) {
   Dims size = spatial_dims(to_extents(sizes.spatial), 1);
   size[0] = sizes.batch.value();
@@ -46,6 +58,26 @@ Slide Slide::of(const Pool& op, const Shape& x, const Shape& y) {
   return of(Grid::of(Activation::of(x, op.layouts.x), op.layouts.x),
             Grid::of(Activation::of(y, op.layouts.y), op.layouts.y), to_shape(op.kernel),
             op.window);
+}
+
+Grid Slide::spanned() const {
+  Grid part = in;
+  for (int axis = 0; axis <= kWidth; ++axis) {
+    const Int first = std::clamp<Int>(-before[axis], 0, in.size[axis]);
+    const Int end = (out.size[axis] - 1) * stride[axis] + span(axis) - before[axis];
+    part.size[axis] = std::clamp(end, first, in.size[axis]) - first;
+    part.offset += first * in.stride[axis];
+  }
+  return part;
+}
+
+bool Slide::reads_padding() const {
+  for (int axis = 0; axis <= kWidth; ++axis) {
+    if (before[axis] > 0 ||
+        (out.size[axis] - 1) * stride[axis] + span(axis) - before[axis] > in.size[axis])
+      return true;
+  }
+  return false;
 }
 
 Slide Slide::box(const Dims& origin, const Dims& size) const {
@@ -131,7 +163,7 @@ std::vector<Phase> input_grad_phases(const DenseConv& forward) {
       filter.offset += last * filter.tap_stride[axis];
       filter.tap_stride[axis] *= -spacing;
     }
-    if (phase[kWidth] > 0 && f.in.channels == 1 && f.dilation[kWidth] == 1) {
+    if (phase[kWidth] > 0 && f.in.channels == 1 && f.in.stride[kWidth] == 1 && f.dilation[kWidth] == 1) {
       DenseConv& run = result.back().conv;
       if (run.slide.kernel == slide.kernel && run.slide.before == slide.before &&
           run.slide.out.size == slide.out.size) {

@@ -49,9 +49,14 @@ struct Grid {
   /// Channels-last, without gaps.
   static Grid compact(const Dims& size, Int channels);
 
-  Int pixels() const { return product(size); }
+  /// Spreads the pixels of a compact grid this far apart, unless that is 0.
+void set_pitch(Int pitch);
+
+Int pixels() const { return product(size); }
   Int at(const Dims& pixel) const { return offset + dot(pixel, stride); }
-  bool channels_adjacent() const { return channel_stride == 1 || channels == 1; }
+  /// Whether it is what `compact` gives, on every axis that matters.
+bool is_compact() const;
+bool channels_adjacent() const { return channel_stride == 1 || channels == 1; }
 };
 
 /// Tap t of output pixel o reads input pixel o * stride + t * dilation - before, if there is one.
@@ -66,6 +71,10 @@ struct Slide {
   Int taps() const { return product(kernel); }
   /// The input pixels that one output pixel spans on an axis.
   Int span(int axis) const { return (kernel[axis] - 1) * dilation[axis] + 1; }
+  /// The part of the input that the outputs span.
+  Grid spanned() const;
+  /// Whether any tap of any output falls outside the input.
+  bool reads_padding() const;
   /// The same problem for a box of the output.
   Slide box(const Dims& origin, const Dims& size) const;
   /// For a window of one pixel, the same problem in one long row, which is easier to divide.
@@ -135,6 +144,17 @@ void point_at_inputs(const Slide& s, const Dims& kernel, const T* x, const T* pa
       }
       table += width;
     });
+  });
+}
+
+/// Fills `offsets` with where each point below `size` lies in the grid, if they are `step` apart.
+inline void list_offsets(const Grid& grid, const Dims& size, Dims step, Int* offsets) {
+  for (int axis = 0; axis <= kWidth; ++axis) step[axis] *= grid.stride[axis];
+  const Int width = size[kWidth];
+  for_each_row(size, [&](const Dims& row) {
+    const Int start = dot(row, step);
+    for (Int i = 0; i < width; ++i) offsets[i] = start + i * step[kWidth];
+    offsets += width;
   });
 }
 

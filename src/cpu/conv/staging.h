@@ -7,6 +7,31 @@
 
 namespace faltung::cpu {
 
+/// Memory keeps up with about this many channels-first planes at a time, and they fill a cache
+/// line.
+constexpr Int kPlanesAtOnce = 16;
+
+/// Copies `channels` channels, from `first` on, between two grids of the same size.
+template <class T>
+void copy_channels(const T* from, Grid source, T* to, const Grid& target, Int first, Int channels) {
+  const auto rows_follow = [&](const Grid& grid) {
+    return grid.stride[kHeight] == source.size[kWidth] * grid.stride[kWidth];
+  };
+  if (rows_follow(source) && rows_follow(target))
+    source.size[kWidth] *= std::exchange(source.size[kHeight], 1);
+  const Int step =
+      source.channels_adjacent() && target.channels_adjacent() ? channels : kPlanesAtOnce;
+  for (Int c = first; c < first + channels; c += step) {
+    for_each_row(source.size, [&](const Dims& row) {
+      copy_matrix(
+          from + source.at(row) + c * source.channel_stride,
+          to + target.at(row) + c * target.channel_stride,
+          {source.size[kWidth], source.stride[kWidth], target.stride[kWidth]},
+          {std::min(step, first + channels - c), source.channel_stride, target.channel_stride});
+    });
+  }
+}
+
 struct Staging {
   /// An unfolded axis holds each output's taps side by side, as im2col does, rather than the run of
   /// input that the box spans.
@@ -45,6 +70,16 @@ struct Staging {
   void copy(const Slide& box, const T* x, T padding, T* to) const {
     const Grid target = staged(box).in;
     const Int channels = target.channels;
+    if (unfolded == std::array<bool, 4>{}) {
+      const Grid source = box.spanned();
+      Grid inner = target;
+      for (int axis = 0; axis <= kWidth; ++axis)
+        inner.offset += std::max<Int>(box.before[axis], 0) * target.stride[axis];
+      if (box.reads_padding())
+        copy_matrix(&padding, to, {1, 0, 0}, {target.pixels() * channels, 0, 1});
+      if (source.pixels() > 0) copy_channels(x, source, to, inner, 0, channels);
+      return;
+    }
     // A row is one run of pixels, or if it is unfolded, one for each tap.
     const Int runs = unfolded[kWidth] ? box.kernel[kWidth] : 1;
     const Int step = unfolded[kWidth] ? box.stride[kWidth] : 1;
@@ -87,17 +122,5 @@ struct Staging {
     return box.in.at(row);
   }
 };
-
-/// Copies `channels` channels, from `first` on, between two grids of the same size.
-template <class T>
-void copy_channels(const T* from, const Grid& source, T* to, const Grid& target, Int first,
-                   Int channels) {
-  for_each_row(source.size, [&](const Dims& row) {
-    copy_matrix(from + source.at(row) + first * source.channel_stride,
-                to + target.at(row) + first * target.channel_stride,
-                {source.size[kWidth], source.stride[kWidth], target.stride[kWidth]},
-                {channels, source.channel_stride, target.channel_stride});
-  });
-}
 
 }  // namespace faltung::cpu

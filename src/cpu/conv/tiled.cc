@@ -2,6 +2,7 @@
 // back while they are in the cache. Each position of a transformed tile is a GEMM of its own.
 #include <cmath>
 
+#include "cpu/conv/prefetcher.h"
 #include "cpu/conv/tiles.h"
 
 namespace faltung::cpu {
@@ -51,7 +52,7 @@ struct Tiled : Tiles {
     // Beyond the cache's size a box still needs enough tiles to pay for fetching the weights.
     const Int fewest = (weights_size() * 4 > l2_bytes() ? 10 : 2) * simd.tile_rows;
     const Int bytes = scratch_bytes(size);
-    return bytes <= (product(count(size)) <= fewest ? 12 * l2_bytes() : l2_bytes() * 3 / 4);
+    return bytes <= (product(count(size)) <= fewest ? 12 * l2_bytes() : l2_bytes());
   }
 
   double cycles(const Dims& size, double share) const {
@@ -93,8 +94,9 @@ struct Tiled : Tiles {
 
   template <class B>
   void multiply(void (*gemm)(const simd::Gemm<float, B>&), const Buffers& b, Int tiles, Int width,
-                const B* weights, float scale) const {
+                const B* weights, float scale, std::span<Prefetcher> ahead) const {
     for (Int p = 0; p < positions; ++p) {
+      for (Prefetcher& each : ahead) each.step();
       gemm({.rows = tiles,
             .columns = width,
             .segments = planes,
@@ -118,6 +120,13 @@ struct Tiled : Tiles {
       b.product_rows[t] = t * blocks.width;
       list_outputs(job.box.out, corner, b.outputs + t++ * tile_outputs);
     });
+    // The transforms would wait for memory, which the products leave idle.
+
+    std::array ahead = {
+        Prefetcher(job.y, job.box.out, positions),
+        Prefetcher(job.epilogue.addend != job.y ? job.epilogue.addend : nullptr, job.box.out,
+                   positions),
+        Prefetcher(job.next_x, job.next, positions * (job.end_block - job.first_block))};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
       transform_inputs(job, b.work, group, b.inputs, channels, b.input_pitch);
       for (Int column = first; column < first + columns; column += blocks.width) {
@@ -126,9 +135,10 @@ struct Tiled : Tiles {
         if (halves) {
           multiply(half.gemm, b, in.tiles, width,
                    reinterpret_cast<const Half*>(job.weights) + start,
-                   job.weights[stored_size() + group * blocks.per_group() + column / blocks.width]);
+                   job.weights[stored_size() + group * blocks.per_group() + column / blocks.width],
+                   ahead);
         } else {
-          multiply(simd.gemm, b, in.tiles, width, job.weights + start, 1);
+          multiply(simd.gemm, b, in.tiles, width, job.weights + start, 1, ahead);
         }
         for (Int i = 0; i < in.tiles; ++i) {
           const simd::Output<float> y{job.y, b.outputs + i * tile_outputs, job.epilogue};

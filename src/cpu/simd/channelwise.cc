@@ -35,25 +35,12 @@ HWY_INLINE void visit(D d, const T* const* pixels, Int stride, Int channel, cons
   }
 }
 
-/// Calls f(taps, pixels, first) for the runs of taps of a window: of Run, then of 1.
-template <int Run, class T, class F>
-HWY_INLINE void for_each_run(const Windows<T>& w, const T* const* corner, const F& f) {
-  Int first = 0;
-  for (const Int line : w.lines) {
-    Int t = 0;
-    if constexpr (Run > 1) {
-      for (; t + Run <= w.taps; t += Run) f(Constant<Run>(), corner + line + t, first + t);
-    }
-    for (; t < w.taps; ++t) f(Constant<1>(), corner + line + t * w.dilation, first + t);
-    first += w.taps;
-  }
-}
-
-/// Calls f(d, outputs, run, corner, output, channel) for every tile. Only whole vectors get the
-/// wider tiles and runs.
-template <int Run, class T, class F>
+/// Calls f(d, outputs, corner, output, channel, weight) for every tile, where `weight` is the
+/// offset of the channel's first weight. Only whole vectors get the wider tiles.
+template <class T, class F>
 HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
   const Int whole = w.channels / kLanes<T> * kLanes<T>;
+  const Int taps = std::ssize(w.runs) * w.run;
   Int output = 0;
   for (const Int start : w.starts) {
     const T* const* corner = w.pixels + start;
@@ -61,7 +48,7 @@ HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
     const auto tiles = [&](auto outputs) FALTUNG_INLINE {
       for (; output + outputs <= end; output += outputs, corner += outputs * w.stride) {
         for (Int c = 0; c < whole; c += kLanes<T>)
-          f(hn::ScalableTag<T>(), outputs, Constant<Run>(), corner, output, c);
+          f(hn::ScalableTag<T>(), outputs, corner, output, c, c * taps);
       }
     };
     // 7 sums, 7 weights and a pixel fit 16 registers.
@@ -70,8 +57,8 @@ HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
     tiles(Constant<1>());
     for (Int o = 0; o < w.width && whole < w.channels; ++o) {
       for_each_vector<T>(w.channels - whole, [&](auto d, Int c) FALTUNG_INLINE {
-        f(d, Constant<1>(), Constant<1>(), w.pixels + start + o * w.stride, end - w.width + o,
-          whole + c);
+        f(d, Constant<1>(), w.pixels + start + o * w.stride, end - w.width + o, whole + c,
+          whole * taps + c);
       });
     }
   }
@@ -79,58 +66,57 @@ HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
 
 template <Combine Kind, int Run, int Stride, class T>
 HWY_NOINLINE void combine(const Windows<T> w, const T* weights, const Output<T> y) {
-  for_each_tile<Run>(w, [&]<class D>(D d, auto outputs, auto run, const T* const* corner,
-                                     Int output, Int c) FALTUNG_INLINE {
+  for_each_tile(w, [&]<class D>(D d, auto outputs, const T* const* corner, Int output, Int c,
+                                Int weight) FALTUNG_INLINE {
     hn::Vec<D> totals[outputs][1];
     for (auto& total : totals)
       total[0] = Kind == Combine::maximum ? hn::Neg(hn::Inf(d)) : hn::Zero(d);
-    for_each_run<run>(w, corner, [&](auto taps, const T* const* pixels, Int first) FALTUNG_INLINE {
-      hn::Vec<D> factors[taps];
-      for (int t = 0; t < taps && Kind == Combine::weigh; ++t)
-        factors[t] = hn::LoadU(d, weights + (first + t) * w.channels + c);
-      visit<outputs, taps, Stride>(d, pixels, w.stride, c,
-                                   [&](int o, int t, auto x) FALTUNG_INLINE {
-                                     auto& total = totals[o][0];
-                                     if constexpr (Kind == Combine::weigh)
-                                       total = hn::MulAdd(x, factors[t], total);
-                                     if constexpr (Kind == Combine::sum) total = hn::Add(x, total);
-                                     if constexpr (Kind == Combine::maximum)
-                                       total = maximum(x, total);
-                                   });
-    });
+    for (const Int run : w.runs) {
+      hn::Vec<D> factors[Run];
+      for (int t = 0; t < Run && Kind == Combine::weigh; ++t, weight += kLanes<T>)
+        factors[t] = hn::LoadU(d, weights + weight);
+      visit<outputs, Run, Stride>(d, corner + run, w.stride, c,
+                                  [&](int o, int t, auto x) FALTUNG_INLINE {
+                                    auto& total = totals[o][0];
+                                    if constexpr (Kind == Combine::weigh)
+                                      total = hn::MulAdd(x, factors[t], total);
+                                    if constexpr (Kind == Combine::sum) total = hn::Add(x, total);
+                                    if constexpr (Kind == Combine::maximum)
+                                      total = maximum(x, total);
+                                  });
+    }
     finish_all(d, totals, Output<T>{y.data, y.rows + output, y.epilogue}, c);
   });
 }
 
 template <int Run, int Stride, class T>
 HWY_NOINLINE void accumulate(const Windows<T> w, const T* dy, const Int* rows, T* dw) {
-  for_each_tile<Run>(w, [&]<class D>(D d, auto outputs, auto run, const T* const* corner,
-                                     Int output, Int c) FALTUNG_INLINE {
+  for_each_tile(w, [&]<class D>(D d, auto outputs, const T* const* corner, Int output, Int c,
+                                Int weight) FALTUNG_INLINE {
     hn::Vec<D> factors[outputs];
     for (int o = 0; o < outputs; ++o) factors[o] = hn::LoadU(d, dy + rows[output + o] + c);
-    for_each_run<run>(w, corner, [&](auto taps, const T* const* pixels, Int first) FALTUNG_INLINE {
-      hn::Vec<D> totals[taps];
+    for (const Int run : w.runs) {
+      hn::Vec<D> totals[Run];
       for (auto& total : totals) total = hn::Zero(d);
-      visit<outputs, taps, Stride>(d, pixels, w.stride, c,
-                                   [&](int o, int t, auto x) FALTUNG_INLINE {
-                                     totals[t] = hn::MulAdd(x, factors[o], totals[t]);
-                                   });
-      for (int t = 0; t < taps; ++t) {
-        T* sum = dw + (first + t) * w.channels + c;
-        hn::StoreU(hn::Add(hn::LoadU(d, sum), totals[t]), d, sum);
-      }
-    });
+      visit<outputs, Run, Stride>(d, corner + run, w.stride, c,
+                                  [&](int o, int t, auto x) FALTUNG_INLINE {
+                                    totals[t] = hn::MulAdd(x, factors[o], totals[t]);
+                                  });
+      for (int t = 0; t < Run; ++t, weight += kLanes<T>)
+        hn::StoreU(hn::Add(hn::LoadU(d, dw + weight), totals[t]), d, dw + weight);
+    }
   });
 }
 
-/// Calls f(run, stride) with the constants that suit the windows.
+/// Calls f(run, stride) with the windows' own, as constants.
 template <class T, class F>
 HWY_INLINE void with_run(const Windows<T>& w, const F& f) {
   if constexpr (std::is_same_v<T, float>) {
-    if (w.dilation == 1 && w.stride == 1 && w.taps >= 7) return f(Constant<7>(), Constant<1>());
-    if (w.dilation == 1 && w.stride == 1 && w.taps == 5) return f(Constant<5>(), Constant<1>());
-    if (w.dilation == 1 && w.stride == 1) return f(Constant<3>(), Constant<1>());
-    if (w.dilation == 1 && w.stride == 2) return f(Constant<3>(), Constant<2>());
+    if (w.run == 7) return f(Constant<7>(), Constant<1>());
+    if (w.run == 5)
+      return w.stride == 1 ? f(Constant<5>(), Constant<1>()) : f(Constant<5>(), Constant<2>());
+    if (w.run == 3)
+      return w.stride == 1 ? f(Constant<3>(), Constant<1>()) : f(Constant<3>(), Constant<2>());
   }
   return f(Constant<1>(), Constant<1>());
 }

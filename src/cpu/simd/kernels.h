@@ -22,6 +22,9 @@ struct Epilogue {
   T low = -std::numeric_limits<T>::infinity();
   T high = std::numeric_limits<T>::infinity();
 
+  bool clamps() const {
+    return low != -std::numeric_limits<T>::infinity() || high != std::numeric_limits<T>::infinity();
+  }
   /// The same for an output that starts `elements` later, at column `column`.
   Epilogue shifted(Int elements, Int column) const {
     return {bias ? bias + column : nullptr, addend ? addend + elements : nullptr, low, high};
@@ -38,6 +41,14 @@ struct Output {
   Output from_column(Int column) const {
     return {data + column, rows, epilogue.shifted(column, column)};
   }
+  /// For one of the parts that make up a sum: later ones add to what is there, and only the last
+  /// has the bias and the clamp.
+  Output for_part(bool first, bool last) const {
+    Output part = *this;
+    if (!first) part.epilogue.addend = data;
+    if (!last) part.epilogue = {.addend = part.epilogue.addend};
+    return part;
+  }
 };
 
 /// C = A B. A row of A comes in segments that may lie anywhere, such as the pixels under the taps
@@ -53,6 +64,8 @@ struct Gemm {
   Int a_step = 1;
   const B* b;
   Output<T> c;
+  /// If given, `a` lists only the rows, and their segment s starts shifts[s] further on.
+  const Int* shifts = nullptr;
   /// What a B of float16 is multiplied by.
   T scale = 1;
 };
@@ -74,10 +87,10 @@ struct Products {
   Int tile_rows;
   Int panel_width;
   void (*gemm)(const Gemm<T>&);
-  /// C = A X, for a compact A of few rows. The bias has an entry per row, and each row of C has
-  /// room for the spare vectors.
-  void (*gemm_planes)(const T* a, Int rows, const Planes<T>& x, const Output<T>& c);
-  /// C = A X', over the pixels whose `mask` has all bits set. The rows of A are `pitch` apart.
+  /// C = A X, for an A of few rows, `pitch` apart. The bias has an entry per row, and each row of C
+  /// has room for the spare vectors.
+  void (*gemm_planes)(const T* a, Int rows, Int pitch, const Planes<T>& x, const Output<T>& c);
+  /// C = A X', over the pixels whose `mask` has all bits set.
   void (*dot_planes)(const T* a, Int rows, Int pitch, const Planes<T>& x, const T* mask,
                      const Output<T>& c);
 
@@ -101,18 +114,27 @@ struct Halves {
 };
 Halves halves();
 
-/// Windows that do not mix channels. Tap t of line l of output o of row r reads the pixel
-/// pixels[starts[r] + lines[l] + o * stride + t * dilation], and belongs to output r * width + o.
+/// Windows that do not mix channels. A window's taps come in runs of `run` neighbouring pixels: tap
+/// t of run k of output o of row r reads pixels[starts[r] + runs[k] + o * stride + t], and belongs
+/// to output r * width + o.
 template <class T>
 struct Windows {
   const T* const* pixels;
-  std::span<const Int> starts, lines;
-  Int width, taps, stride, dilation, channels;
+  std::span<const Int> starts, runs;
+  Int width, run, stride, channels;
 };
+/// The longest run that the kernels take for rows of this many neighbouring taps.
+constexpr Int longest_run(Int taps, Int stride) {
+  for (const Int run : {7, 5, 3}) {
+    if (taps % run == 0 && stride <= (run == 7 ? 1 : 2)) return run;
+  }
+  return 1;
+}
 
 template <class T>
 struct Channelwise {
-  /// Only `weigh` reads the weights, which are (line, tap, channel).
+  /// Only `weigh` takes runs longer than 1, in float32, and weights: (vector of channels, tap,
+  /// lane).
   using Combine = void (*)(const Windows<T>&, const T* weights, const Output<T>& y);
   Combine weigh, sum, maximum;
   /// Adds the gradient of `weigh` to dw. Output i has its gradient at dy + rows[i].
@@ -162,10 +184,19 @@ Loop map_loop(Scalar op, DType dtype);
 /// y = a ? b : c, for a of bool and elements of this many bytes.
 Loop where_loop(Int item_size);
 
-/// to[j * to_pitch + i] = from[i * from_pitch + j], for elements of 4 bytes.
-using Transpose = void (*)(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows,
-                           Int columns);
-Transpose transpose_loop();
+/// For matrices of any elements of 4 bytes.
+struct Copies {
+  using Copy = void (*)(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows,
+                        Int columns);
+  /// to[i][j] = from[i][j];  to[i][j] = from[i][0];  to[j][i] = from[i][j].
+  Copy copy, repeat, transpose;
+};
+Copies copies();
+
+/// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for one row.
+using Normalize = void (*)(const float* x, const float* scale, const float* bias, float epsilon,
+                           float* y, Int count);
+Normalize normalize_loop();
 
 /// One tap of a max pool's gradient: adds g to dx where x is the maximum y, or NaN, and leaves the
 /// rest of g in `pending`, which may be g.

@@ -1,6 +1,6 @@
 // Loops over contiguous runs of elements.
 #include <algorithm>
-#include <cstring>
+#include <cmath>
 
 #include "cpu/simd/kernels.h"
 
@@ -119,36 +119,37 @@ Loop find_where(Int item_size) {
   return item_size == 4 ? select_loop<std::uint32_t> : select_loop<std::uint64_t>;
 }
 
-void transpose(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows, Int columns) {
+/// The sum of term(d, i) over a row, in four chains of vectors.
+template <class F>
+HWY_INLINE float row_sum(Int count, const F& term) {
+  const hn::ScalableTag<float> d;
+  hn::Vec<decltype(d)> sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
   Int i = 0;
-#if HWY_TARGET != HWY_SCALAR
-  const hn::Full128<float> d;
-  for (; i + 4 <= rows; i += 4) {
-    const float* source = from + i * from_pitch;
-    Int j = 0;
-    for (; j + 4 <= columns; j += 4) {
-      hn::Vec<decltype(d)> v[4];
-      for (int k = 0; k < 4; ++k) v[k] = hn::LoadU(d, source + k * from_pitch + j);
-      const auto low02 = hn::InterleaveLower(d, v[0], v[2]);
-      const auto low13 = hn::InterleaveLower(d, v[1], v[3]);
-      const auto high02 = hn::InterleaveUpper(d, v[0], v[2]);
-      const auto high13 = hn::InterleaveUpper(d, v[1], v[3]);
-      float* target = to + j * to_pitch + i;
-      hn::StoreU(hn::InterleaveLower(d, low02, low13), d, target);
-      hn::StoreU(hn::InterleaveUpper(d, low02, low13), d, target + to_pitch);
-      hn::StoreU(hn::InterleaveLower(d, high02, high13), d, target + 2 * to_pitch);
-      hn::StoreU(hn::InterleaveUpper(d, high02, high13), d, target + 3 * to_pitch);
-    }
-    for (; j < columns; ++j) {
-      for (int k = 0; k < 4; ++k)
-        std::memcpy(to + j * to_pitch + i + k, source + k * from_pitch + j, 4);
-    }
+  for (; i + 4 * kLanes<float> <= count; i += 4 * kLanes<float>) {
+    for (int k = 0; k < 4; ++k) sums[k] = hn::Add(sums[k], term(d, i + k * kLanes<float>));
   }
-#endif
-  for (; i < rows; ++i) {
-    for (Int j = 0; j < columns; ++j)
-      std::memcpy(to + j * to_pitch + i, from + i * from_pitch + j, 4);
-  }
+  for (; i + kLanes<float> <= count; i += kLanes<float>) sums[0] = hn::Add(sums[0], term(d, i));
+  float total =
+      hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
+  for (; i < count; ++i) total += hn::GetLane(term(hn::CappedTag<float, 1>(), i));
+  return total;
+}
+
+void normalize(const float* x, const float* scale, const float* bias, float epsilon, float* y,
+               Int count) {
+  const auto n = static_cast<float>(count);
+  const float mean =
+      row_sum(count, [&](auto d, Int i) FALTUNG_INLINE { return hn::LoadU(d, x + i); }) / n;
+  const auto centered = [&](auto d, Int i) FALTUNG_INLINE {
+    return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
+  };
+  const float squares = row_sum(
+      count, [&](auto d, Int i) FALTUNG_INLINE { return hn::Mul(centered(d, i), centered(d, i)); });
+  const float factor = 1 / std::sqrt(squares / n + epsilon);
+  for_each_vector<float>(count, [&](auto d, Int i) FALTUNG_INLINE {
+    const auto unit = hn::Mul(centered(d, i), hn::Set(d, factor));
+    hn::StoreU(hn::MulAdd(unit, hn::LoadU(d, scale + i), hn::LoadU(d, bias + i)), d, y + i);
+  });
 }
 
 template <class T>
@@ -189,7 +190,7 @@ void uniform(std::array<std::uint32_t, 4> counter, std::uint64_t key, float* y, 
 
 Route find_route(DType dtype) { return dtype == DType::float64 ? route<double> : route<float>; }
 Uniform find_uniform() { return uniform; }
-Transpose find_transpose() { return transpose; }
+Normalize find_normalize() { return normalize; }
 
 }  // namespace
 }  // namespace faltung::simd::HWY_NAMESPACE
@@ -200,7 +201,7 @@ namespace faltung::simd {
 
 HWY_EXPORT(find_map);
 HWY_EXPORT(find_where);
-HWY_EXPORT(find_transpose);
+HWY_EXPORT(find_normalize);
 HWY_EXPORT(find_route);
 HWY_EXPORT(find_uniform);
 
@@ -208,7 +209,7 @@ Loop map_loop(Scalar op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_map)(op
 Loop where_loop(Int item_size) { return HWY_DYNAMIC_DISPATCH(find_where)(item_size); }
 Route route_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_route)(dtype); }
 Uniform uniform_loop() { return HWY_DYNAMIC_DISPATCH(find_uniform)(); }
-Transpose transpose_loop() { return HWY_DYNAMIC_DISPATCH(find_transpose)(); }
+Normalize normalize_loop() { return HWY_DYNAMIC_DISPATCH(find_normalize)(); }
 
 }  // namespace faltung::simd
 #endif

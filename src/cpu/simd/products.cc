@@ -36,9 +36,12 @@ struct Packed {
   const char* ahead;
   Int ahead_step;
 
+  HWY_INLINE void fetch_ahead(Int rows) {
+    __builtin_prefetch(ahead, 0, 2);
+    ahead += rows * ahead_step;
+  }
   template <int Vectors, class D>
   HWY_INLINE void load_row(D d, hn::Vec<D>* row) {
-    __builtin_prefetch(ahead, 0, 2);
     for (int j = 0; j < Vectors; ++j) {
       if constexpr (std::is_same_v<B, Half>) {
         const auto* bits = reinterpret_cast<const hwy::float16_t*>(next + j * kLanes<T>);
@@ -47,7 +50,6 @@ struct Packed {
         row[j] = hn::LoadU(d, next + j * kLanes<T>);
       }
     }
-    ahead += ahead_step;
     next += Vectors * kLanes<T>;
   }
   HWY_INLINE const B* after(Int rows, int vectors) const {
@@ -66,6 +68,8 @@ struct InPlace {
   std::array<const T*, Columns> vectors;
   const T* row_bias;
 
+  HWY_INLINE void fetch_ahead(Int /*rows*/) {}
+
   template <int Vectors, class D>
   HWY_INLINE void load_row(D d, hn::Vec<D>* row) {
     const Int term = *next++;
@@ -82,6 +86,7 @@ struct InPlace {
 template <class T>
 struct Tile {
   const T* const* a;
+  const Int* shifts;
   Int a_pitch, a_offset, a_step, segments, depth;
   Int columns;
   Output<T> c;
@@ -93,48 +98,80 @@ HWY_NOINLINE void finish_row(const T* values, Int columns, const Output<T>& c, I
                      [&](auto d, Int j) { finish(d, hn::LoadU(d, values + j), c, row, j); });
 }
 
-template <class T, class Source, int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Tile<T>& tile, const Source& source) {
+/// The tiles that do most of the work, and are worth more code.
+template <class Source, int Rows, int Vectors>
+constexpr bool kHot = (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) && Rows >= kRows - 1 &&
+                      Vectors == kVectors && std::is_same_v<Source, Packed<float, float>>;
+
+/// Adds one segment's products to the sums.
+template <bool Unrolled, int Rows, int Vectors, class D, class T, class Source>
+HWY_INLINE void multiply_segment(D d, hn::Vec<D> (&sums)[Rows][Vectors], const T* const* rows,
+                                 Int k, Int step, Int depth, Source& b) {
+  const T* a[Rows];
+  for (int i = 0; i < Rows; ++i) a[i] = rows[i];
+  const auto term = [&](Int at) FALTUNG_INLINE {
+    hn::Vec<D> row[Vectors];
+    b.template load_row<Vectors>(d, row);
+    for (int i = 0; i < Rows; ++i) {
+      const auto value = hn::Set(d, a[i][at]);
+      for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(value, row[j], sums[i][j]);
+    }
+  };
+  const auto* const end = b.after(depth, Vectors);
+  // The loop's own instructions cost nothing until a hyperthread competes for the decoder. GCC
+  // spills sums if there are more than two terms in it.
+  if constexpr (Unrolled) {
+    const auto* const pairs = b.after(depth & ~Int{1}, Vectors);
+    for (; b.next != pairs; k += step) {
+      b.fetch_ahead(2);
+      term(k);
+      term(k += step);
+    }
+  }
+  for (; b.next != end; k += step) {
+    b.fetch_ahead(1);
+    term(k);
+  }
+}
+
+/// A Plain tile has one segment, whose elements lie side by side.
+template <bool Plain, int Rows, int Vectors, class T, class Source>
+HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
   const hn::ScalableTag<T> d;
   constexpr Int kWidth = Vectors * kLanes<T>;
+  const Output<T> c{tile.c.data, tile.c.rows + first, tile.c.epilogue};
+  // The rows of a tile lie too far apart for the hardware to foresee.
+  const auto prefetch = [&](const T* data) FALTUNG_INLINE {
+    for (int i = 0; i < Rows; ++i) {
+      for (Int j = 0; j < kWidth; j += 64 / sizeof(T)) __builtin_prefetch(data + c.rows[i] + j);
+    }
+  };
+  prefetch(c.data);
+  if (c.epilogue.addend != nullptr) prefetch(c.epilogue.addend);
+  asm("" ::: "memory");  // reading the offsets again later is cheaper than spilling them
+
   hn::Vec<decltype(d)> sums[Rows][Vectors];
   for (auto& row : sums) {
     for (auto& sum : row) sum = hn::Zero(d);
   }
-
-  // The rows of a tile lie too far apart for the hardware to foresee.
-  const T* addend = tile.c.epilogue.addend;
-  for (int i = 0; i < Rows; ++i) {
-    for (Int j = 0; j < kWidth; j += 64 / sizeof(T)) {
-      __builtin_prefetch(tile.c.data + tile.c.rows[i] + j);
-      if (addend != nullptr) __builtin_prefetch(addend + tile.c.rows[i] + j);
+  const auto* const start = b.next;
+  if constexpr (Plain) {
+    multiply_segment<true>(d, sums, tile.a + first, tile.a_offset, 1, tile.depth, b);
+  } else {
+    for (Int segment = 0; segment < tile.segments; ++segment) {
+      const Int k = tile.a_offset + (tile.shifts != nullptr ? tile.shifts[segment] : 0);
+      multiply_segment<kHot<Source, Rows, Vectors>>(
+          d, sums, tile.a + segment * tile.a_pitch + first, k, tile.a_step, tile.depth, b);
     }
   }
-
-  Source b = source;
-  const Int a_step = tile.a_step;
-  for (Int segment = 0; segment < tile.segments; ++segment) {
-    const T* a[Rows];
-    for (int i = 0; i < Rows; ++i) a[i] = tile.a[segment * tile.a_pitch + i];
-    const auto* const end = b.after(tile.depth, Vectors);
-    Int k = tile.a_offset;
-    do {
-      hn::Vec<decltype(d)> row[Vectors];
-      b.template load_row<Vectors>(d, row);
-      for (int i = 0; i < Rows; ++i) {
-        const auto value = hn::Set(d, a[i][k]);
-        for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(value, row[j], sums[i][j]);
-      }
-      k += a_step;
-    } while (b.next != end);
-  }
+  b.next = start;
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
-    for (auto& sum : sums[i]) sum = source.adjust(d, sum, i);
+    for (auto& sum : sums[i]) sum = b.adjust(d, sum, i);
   }
 
   if (tile.columns == kWidth) {
-    finish_all<Rows, Vectors>(d, sums, tile.c, 0);
+    finish_all(d, sums, Output<T>{tile.c.data, c.rows, tile.c.epilogue}, 0);
     return;
   }
   T spilled[Rows][kWidth];
@@ -142,18 +179,31 @@ HWY_NOINLINE void multiply_tile(const Tile<T>& tile, const Source& source) {
   for (int i = 0; i < Rows; ++i) {
     for (int j = 0; j < Vectors; ++j) hn::StoreU(sums[i][j], d, spilled[i] + j * kLanes<T>);
   }
-  for (int i = 0; i < Rows; ++i) finish_row(spilled[i], tile.columns, tile.c, tile.c.rows[i]);
+  for (int i = 0; i < Rows; ++i) finish_row(spilled[i], tile.columns, tile.c, c.rows[i]);
+}
+
+/// The tiles from row `first` to `end`.
+template <class T, class Source, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(const Tile<T>& tile, Int first, Int end, const Source& source) {
+  Source b = source;
+  if constexpr (kHot<Source, Rows, Vectors>) {
+    if (tile.segments == 1 && tile.a_step == 1 && tile.shifts == nullptr) {
+      for (; first < end; first += Rows) multiply_tile<true, Rows, Vectors>(tile, first, b);
+    }
+  }
+  for (; first < end; first += Rows) multiply_tile<false, Rows, Vectors>(tile, first, b);
 }
 
 template <class T, class B, std::size_t... I>
 constexpr auto tile_table(std::index_sequence<I...> /*shapes*/) {
-  return std::array{&multiply_tile<T, Packed<T, B>, I % kRows + 1, I / kRows + 1>...};
+  return std::array{&multiply_tiles<T, Packed<T, B>, I % kRows + 1, I / kRows + 1>...};
 }
 
 /// Runs every tile of rows over one block. Rows are dealt evenly, since a tile of one or two
 /// cannot hide the latency of its additions.
 template <class T, class B>
-HWY_INLINE void multiply_block(Tile<T> tile, const B* block, T scale, Int rows, Int vectors) {
+HWY_INLINE void multiply_block(const Tile<T>& tile, const B* block, T scale, Int rows,
+                               Int vectors) {
   static constexpr auto kTiles = tile_table<T, B>(std::make_index_sequence<kRows * kVectors>());
   const Int tiles = ceil_div(rows, kRows);
   const Int row_bytes = vectors * kLanes<T> * Int{sizeof(B)};
@@ -162,42 +212,33 @@ HWY_INLINE void multiply_block(Tile<T> tile, const B* block, T scale, Int rows, 
   const Int taller = rows - fewest * tiles;
   Packed<T, B> b{block, scale, reinterpret_cast<const char*>(block) + depth * row_bytes,
                  ceil_div(row_bytes, tiles)};
-  for (Int t = 0; t < tiles; ++t) {
-    const Int height = fewest + (t < taller ? 1 : 0);
-    kTiles[(vectors - 1) * kRows + height - 1](tile, b);
-    tile.a += height;
-    tile.c.rows += height;
-    b.ahead += b.ahead_step * depth;
-  }
-}
-
-/// The output for one of the blocks that make up a sum: later ones add to what is there, and only
-/// the last has the bias and the clamp.
-template <class T>
-HWY_INLINE Output<T> for_block(Output<T> c, bool first, bool last) {
-  if (!first) c.epilogue.addend = c.data;
-  if (!last) c.epilogue = {.addend = c.epilogue.addend};
-  return c;
+  const Int shape = (vectors - 1) * kRows + fewest - 1;
+  if (taller > 0) kTiles[shape + 1](tile, 0, taller * (fewest + 1), b);
+  b.ahead += taller * depth * b.ahead_step;
+  kTiles[shape](tile, taller * (fewest + 1), rows, b);
 }
 
 template <class T, class B>
-void gemm(const Gemm<T, B>& g) {
+HWY_INLINE void multiply_rows(const Gemm<T, B>& g, Int row, Int rows) {
   constexpr Int kPanel = kVectors * kLanes<T>;
   // A block is several whole segments, or a piece of one.
   const Int pieces = ceil_div(g.depth, kBlockDepth);
   const Int piece = pieces > 1 ? ceil_div(g.depth, pieces) : g.depth;
   const Int together = g.segments > 1 && pieces == 1 ? kBlockDepth / g.depth : 1;
+  const Int a_pitch = g.shifts != nullptr ? 0 : g.rows;
   const B* b = g.b;
   for (Int column = 0; column < g.columns; column += kPanel) {
     const Int columns = std::min(kPanel, g.columns - column);
     const Int vectors = ceil_div(columns, kLanes<T>);
-    const Output<T> c = g.c.from_column(column);
+    Output<T> c = g.c.from_column(column);
+    c.rows += row;
     Int segment = 0;
     Int k = 0;
     do {
       const bool first = segment == 0 && k == 0;
-      Tile<T> tile{g.a + segment * g.rows,
-                   g.rows,
+      Tile<T> tile{g.a + segment * a_pitch + row,
+                   g.shifts != nullptr ? g.shifts + segment : nullptr,
+                   a_pitch,
                    g.a_offset + k * g.a_step,
                    g.a_step,
                    std::min(together, g.segments - segment),
@@ -209,10 +250,23 @@ void gemm(const Gemm<T, B>& g) {
         k = 0;
         segment += tile.segments;
       }
-      tile.c = for_block(c, first, segment == g.segments);
-      multiply_block(tile, b, g.scale, g.rows, vectors);
+      tile.c = c.for_part(first, segment == g.segments);
+      multiply_block(tile, b, g.scale, rows, vectors);
       b += tile.segments * tile.depth * vectors * kLanes<T>;
     } while (segment < g.segments);
+  }
+}
+
+template <class T, class B>
+void gemm(const Gemm<T, B>& g) {
+  // If all of B stays in L1, a few rows at a time pass over it, so that C is written in order.
+  constexpr Int kBand = 4 * Int{kRows};
+  constexpr Int kSmall = 16384;
+  const bool banded = g.columns > kVectors * kLanes<T> &&
+                      g.columns * g.segments * g.depth * Int{sizeof(B)} <= kSmall;
+  for (Int row = 0, rows = 0; row < g.rows; row += rows) {
+    rows = banded && g.rows - row >= 2 * kBand ? kBand : g.rows - row;
+    multiply_rows(g, row, rows);
   }
 }
 
@@ -233,12 +287,12 @@ HWY_INLINE void for_each_short_tile(Int rows, const F& f) {
 }
 
 template <class T>
-void gemm_planes(const T* a, Int rows, const Planes<T>& x, const Output<T>& c) {
+void gemm_planes(const T* a, Int rows, Int pitch, const Planes<T>& x, const Output<T>& c) {
   const Output<T> unbiased{
       c.data, c.rows, {nullptr, c.epilogue.addend, c.epilogue.low, c.epilogue.high}};
   for_each_short_tile(rows, [&](Int first, auto height, auto width) FALTUNG_INLINE {
     const T* starts[height];
-    for (int i = 0; i < height; ++i) starts[i] = a + (first + i) * x.term_count;
+    for (int i = 0; i < height; ++i) starts[i] = a + (first + i) * pitch;
     for (Int v = 0; v < x.vector_count; v += width) {
       InPlace<T, width> b{};
       for (int j = 0; j < width; ++j) b.vectors[j] = x.data + x.vectors[v + j];
@@ -250,10 +304,10 @@ void gemm_planes(const T* a, Int rows, const Planes<T>& x, const Output<T>& c) {
         const bool last = k + depth == x.term_count;
         b.next = x.terms + k;
         b.row_bias = last && c.epilogue.bias != nullptr ? c.epilogue.bias + first : nullptr;
-        multiply_tile<T, decltype(b), height, width>(
-            {starts, 0, k, 1, depth > 0 ? 1 : 0, depth, width * kLanes<T>,
-             for_block(part, k == 0, last)},
-            b);
+        multiply_tiles<T, decltype(b), height, width>(
+            {starts, nullptr, 0, k, 1, depth > 0 ? 1 : 0, depth, width * kLanes<T>,
+             part.for_part(k == 0, last)},
+            0, height, b);
         k += depth;
       } while (k < x.term_count);
     }

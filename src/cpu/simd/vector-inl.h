@@ -79,10 +79,12 @@ HWY_INLINE void finish_all(D d, hn::Vec<D> (&tile)[Rows][Vectors], const Output<
     for_each([&](auto& v, Int /*row*/, Int j)
                  FALTUNG_INLINE { v = hn::Add(v, hn::LoadU(d, e.bias + j)); });
   }
-  const auto low = hn::Set(d, e.low);
-  const auto high = hn::Set(d, e.high);
-  for_each([&](auto& v, Int row, Int j)
-               FALTUNG_INLINE { hn::StoreU(clamp(v, low, high), d, c.data + row + j); });
+  if (Rows * Vectors == 1 || e.clamps()) {
+    const auto low = hn::Set(d, e.low);
+    const auto high = hn::Set(d, e.high);
+    for_each([&](auto& v, Int /*row*/, Int /*j*/) FALTUNG_INLINE { v = clamp(v, low, high); });
+  }
+  for_each([&](auto& v, Int row, Int j) FALTUNG_INLINE { hn::StoreU(v, d, c.data + row + j); });
 }
 
 /// The same for one vector of the row that starts at `row`.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "onnx/operators.h"
+#include "ops/leaves.h"
 
 namespace faltung::onnx {
 namespace {
@@ -127,8 +128,17 @@ Expr limit(Call& in) {
     return given ? full({}, *given, in[0].dtype()) : Expr();
   };
   Expr y = in[0];
-  if (const Expr low = bound("min", 1)) y = maximum(y, low);
-  if (const Expr high = bound("max", 2)) y = minimum(y, high);
+  const Expr low = bound("min", 1);
+  const Expr high = bound("max", 2);
+  if (low && high && is_float(y.dtype()) && low.dtype() == y.dtype() && high.dtype() == y.dtype() &&
+      low.ndim() + high.ndim() == 0) {
+    // Numbers give a cheaper gradient.
+    const std::optional<double> least = uniform_value(low);
+    const std::optional<double> most = uniform_value(high);
+    if (least && most) return clip(y, *least, *most);
+  }
+  if (low) y = maximum(y, low);
+  if (high) y = minimum(y, high);
   return y;
 }
 

@@ -151,13 +151,16 @@ Expr upsample(Call& in) {
   const auto mode =
       enumerator<Interpolation>(in, "mode", {"nearest", in.opset() < 7 ? "bilinear" : "linear"});
   // The specification of the time does not say how to round. Its examples round up when shrinking.
+  Method method;
+  method.filter.mode = mode;
   Expr y = x;
   for (const Rounding rounding : {Rounding::ceil, Rounding::floor}) {
     std::vector<Target> targets = by_scales(x, axis_range(0, x.ndim()), scales);
     std::erase_if(targets, [&](const Target& target) {
       return (scales[target.axis] < 1) != (rounding == Rounding::ceil);
     });
-    y = resized(y, targets, {{mode, rounding}});
+    method.filter.rounding = rounding;
+    y = resized(y, targets, method);
   }
   return y;
 }

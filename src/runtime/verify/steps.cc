@@ -15,15 +15,24 @@ void poison(Address address, Int bytes, DType dtype) {
   std::memset(address.as<std::byte>(), is_float(dtype) ? 0xff : 0xa5, bytes);
 }
 
-/// The value in memory. A bool is read as a byte, since poison is no valid bool.
-Tensor read(Address address, const Expr& x) {
-  return Tensor::view(address.as<const void>(),
-                      x.dtype() == DType::boolean ? DType::uint8 : x.dtype(), extents(x));
+/// Calls f(address, bytes) for the runs of memory that hold x.
+template <class F>
+void for_each_run(Address address, const Expr& x, Int pitch, const F& f) {
+  const Int run = pitch > 0 ? x.shape(-1).value() * item_size(x.dtype()) : bytes(x);
+  for (Int i = 0; i * run < bytes(x); ++i) f(address + i * pitch * item_size(x.dtype()), run);
 }
 
-std::size_t checksum(Address address, const Expr& x) {
-  return std::hash<std::string_view>{}(
-      {address.as<const char>(), static_cast<std::size_t>(bytes(x))});
+/// A copy of the value in memory. A bool is read as a byte, since poison is no valid bool.
+Tensor read(Address address, const Expr& x, Int pitch = 0) {
+  Tensor value = Tensor::empty(x.dtype() == DType::boolean ? DType::uint8 : x.dtype(), extents(x));
+  auto* to = static_cast<std::byte*>(value.mutable_data());
+  for_each_run(address, x, pitch, [&](Address run, Int size) { to = std::copy_n(run.as<const std::byte>(), size, to); });
+  return value;
+}
+
+std::size_t checksum(Address address, const Expr& x, Int pitch = 0) {
+  const Tensor value = read(address, x, pitch);
+  return std::hash<std::string_view>{}({static_cast<const char*>(value.data()), static_cast<std::size_t>(bytes(x))});
 }
 
 double smallest_normal(DType dtype) { return dtype == DType::float64 ? DBL_MIN : FLT_MIN; }
@@ -83,12 +92,23 @@ class StepChecker {
       checksums_[&graph.inputs[i].node()] =
           checksum(Address::of(subject_.arguments[i]), graph.inputs[i]);
     }
-    const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace);
+    const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace, false);
     const std::vector<Tensor> results = watch(plan, subject_.arguments, true);
     if (report_.ok) check_results(graph.outputs, results);
   }
 
  private:
+  /// Whether x, if it is a concatenation that needed no step, holds what its parts' steps wrote.
+  bool holds_its_parts(const Expr& x, Address address) const {
+    const auto* op = as<Concat>(x);
+    if (op == nullptr || count(x) == 0 || checksums_.contains(&x.node())) return true;
+    const AroundAxis n = around_axis(extents(x), op->axis);
+    return std::ranges::all_of(x.node().inputs, [&](const Expr& part) {
+      const Address start = std::exchange(address, address + bytes(part) / n.outer);
+      return count(part) == 0 || checksums_.at(&part.node()) == checksum(start, part, n.outer > 1 ? n.length : 0);
+    });
+  }
+
   /// The results must be what their steps wrote, and what the function's own plan gives.
   void check_results(const Exprs& outputs, const std::vector<Tensor>& results) {
     const std::vector<Tensor> own =
@@ -97,7 +117,7 @@ class StepChecker {
       const Expr& storage = storage_of(outputs[k]);
       const std::size_t* written =
           count(storage) == count(outputs[k]) ? checksums_.find(&storage.node()) : nullptr;
-      if (same_bits(own[k], results[k]) &&
+      if (same_bits(own[k], results[k]) && (count(storage) != count(outputs[k]) || holds_its_parts(storage, Address::of(results[k]))) &&
           (written == nullptr || *written == checksum(Address::of(results[k]), storage)))
         continue;
       add_fault(report_,
@@ -126,7 +146,7 @@ class StepChecker {
       const Node& leaf = storage_of(x).node();
       value = (is_stored(leaf) ? stored_value(leaf) : derived_.at(&leaf)).reshape(extents(x));
     } else {
-      value = read(memory.in[i], x);
+      value = read(memory.in[i], x, task.in[i].pitch);
     }
     value = value.astype(wide_type(x.dtype())).copy();
     if (subject_.math != Math::strict && is_float(x.dtype())) {
@@ -152,8 +172,8 @@ class StepChecker {
     for (std::size_t i = 0; i < memory.in.size(); ++i) {
       const Expr& storage = storage_of(operand(x, i));
       const std::size_t* written = checksums_.find(&storage.node());
-      if (written != nullptr &&
-          *written != checksum(memory.in[i] + -offset_of(operand(x, i)), storage)) {
+      const Address start = memory.in[i] + -offset_of(operand(x, i));
+ if (written != nullptr ? *written != checksum(start, storage, task.in[i].pitch) : !holds_its_parts(storage, start)) {
         finding.message = text("operand {} of {} was overwritten after it was computed", i, which);
         add_fault(report_, finding);
         return;
@@ -161,12 +181,13 @@ class StepChecker {
       operands.push_back(operand_value(task, memory, i));
     }
 
-    poison(memory.out, bytes(x), x.dtype());
+    // Some parts of a concatenation are in their place already.
+    if (!as<Concat>(x)) for_each_run(memory.out, x, task.out.pitch, [&](Address run, Int size) { poison(run, size, x.dtype()); });
     poison(memory.scratch, task.kernel.scratch_bytes, DType::float32);
     launch();
     ++report_.steps;
-    checksums_[&x.node()] = checksum(memory.out, x);
-    const Tensor result = read(memory.out, x).astype(wide_type(x.dtype()));
+    checksums_[&x.node()] = checksum(memory.out, x, task.out.pitch);
+    const Tensor result = read(memory.out, x, task.out.pitch).astype(wide_type(x.dtype()));
     const Enclosure expected = enclose(x, operands, task.kernel.algorithm);
 
     const Tensor got = result.astype(DType::float64);

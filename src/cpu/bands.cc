@@ -1,0 +1,151 @@
+// Runs a chain of kernels on bands of their data, so that the results between them never leave the
+// cache. Each thread walks down its own strip of the last result. A link's buffer holds a window of
+// its result, which keeps the rows that the next band reads again.
+#include <cstring>
+
+#include "cpu/kernels.h"
+
+namespace faltung::cpu {
+namespace {
+
+/// One link's part of one band.
+struct Turn {
+  std::size_t link;
+  /// The window starts at `base`, after dropping `dropped` elements from the front.
+  Int base, dropped;
+  Run run;
+};
+
+struct Bands {
+  struct Stage {
+    Stream stream;
+    std::size_t operands, operand;
+    Int item;
+    Int window_bytes = 0;
+  };
+  std::vector<Stage> stages;
+  std::vector<std::vector<Turn>> strips;
+
+  /// Plans bands of about `length` elements of the last result.
+  void plan(Int total, Int strip_count, Int length) {
+    const Stream& last = stages.back().stream;
+    const auto edge = [&](Int element) {
+      return element < total ? last.cover({element, element + 1}).first : total;
+    };
+    strips.assign(strip_count, {});
+    for (Stage& stage : stages) stage.window_bytes = 0;
+    for (Int i = 0; i < strip_count; ++i) {
+      const Int end = edge(total * (i + 1) / strip_count);
+      std::vector<Run> held(stages.size());
+      for (Int first = edge(total * i / strip_count); first < end; first = held.back().end) {
+        const Int left = end - first;
+        add_turns(stages.size() - 1, {first, first + ceil_div(left, ceil_div(left, length))}, held,
+                  strips[i]);
+      }
+    }
+  }
+
+  /// Adds the turns after which a link's window holds `wanted`.
+  void add_turns(std::size_t link, Run wanted, std::vector<Run>& held, std::vector<Turn>& turns) {
+    Run& window = held[link];
+    if (wanted.end <= std::max(window.end, wanted.first)) return;
+    Stage& stage = stages[link];
+    const Run run = stage.stream.cover({std::max(wanted.first, window.end), wanted.end});
+    if (link > 0) add_turns(link - 1, stage.stream.reads(run), held, turns);
+    const Int base = std::min(wanted.first, run.first);
+    turns.push_back({link, base, base - window.first, run});
+    window = {base, run.end};
+    if (link + 1 < stages.size())
+      stage.window_bytes =
+          std::max(stage.window_bytes, round_up((run.end - base) * stage.item, 64));
+  }
+
+  Int worker_bytes() const {
+    Int windows = 0;
+    Int scratch = 0;
+    for (const Stage& stage : stages) {
+      windows += stage.window_bytes;
+      scratch = std::max(scratch, stage.stream.scratch_bytes);
+    }
+    return windows + round_up(scratch, 64);
+  }
+
+  void run(const Launch& launch, Int strip, Address memory) const {
+    std::vector<Address> in(launch.in.begin(), launch.in.end());
+    std::vector<Address> windows;
+    std::vector<std::span<Address>> operands;
+    std::size_t taken = 0;
+    for (const Stage& stage : stages) {
+      windows.push_back(std::exchange(memory, memory + stage.window_bytes));
+      operands.push_back(
+          std::span(in).subspan(std::exchange(taken, taken + stage.operands), stage.operands));
+    }
+    for (const auto& [link, base, dropped, run] : strips[strip]) {
+      const Stage& stage = stages[link];
+      Address out = launch.out;
+      if (link + 1 < stages.size()) {
+        auto* window = windows[link].as<std::byte>();
+        if (run.first > base)
+          std::memmove(window, window + dropped * stage.item, (run.first - base) * stage.item);
+        // The kernels address the window as if the whole result were there.
+        out = operands[link + 1][stages[link + 1].operand] = windows[link] + -base * stage.item;
+      }
+      stage.stream.run({operands[link], out, memory}, run);
+    }
+  }
+};
+
+}  // namespace
+
+std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& threads) {
+  const auto elements = [](const Link& link) {
+    return element_count(link.node->type.shape).value();
+  };
+  const auto bands = std::make_shared<Bands>();
+  Int weights = 0;
+  for (const Link& link : links) {
+    const Int item = item_size(link.node->type.dtype);
+    // A result that the threads' caches hold anyway gains nothing.
+    if (&link != &links.back() && elements(link) * item < threads.count() * l2_bytes() / 2)
+      return std::nullopt;
+    bands->stages.push_back({*link.kernel->stream, link.node->inputs.size(), link.operand, item});
+    weights += link.kernel->packing ? link.kernel->packing->bytes : 0;
+  }
+  // Every band reads all the weights.
+  if (weights > l2_bytes() / 2) return std::nullopt;
+
+  const Int total = elements(links.back());
+
+  const Int largest = elements(std::ranges::max(links.first(links.size() - 1), {}, elements));
+  const Int fewest = ceil_div(largest * bands->stages[0].item, l2_bytes());
+  // More strips than threads even out their speeds, but each one starts with empty windows.
+  const Int strips = threads.count() * std::clamp<Int>(fewest / (16 * Int{threads.count()}), 1, 4);
+  for (const Int tighter : {2, 3, 4, 6, 10}) {
+    bands->plan(total, strips, ceil_div(2 * total, tighter * fewest));
+    const Int each = bands->worker_bytes();
+    if (each > l2_bytes() || std::ranges::any_of(bands->strips, &std::vector<Turn>::empty))
+      continue;
+    return Kernel{.run =
+                      [=](const Launch& launch) {
+                        threads.for_each(strips, [&](Int strip, int worker) {
+                          bands->run(launch, strip, launch.scratch + worker * each);
+                        });
+                      },
+                  .scratch_bytes = each * threads.count()};
+  }
+  return std::nullopt;
+}
+
+Stream row_stream(const Request& request, Int width, Int read,
+                  const std::function<void(const Launch&, Int, Int)>& rows) {
+  std::vector<bool> in_order(request.node.inputs.size());
+  in_order[0] = true;
+  return {
+      .reads_in_order = in_order,
+      .cover = [=](Run run) { return Run{run.first / width * width, round_up(run.end, width)}; },
+      .reads = [=](Run run) { return Run{run.first / width * read, run.end / width * read}; },
+      .run = [=](const Launch& launch,
+                 Run run) { rows(launch, run.first / width, run.end / width); }};
+}
+
+}  // namespace faltung::cpu
