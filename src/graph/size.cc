@@ -76,7 +76,7 @@ struct SizeAlgebra {
 
   /// A file can ask for any formula. These limits keep the time and the stack for one small.
   static int checked_depth(const Polynomial& polynomial) {
-    constexpr std::size_t kMostAtoms = 256;
+    constexpr std::size_t kMostAtoms = 4096;
     constexpr int kDeepest = 1000;
     std::size_t atoms = 0;
     int depth = 0;
