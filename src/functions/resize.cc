@@ -75,7 +75,7 @@ Expr tap_weight(const Expr& distance, Interpolation mode, double a) {
 }
 
 Expr resample(const Expr& x, int axis, const Positions& at, const Filter& filter) {
-  const Size size = x.shape(axis);
+  const Size& size = x.shape(axis);
   const Size& count = at.numerator.shape(0);
   if (size == 0 && count != 0) fail<ShapeError>("axis {} of {} has no values to resample", axis, x);
   const auto pick = [&](const Expr& index) {

@@ -122,7 +122,7 @@ Expr resized(const Expr& x, std::vector<Target> targets, const Method& method) {
   // The last axis has the shortest runs of memory, so it goes while an enlarged image is smallest.
   std::ranges::sort(targets, std::greater{}, &Target::axis);
   for (const Target& target : targets) {
-    const Size input = x.shape(target.axis);
+    const Size& input = x.shape(target.axis);
     if (target.scale.output == target.scale.input && !target.start) continue;
     const Positions at = positions(input, target, method.coordinates);
     filter.scale = method.antialias ? target.scale : Ratio{1, 1};
