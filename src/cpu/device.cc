@@ -35,7 +35,8 @@ Layouts slide_layouts(const Node& node) {
   const auto* fused = as<WithEpilogue>(node);
   const auto* conv = fused != nullptr ? as<Conv>(*fused->product) : as<Conv>(node);
   if (conv == nullptr || conv->pass == ConvPass::weight_grad) return {};
-  return conv->pass == ConvPass::forward ? conv->layouts : Layouts{conv->layouts.y, conv->layouts.x};
+  return conv->pass == ConvPass::forward ? conv->layouts
+                                         : Layouts{conv->layouts.y, conv->layouts.x};
 }
 
 class Cpu final : public Device {
@@ -90,9 +91,11 @@ class Cpu final : public Device {
     bug("the cpu device has no kernel for {}", node.op->name());
   }
 
-  std::optional<Kernel> in_bands(std::span<const Link> links) const override { return banded_kernel(links, threads_); }
+  std::optional<Kernel> in_bands(std::span<const Link> links) const override {
+    return banded_kernel(links, threads_);
+  }
 
-Tensor allocate(DType dtype, const Extents& shape) const override {
+  Tensor allocate(DType dtype, const Extents& shape) const override {
     Tensor tensor = Tensor::empty(dtype, shape);
     // Huge pages spare the TLB when weights are streamed, and most page faults at the first run.
     // It is only advice, so a refusal changes nothing.

@@ -46,7 +46,8 @@ Kernel suppress_kernel(const Request& request);
 std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& threads);
 /// The stream of a kernel that makes each row of `width` elements from a row of `read` elements
 /// of its first operand. `rows` is given the first row and the end.
-Stream row_stream(const Request& request, Int width, Int read, const std::function<void(const Launch&, Int, Int)>& rows);
+Stream row_stream(const Request& request, Int width, Int read,
+                  const std::function<void(const Launch&, Int, Int)>& rows);
 
 /// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
 simd::Loop map_loop(Scalar op, DType dtype);

@@ -63,8 +63,9 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
   const Int wanted = std::min<Int>(threads.count() > 1 ? 4 * threads.count() : 1, worth);
   const Int across = std::min(panels, ceil_div(wanted, s.batch * down));
   const Int tasks = s.batch * down * across;
-  const auto multiply = [=](const Launch& launch, Int batch, Int row, Int rows, Int first, Int end) {
-const T* a[kMostRows];
+  const auto multiply = [=](const Launch& launch, Int batch, Int row, Int rows, Int first,
+                            Int end) {
+    const T* a[kMostRows];
     Int c[kMostRows];
     for (Int i = 0; i < rows; ++i) {
       a[i] = launch.in[0].as<const T>() + s.of_a[batch] * s.m * s.k + (row + i) * s.a_row;
@@ -86,7 +87,8 @@ const T* a[kMostRows];
         const Int part = task % across;
         const Int block = task / across % down;
         const Int row = s.m * block / down;
-        multiply(launch, task / across / down, row, s.m * (block + 1) / down - row, panels * part / across * simd.panel_width,
+        multiply(launch, task / across / down, row, s.m * (block + 1) / down - row,
+                 panels * part / across * simd.panel_width,
                  std::min(s.n, panels * (part + 1) / across * simd.panel_width));
       }
     });
@@ -94,7 +96,8 @@ const T* a[kMostRows];
   std::optional<Stream> stream;
   if (s.batch == 1 && s.a_step == 1) {
     stream = row_stream(request, s.n, s.k, [=](const Launch& launch, Int first, Int end) {
-      for (Int row = first; row < end; row += kMostRows) multiply(launch, 0, row, std::min(kMostRows, end - row), 0, s.n);
+      for (Int row = first; row < end; row += kMostRows)
+        multiply(launch, 0, row, std::min(kMostRows, end - row), 0, s.n);
     });
   }
   const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
@@ -102,7 +105,8 @@ const T* a[kMostRows];
   return {.run = run,
           .algorithm = "gemm",
           .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
-          .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack}, .stream = stream};
+          .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack},
+          .stream = stream};
 }
 
 /// T is unsigned, so that sums wrap.

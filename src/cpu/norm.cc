@@ -21,9 +21,12 @@ Kernel layer_norm_kernel(const Request& request) {
                 launch.in[2].as<const float>(), epsilon, launch.out.as<float>() + i, width);
     }
   };
-  return {.run = [=, threads = request.threads, count = product(request.shape()) / width](const Launch& launch) {
-    threads.for_runs(count, width, std::bind_front(rows, std::cref(launch)));
-  }, .stream = row_stream(request, width, width, rows)};
+  return {.run =
+              [=, threads = request.threads,
+               count = product(request.shape()) / width](const Launch& launch) {
+                threads.for_runs(count, width, std::bind_front(rows, std::cref(launch)));
+              },
+          .stream = row_stream(request, width, width, rows)};
 }
 
 }  // namespace faltung::cpu

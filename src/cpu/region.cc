@@ -178,14 +178,21 @@ Kernel region_kernel(const Request& request) {
   const auto compute = [=](const Launch& launch, Run part) {
     const Strips strips(program, launch, Scratch(launch.scratch.as<std::byte>()));
     for (Int first = part.first; first < part.end; first += kStrip)
-      strips.compute(first, std::min(kStrip, part.end - first), launch.out.as<std::byte>() + first * item);
+      strips.compute(first, std::min(kStrip, part.end - first),
+                     launch.out.as<std::byte>() + first * item);
   };
-  Stream stream{.reads_in_order = {}, .cover = std::identity(), .reads = std::identity(), .run = compute, .scratch_bytes = each};
-  for (const Load& load : program.loads) stream.reads_in_order.push_back(load.contiguous && load.offset == 0);
+  Stream stream{.reads_in_order = {},
+                .cover = std::identity(),
+                .reads = std::identity(),
+                .run = compute,
+                .scratch_bytes = each};
+  for (const Load& load : program.loads)
+    stream.reads_in_order.push_back(load.contiguous && load.offset == 0);
   return {.run =
               [=](const Launch& launch) {
                 threads.for_each(tasks, [&](Int task, int worker) {
-                  compute({launch.in, launch.out, launch.scratch + worker * each}, {task * run, std::min(total, (task + 1) * run)});
+                  compute({launch.in, launch.out, launch.scratch + worker * each},
+                          {task * run, std::min(total, (task + 1) * run)});
                 });
               },
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),

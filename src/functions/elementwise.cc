@@ -64,7 +64,8 @@ Expr squared_difference(const Operand& a, const Operand& b) { return square(a - 
 
 namespace {
 
-/// Between two numbers, as in ReLU6. As with ReLU, the gradient reads only the result, and is 0 at a bound.
+/// Between two numbers, as in ReLU6. As with ReLU, the gradient reads only the result, and is 0 at
+/// a bound.
 struct Clip {
   double low, high;
 
@@ -83,12 +84,14 @@ Expr clip(const Operand& x, const Operand& low, const Operand& high) {
   const auto number = [](const Operand& bound) -> std::optional<double> {
     if (const auto* real = std::get_if<double>(&bound.value())) return *real;
     const auto* whole = std::get_if<Size>(&bound.value());
-    return whole != nullptr && whole->known() ? std::optional(static_cast<double>(whole->value())) : std::nullopt;
+    return whole != nullptr && whole->known() ? std::optional(static_cast<double>(whole->value()))
+                                              : std::nullopt;
   };
   const auto* values = std::get_if<Expr>(&x.value());
   const std::optional<double> least = number(low);
   const std::optional<double> most = number(high);
-  if (values != nullptr && is_float(values->dtype()) && least && most) return make(Clip{*least, *most}, {*values});
+  if (values != nullptr && is_float(values->dtype()) && least && most)
+    return make(Clip{*least, *most}, {*values});
   return minimum(maximum(x, low), high);
 }
 

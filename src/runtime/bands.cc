@@ -5,21 +5,28 @@ namespace {
 
 using Task = Schedule::Task;
 
-// Each link adds to what the cache must hold, and to the rows that neighbouring threads both compute.
+// Each link adds to what the cache must hold, and to the rows that neighbouring threads both
+// compute.
 constexpr std::size_t kMostLinks = 5;
 
 bool streams(const Task& task) { return task.kernel.stream && !task.packed; }
 
 /// The operand of task i + 1 that is the result of task i, if nothing else uses that memory.
-std::optional<std::size_t> handover(const std::vector<Task>& tasks, const std::vector<Lifetime>& lifetimes, std::size_t i) {
+std::optional<std::size_t> handover(const std::vector<Task>& tasks,
+                                    const std::vector<Lifetime>& lifetimes, std::size_t i) {
   const Task& from = tasks[i];
   const Task& to = tasks[i + 1];
-  if (!streams(from) || !streams(to) || from.out.kind != Place::Kind::arena || !from.kernel.stream->writes_in_order)
+  if (!streams(from) || !streams(to) || from.out.kind != Place::Kind::arena ||
+      !from.kernel.stream->writes_in_order)
     return std::nullopt;
   const Lifetime& life = lifetimes[from.out.index];
-  const auto is_result = [&](const Place& in) { return in.kind == Place::Kind::arena && in.index == from.out.index; };
-  const auto operand = static_cast<std::size_t>(std::ranges::find_if(to.in, is_result) - to.in.begin());
-  const bool private_to_both = life.bytes == bytes(from.node) && life.last == static_cast<Int>(i + 1) &&
+  const auto is_result = [&](const Place& in) {
+    return in.kind == Place::Kind::arena && in.index == from.out.index;
+  };
+  const auto operand =
+      static_cast<std::size_t>(std::ranges::find_if(to.in, is_result) - to.in.begin());
+  const bool private_to_both = life.bytes == bytes(from.node) &&
+                               life.last == static_cast<Int>(i + 1) &&
                                std::ranges::count_if(to.in, is_result) == 1;
   if (!private_to_both || !to.kernel.stream->reads_in_order[operand] ||
       bytes(to.node.node().inputs[operand]) != life.bytes)
@@ -48,7 +55,8 @@ void join(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetime>& li
 
 }  // namespace
 
-void join_in_bands(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes, const Device& device) {
+void join_in_bands(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
+                   const Device& device) {
   for (std::size_t first = 0; first < tasks.size();) {
     std::vector<Link> links = {{&tasks[first].kernel, &tasks[first].node.node(), 0}};
     std::optional<Kernel> kernel;

@@ -99,11 +99,11 @@ class Device {
   /// with one.
   virtual bool writes_pitched(const Node& node) const = 0;
   virtual bool reads_pitched(const Node& node, std::size_t operand) const = 0;
-  /// The kernel for a node of an optimised graph, whose result is not empty. That of a concatenation
-  /// must skip the operands that are in their place already.
+  /// The kernel for a node of an optimised graph, whose result is not empty. That of a
+  /// concatenation must skip the operands that are in their place already.
   virtual Kernel lower(const Node& node, const Placement& placement) const = 0;
 
-/// One kernel that runs the links in turn on bands that stay in the cache, if that is faster. Its
+  /// One kernel that runs the links in turn on bands that stay in the cache, if that is faster. Its
   /// operands are those of all the links, and the results between them are never in memory.
   virtual std::optional<Kernel> in_bands(std::span<const Link> links) const = 0;
 

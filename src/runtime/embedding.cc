@@ -5,9 +5,11 @@
 
 namespace faltung {
 
-NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs, const Device& device) {
+NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs,
+                                    const Device& device) {
   NodeMap<Embedding> embeddings;
-  if (std::ranges::none_of(order, [](const Expr& x) { return as<Concat>(x) != nullptr; })) return embeddings;
+  if (std::ranges::none_of(order, [](const Expr& x) { return as<Concat>(x) != nullptr; }))
+    return embeddings;
   // A result has memory of its own, and most kernels read only compact operands.
   NodeSet settled;
   NodeSet compact;
@@ -23,12 +25,14 @@ NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs, co
     const AroundAxis n = around_axis(extents(whole), op->axis);
     const bool in_runs = n.outer == 1;
     NodeMap<int> uses;
-for (const Expr& part : whole.node().inputs) ++uses[&part.node()];
-Int offset = 0;
+    for (const Expr& part : whole.node().inputs) ++uses[&part.node()];
+    Int offset = 0;
     for (const Expr& part : whole.node().inputs) {
       const Node* node = &part.node();
-      const bool pitched = op->axis == whole.ndim() - 1 && device.writes_pitched(*node) && !compact.contains(node);
-      const bool is_free = !is_leaf(part) && !is_alias(part) && !as<Concat>(part) && !settled.contains(node) && uses.at(node) == 1;
+      const bool pitched =
+          op->axis == whole.ndim() - 1 && device.writes_pitched(*node) && !compact.contains(node);
+      const bool is_free = !is_leaf(part) && !is_alias(part) && !as<Concat>(part) &&
+                           !settled.contains(node) && uses.at(node) == 1;
       if (is_free && (in_runs || pitched))
         embeddings.emplace(node, {whole, offset, in_runs ? 0 : n.length});
       offset += bytes(part) / n.outer;

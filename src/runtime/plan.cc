@@ -19,8 +19,9 @@ struct Buffers {
   }
 };
 
-void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) { if (task.banded) return;
- try {
+void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) {
+  if (task.banded) return;
+  try {
     if (task.packed && task.kernel.packing) {
       const Packing& packing = *task.kernel.packing;
       packing.run(in[packing.operand], buffers[*task.packed]);
@@ -66,7 +67,8 @@ Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
 }
 
 Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-           const Trace& trace, bool bands) : graph_(std::move(graph)),
+           const Trace& trace, bool bands)
+    : graph_(std::move(graph)),
       device_(std::move(device)),
       arenas_(std::move(arenas)),
       schedule_(schedule(graph_, device_, math, bands)) {
@@ -161,7 +163,7 @@ std::vector<Step> Plan::steps() const {
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
     if (task.banded) details.emplace_back("in bands with the next step");
-std::erase(details, "");
+    std::erase(details, "");
     step.detail = join(details, "; ");
     step.bytes += kernel.scratch_bytes + (kernel.packing ? kernel.packing->bytes : 0);
   }

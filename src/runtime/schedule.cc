@@ -13,10 +13,6 @@ namespace {
 
 using Kind = Place::Kind;
 
-
-
-
-
 /// The outputs, with a copy of each that would otherwise share memory with a leaf or an output.
 Exprs with_own_memory(Exprs outputs) {
   std::set<std::pair<const Node*, Int>> taken;
@@ -61,7 +57,8 @@ class Scheduler {
       if (count(x) > 0) add_task(x);
     }
     if (bands) join_in_bands(result_.tasks, lifetimes_, *device_);
-lay_out_arena(); return std::move(result_);
+    lay_out_arena();
+    return std::move(result_);
   }
 
  private:
@@ -147,7 +144,7 @@ lay_out_arena(); return std::move(result_);
   const DevicePtr& device_;
   Math math_;
   NodeMap<Place> places_;
-NodeMap<Embedding> embeddings_;
+  NodeMap<Embedding> embeddings_;
   std::vector<Lifetime> lifetimes_;
   Schedule result_;
 };

@@ -14,8 +14,9 @@ struct Place {
   /// Which buffer of that kind.
   std::size_t index = 0;
   Int offset = 0;
-/// As in Placement.
-Int pitch = 0; };
+  /// As in Placement.
+  Int pitch = 0;
+};
 
 struct Schedule {
   struct Task {
@@ -26,8 +27,9 @@ struct Schedule {
     Place scratch;
     /// Where the kernel's packing goes, if it has to be made at each call.
     std::optional<Place> packed;
-/// Whether it runs in bands as a part of the next task, and so is not launched itself.
-bool banded = false; };
+    /// Whether it runs in bands as a part of the next task, and so is not launched itself.
+    bool banded = false;
+  };
 
   std::vector<Task> tasks;
   Int arena_bytes = 0;

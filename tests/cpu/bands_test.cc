@@ -12,17 +12,25 @@ Expr random_layer(Rng& rng, const Expr& x) {
   };
   const auto vector = [&] { return parameter(random_tensor(rng, {channels})); };
   Padding::Pairs pads;
-  for (int axis = 2; axis < x.ndim(); ++axis) pads.emplace_back(random_int(rng, 0, 3), random_int(rng, 0, 3));
-  const ConvOptions options{random_int(rng, 0, 3) == 0 ? 2 : 1, Padding::pairs(pads), random_int(rng, 1, 2), channels};
+  for (int axis = 2; axis < x.ndim(); ++axis)
+    pads.emplace_back(random_int(rng, 0, 3), random_int(rng, 0, 3));
+  const ConvOptions options{random_int(rng, 0, 3) == 0 ? 2 : 1, Padding::pairs(pads),
+                            random_int(rng, 1, 2), channels};
   switch (random_int(rng, 0, 6)) {
     case 0: return relu(conv(x, weights({random_int(rng, 12, 24), channels}, 1)));
     case 1: return conv(x, weights({channels, 1}, random_int(rng, 2, 3)), vector(), options);
-    case 2: return conv(x, weights({channels, 1}, 3), {.groups = channels, .algorithm = Algorithm::winograd});
+    case 2:
+      return conv(x, weights({channels, 1}, 3),
+                  {.groups = channels, .algorithm = Algorithm::winograd});
     case 3: return max_pool(x, 3, {.stride = options.stride, .padding = 1});
-    case 4: return conv_transpose(x, weights({channels, 1}, 2), {}, 0, {.stride = 2, .groups = channels})[{Ellipsis{}, Range{0, x.shape(-1)}}];
+    case 4:
+      return conv_transpose(x, weights({channels, 1}, 2), {}, 0,
+                            {.stride = 2, .groups = channels})[{Ellipsis{}, Range{0, x.shape(-1)}}];
     case 5: return x * sigmoid(x);
     default:
-      return moveaxis(matmul(layer_norm(moveaxis(x, 1, -1), vector()), parameter(random_tensor(rng, {channels, channels}))), -1, 1);
+      return moveaxis(matmul(layer_norm(moveaxis(x, 1, -1), vector()),
+                             parameter(random_tensor(rng, {channels, channels}))),
+                      -1, 1);
   }
 }
 
@@ -30,7 +38,8 @@ TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
   Rng rng(1);
   int banded = 0;
   for (int i = 0; i < 16; ++i) {
-    Extents shape = {1 + i % 3, 3, 300 / (1 + i % 3) + random_int(rng, 0, 9), random_int(rng, 100, 130)};
+    Extents shape = {1 + i % 3, 3, 300 / (1 + i % 3) + random_int(rng, 0, 9),
+                     random_int(rng, 100, 130)};
     if (i % 4 == 3) shape = {shape[0], 3, shape[2] * shape[3]};
     const Expr x = input("x", to_shape(shape));
     Extents filters(shape.size(), 1);
@@ -42,10 +51,13 @@ TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
     ASSERT_TRUE(matches_reference({x}, {y}, {values}, 2e-5, {.threads = 1})) << format_graph({y});
 
     const Function alone = function({x}, {y}, {.threads = 1});
-    for (const Step& step : alone.steps({values})) banded += step.detail.ends_with("in bands with the next step") ? 1 : 0;
+    for (const Step& step : alone.steps({values}))
+      banded += step.detail.ends_with("in bands with the next step") ? 1 : 0;
     // So many threads have caches enough, and run without bands.
     for (const int threads : {2, 3, 64}) {
-      ASSERT_TRUE(close(function({x}, {y}, {.threads = threads})({values})[0], alone({values})[0], 0)) << threads << " threads: " << format_graph({y});
+      ASSERT_TRUE(
+          close(function({x}, {y}, {.threads = threads})({values})[0], alone({values})[0], 0))
+          << threads << " threads: " << format_graph({y});
     }
   }
   EXPECT_GE(banded, 16);

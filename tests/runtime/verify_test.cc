@@ -27,11 +27,15 @@ class Faulty final : public Device {
   }
   void execute(const std::function<void()>& launches) const override { cpu_->execute(launches); }
   bool writes_pitched(const Node& node) const override { return cpu_->writes_pitched(node); }
-  bool reads_pitched(const Node& node, std::size_t operand) const override { return cpu_->reads_pitched(node, operand); }
+  bool reads_pitched(const Node& node, std::size_t operand) const override {
+    return cpu_->reads_pitched(node, operand);
+  }
 
-  std::optional<Kernel> in_bands(std::span<const Link> links) const override { return cpu_->in_bands(links); }
+  std::optional<Kernel> in_bands(std::span<const Link> links) const override {
+    return cpu_->in_bands(links);
+  }
 
-Kernel lower(const Node& node, const Placement& placement) const override {
+  Kernel lower(const Node& node, const Placement& placement) const override {
     Kernel kernel = cpu_->lower(node, placement);
     if (node.name != "victim") return kernel;
     kernel.run = [&node, sound = kernel, sabotage = sabotage_](const Launch& launch) {

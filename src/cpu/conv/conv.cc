@@ -24,8 +24,9 @@ struct Choice {
   Method<T> method;
   /// Everything that the packed form of its weights depends on.
   std::string format;
-/// False if the slide gives only the two grids.
-bool slides = true; };
+  /// False if the slide gives only the two grids.
+  bool slides = true;
+};
 
 std::string format_of(const DenseConv& conv) {
   const Filter& f = conv.filter;
@@ -84,9 +85,10 @@ Choice<T> choose_interleaved(const Request& request, const Conv& op, const Dense
   std::string format;
   for (const Phase& phase : phases) format += format_of(phase.conv);
   constexpr Dims kOnes{1, 1, 1, 1};
-  Choice<T> choice = cheapest(request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods, format);
-choice.slides = false;
-return choice;
+  Choice<T> choice = cheapest(
+      request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods, format);
+  choice.slides = false;
+  return choice;
 }
 
 /// One choice, unless a forced transform has to take the phases of a wide dilation one by one.
@@ -141,11 +143,17 @@ Kernel sweep_all(const Request& request, const WithEpilogue& fused,
                     }};
   kernel.run = [=](const Launch& launch) {
     for (const auto& [sweep, start, packs] : *parts) {
-      sweep.run(threads, launch, {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)}); } };
+      sweep.run(threads, launch,
+                {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)});
+    }
+  };
   if (choices.size() == 1) {
-    kernel.stream = Sweep<T>::stream({parts, &parts->front().sweep}, request.node.inputs.size(), choices[0].slides, [=](const Launch& launch) {
-      return typename Sweep<T>::Operands{launch.in[1].as<const T>(), epilogue_of<T>(fused, launch)};
-    });
+    kernel.stream =
+        Sweep<T>::stream({parts, &parts->front().sweep}, request.node.inputs.size(),
+                         choices[0].slides, [=](const Launch& launch) {
+                           return typename Sweep<T>::Operands{launch.in[1].as<const T>(),
+                                                              epilogue_of<T>(fused, launch)};
+                         });
   }
   return kernel;
 }

@@ -47,7 +47,7 @@ class Planar {
     const Slide& s = conv_.slide;
     const Int shared =
         s.in.channel_stride == 1 ? s.in.channels * product(phases_) + s.out.channels : 0;
-    const Int limit = product(size) <= 8 * simd_.lanes ? 8 * l2_bytes() : l2_bytes() / 2;
+    const Int limit = product(size) <= 8 * lanes_ ? 8 * l2_bytes() : l2_bytes() / 2;
     return product(size) <= 8192 &&
            std::max(scratch_bytes(size), bytes_for<T>(product(size) * shared)) <= limit;
   }
@@ -96,9 +96,9 @@ class Planar {
         copy_channels(std::exchange(epilogue.addend, b.results), target, b.results, b.out, 0,
                       outputs);
       for_each_chunk(job, b, group, [&](const simd::Planes<T>& x, Int term) {
-        simd_.gemm_planes(job.weights + group * outputs * terms_ + term, outputs, terms_, x,
-                          simd::Output<T>{b.results, b.rows, epilogue}.for_part(
-                              term == 0, term + x.term_count == terms_));
+        products_.gemm(job.weights + group * outputs * terms_ + term, outputs, terms_, x,
+                       simd::Output<T>{b.results, b.rows, epilogue}.for_part(
+                           term == 0, term + x.term_count == terms_));
       });
       copy_channels(b.results, b.out, job.y, target, 0, outputs);
     }
@@ -116,8 +116,8 @@ class Planar {
       copy_channels(job.weights, of_group(job.box.out, group), b.results, b.out, 0, outputs);
       for (Int m = 0; m < outputs; ++m) b.rows[m] = (group * outputs + m) * terms_;
       for_each_chunk(job, b, group, [&](const simd::Planes<T>& x, Int term) {
-        simd_.dot_planes(b.results, outputs, b.out.channel_stride, x, mask,
-                         simd::Output<T>{job.y, b.rows, job.epilogue}.from_column(term));
+        products_.dot(b.results, outputs, b.out.channel_stride, x, mask,
+                      simd::Output<T>{job.y, b.rows, job.epilogue}.from_column(term));
       });
     }
   }
@@ -139,15 +139,13 @@ class Planar {
   }
 
   Int vector_count(const Dims& size) const {
-    return product(size) / size[kWidth] * ceil_div(size[kWidth], simd_.lanes);
+    return product(size) / size[kWidth] * ceil_div(size[kWidth], lanes_);
   }
 
   /// A group's outputs, with rows of whole vectors.
   Grid results(const Dims& size) const {
-    const Grid wide =
-        Grid::compact({size[0], size[1], size[2], round_up(size[kWidth], simd_.lanes)}, 1);
-    return {size, wide.stride, conv_.filter.outputs,
-            odd_lines(wide.pixels() + kSpare * simd_.lanes)};
+    const Grid wide = Grid::compact({size[0], size[1], size[2], round_up(size[kWidth], lanes_)}, 1);
+    return {size, wide.stride, conv_.filter.outputs, odd_lines(wide.pixels() + kSpare * lanes_)};
   }
 
   Grid of_group(Grid out, Int group) const {
@@ -160,7 +158,7 @@ class Planar {
     const Grid out = results(size);
     return {in,
             out,
-            scratch.take<T>(product(phases_) * in.channels * in.channel_stride + simd_.lanes),
+            scratch.take<T>(product(phases_) * in.channels * in.channel_stride + lanes_),
             scratch.take<T>((out.channels + 1) * out.channel_stride),
             scratch.take<Int>(chunk_ * conv_.slide.taps() + kSpare),
             scratch.take<Int>(vector_count(size) + kSpare),
@@ -173,7 +171,7 @@ class Planar {
     const Dims& size = job.box.out.size;
     Buffers b = take_buffers(job.scratch, size);
     const Int phase_size = b.in.channels * b.in.channel_stride;
-    std::fill_n(b.planes, product(phases_) * phase_size + simd_.lanes, T{0});
+    std::fill_n(b.planes, product(phases_) * phase_size + lanes_, T{0});
     const Dims phase_step = Grid::compact(phases_, phase_size).stride;
     Int* next = b.terms;
     for_each_point(s.kernel, [&](const Dims& tap) {
@@ -191,7 +189,7 @@ class Planar {
     std::fill_n(next, kSpare, 0);
     next = b.vectors;
     for_each_row(size, [&](const Dims& row) {
-      for (Int i = 0; i < size[kWidth]; i += simd_.lanes) *next++ = b.in.at(row) + i;
+      for (Int i = 0; i < size[kWidth]; i += lanes_) *next++ = b.in.at(row) + i;
     });
     std::fill_n(next, kSpare, 0);
 
@@ -235,7 +233,8 @@ class Planar {
   }
 
   DenseConv conv_;
-  simd::Products<T> simd_ = simd::products<T>();
+  simd::PlanarProducts<T> products_ = simd::planar_products<T>();
+  Int lanes_ = simd::products<T>().lanes;
   Int terms_;
   /// The input channels that are copied at a time.
   Int chunk_;

@@ -58,15 +58,18 @@ void route_slab(const Slide& s, const Launch& launch, Int image, int axis, Int f
 Kernel pool_kernel(const Request& request) {
   const Pool& op = *as<Pool>(request.node);
   Slide slide = Slide::of(op, request.node.inputs[0].shape(), request.node.type.shape);
-slide.in.set_pitch(request.placement.pitches[0]);
-slide.out.set_pitch(request.placement.pitch);
+  slide.in.set_pitch(request.placement.pitches[0]);
+  slide.out.set_pitch(request.placement.pitch);
   const Threads& threads = request.threads;
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const auto sweep = std::make_shared<const Sweep<T>>(slide, pooling<T>(slide, op.is_max), threads.count());
+    const auto sweep =
+        std::make_shared<const Sweep<T>>(slide, pooling<T>(slide, op.is_max), threads.count());
     return {.run = [=](const Launch& launch) { sweep->run(threads, launch, {}); },
             .detail = text("window {}", join(op.kernel, "x")),
             .scratch_bytes = sweep->scratch_bytes(threads.count()),
-            .stream = Sweep<T>::stream(sweep, 1, true, [](const Launch& /*launch*/) { return typename Sweep<T>::Operands{}; })};
+            .stream = Sweep<T>::stream(sweep, 1, true, [](const Launch& /*launch*/) {
+              return typename Sweep<T>::Operands{};
+            })};
   });
 }
 

@@ -4,7 +4,8 @@
 
 namespace faltung::cpu {
 
-/// Fetches the rows of a channels-last grid into the cache, a little at each step. Null data is skipped.
+/// Fetches the rows of a channels-last grid into the cache, a little at each step. Null data is
+/// skipped.
 class Prefetcher {
  public:
   Prefetcher(const float* data, const Grid& grid, Int steps)

@@ -20,7 +20,8 @@ Run Rows::reads(Run run) const {
   const Grid in = Grid::compact(slide_.in.size, slide_.in.channels);
   const auto element = [&](Int row, Int position, Int reach) {
     const Int source = position * slide_.stride[axis_] - slide_.before[axis_] + reach;
-    return row / rows_ * in.stride[0] + std::clamp<Int>(source, 0, in.size[axis_]) * in.stride[axis_];
+    return row / rows_ * in.stride[0] +
+           std::clamp<Int>(source, 0, in.size[axis_]) * in.stride[axis_];
   };
   const Int first = run.first / length_;
   const Int last = run.end / length_ - 1;
@@ -29,7 +30,8 @@ Run Rows::reads(Run run) const {
           element(last, round_up(last % rows_ + 1, granule_[axis_]) - 1, slide_.span(axis_))};
 }
 
-void Rows::for_each_box(Run run, const Dims& largest, const std::function<void(const Dims&, const Dims&)>& f) const {
+void Rows::for_each_box(Run run, const Dims& largest,
+                        const std::function<void(const Dims&, const Dims&)>& f) const {
   for (Int row = run.first / length_; row < run.end / length_;) {
     Dims start{row / rows_};
     Dims size = slide_.out.size;

@@ -1,5 +1,5 @@
-// A slide as rows along its outermost spatial axis, for running it in bands. Runs count the elements
-// of compact channels-last arrays.
+// A slide as rows along its outermost spatial axis, for running it in bands. Runs count the
+// elements of compact channels-last arrays.
 #pragma once
 
 #include "cpu/conv/slide.h"
@@ -15,7 +15,8 @@ class Rows {
   Run cover(Run wanted) const;
   Run reads(Run run) const;
   /// Calls f(origin, size) for boxes of at most `largest` that make up the run.
-  void for_each_box(Run run, const Dims& largest, const std::function<void(const Dims&, const Dims&)>& f) const;
+  void for_each_box(Run run, const Dims& largest,
+                    const std::function<void(const Dims&, const Dims&)>& f) const;
 
  private:
   Slide slide_;

@@ -31,7 +31,7 @@ bool Grid::is_compact() const {
 }
 
 void Grid::set_pitch(Int pitch) {
-if (pitch > 0) stride = strides_of(size, pitch);
+  if (pitch > 0) stride = strides_of(size, pitch);
 }
 
 Grid Grid::of(const Activation& sizes, Channels layout) {
@@ -163,7 +163,8 @@ std::vector<Phase> input_grad_phases(const DenseConv& forward) {
       filter.offset += last * filter.tap_stride[axis];
       filter.tap_stride[axis] *= -spacing;
     }
-    if (phase[kWidth] > 0 && f.in.channels == 1 && f.in.stride[kWidth] == 1 && f.dilation[kWidth] == 1) {
+    if (phase[kWidth] > 0 && f.in.channels == 1 && f.in.stride[kWidth] == 1 &&
+        f.dilation[kWidth] == 1) {
       DenseConv& run = result.back().conv;
       if (run.slide.kernel == slide.kernel && run.slide.before == slide.before &&
           run.slide.out.size == slide.out.size) {

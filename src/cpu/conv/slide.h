@@ -50,13 +50,13 @@ struct Grid {
   static Grid compact(const Dims& size, Int channels);
 
   /// Spreads the pixels of a compact grid this far apart, unless that is 0.
-void set_pitch(Int pitch);
+  void set_pitch(Int pitch);
 
-Int pixels() const { return product(size); }
+  Int pixels() const { return product(size); }
   Int at(const Dims& pixel) const { return offset + dot(pixel, stride); }
   /// Whether it is what `compact` gives, on every axis that matters.
-bool is_compact() const;
-bool channels_adjacent() const { return channel_stride == 1 || channels == 1; }
+  bool is_compact() const;
+  bool channels_adjacent() const { return channel_stride == 1 || channels == 1; }
 };
 
 /// Tap t of output pixel o reads input pixel o * stride + t * dilation - before, if there is one.

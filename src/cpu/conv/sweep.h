@@ -35,13 +35,14 @@ class Sweep {
 
   void run(const Threads& threads, const Launch& launch, const Operands& operands) const {
     threads.for_each(boxes_.tasks(), [&](Int index, int worker) {
-      run_box(launch, operands, boxes_[index], boxes_[std::min(index + 1, boxes_.tasks() - 1)], launch.scratch + worker * worker_bytes_);
+      run_box(launch, operands, boxes_[index], boxes_[std::min(index + 1, boxes_.tasks() - 1)],
+              launch.scratch + worker * worker_bytes_);
     });
   }
 
   /// Its runs are rows. `slides` says whether the slide tells what they read.
-  static Stream stream(const std::shared_ptr<const Sweep>& self, std::size_t operand_count, bool slides,
-                       const std::function<Operands(const Launch&)>& operands) {
+  static Stream stream(const std::shared_ptr<const Sweep>& self, std::size_t operand_count,
+                       bool slides, const std::function<Operands(const Launch&)>& operands) {
     const Rows rows(self->slide_, self->method_.workload.granule);
     std::vector<bool> in_order(operand_count);
     in_order[0] = slides && self->slide_.in.is_compact();
@@ -49,33 +50,37 @@ class Sweep {
             .reads_in_order = in_order,
             .cover = std::bind_front(&Rows::cover, rows),
             .reads = std::bind_front(&Rows::reads, rows),
-            .run = [=](const Launch& launch, Run run) {
-              rows.for_each_box(run, self->boxes_.largest(), [&](const Dims& origin, const Dims& size) {
-                const Boxes::Task task{origin, size, 0, self->method_.blocks.count()};
-                self->run_box(launch, operands(launch), task, task, launch.scratch);
-              });
-            },
+            .run =
+                [=](const Launch& launch, Run run) {
+                  rows.for_each_box(
+                      run, self->boxes_.largest(), [&](const Dims& origin, const Dims& size) {
+                        const Boxes::Task task{origin, size, 0, self->method_.blocks.count()};
+                        self->run_box(launch, operands(launch), task, task, launch.scratch);
+                      });
+                },
             .scratch_bytes = self->worker_bytes_};
   }
 
  private:
-  void run_box(const Launch& launch, const Operands& operands, const Boxes::Task& task, const Boxes::Task& next, Address memory) const {
+  void run_box(const Launch& launch, const Operands& operands, const Boxes::Task& task,
+               const Boxes::Task& next, Address memory) const {
     Scratch scratch(memory.as<std::byte>());
     T* padding = scratch.take<T>(slide_.in.channels);
     std::fill_n(padding, slide_.in.channels, method_.padding);
     const T* x = launch.in[0].as<const T>();
-    method_.run({.box = slide_.box(task.origin, task.size),
-                 .origin = task.origin,
-                 .first_block = task.first_block,
-                 .end_block = task.end_block,
-                 .x = x,
-                 .padding = padding,
-                 .weights = operands.weights,
-                 .y = launch.out.as<T>(),
-                 .epilogue = operands.epilogue,
-                 .scratch = scratch,
-                 .next_x = slide_.in.channels_adjacent() && next.origin != task.origin ? x : nullptr,
-                 .next = slide_.box(next.origin, next.size).spanned()});
+    method_.run(
+        {.box = slide_.box(task.origin, task.size),
+         .origin = task.origin,
+         .first_block = task.first_block,
+         .end_block = task.end_block,
+         .x = x,
+         .padding = padding,
+         .weights = operands.weights,
+         .y = launch.out.as<T>(),
+         .epilogue = operands.epilogue,
+         .scratch = scratch,
+         .next_x = slide_.in.channels_adjacent() && next.origin != task.origin ? x : nullptr,
+         .next = slide_.box(next.origin, next.size).spanned()});
   }
 
   Slide slide_;

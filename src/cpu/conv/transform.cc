@@ -90,19 +90,20 @@ std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
   if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_a_box(s))
     return transforms;
   const bool free = op.algorithm == automatic && request.math != Math::strict;
-  
+
   // F(6x6) rounds too much where its large coefficients meet float16.
   const auto add_winograds = [&](Algorithm algorithm) {
     const int most = algorithm == winograd_fp16 ? 4 : 6;
     for (int m = 2; m <= most && suits_winograd(s); m += 2)
-       transforms.push_back(cpu::winograd(s, m, algorithm));
+      transforms.push_back(cpu::winograd(s, m, algorithm));
   };
   // On a depthwise layer, Winograd's transforms cost more than it saves.
-const bool dense = free && !conv.filter.depthwise();
-const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
-if (op.algorithm == Algorithm::winograd || dense) add_winograds(Algorithm::winograd);
-if (op.algorithm == winograd_fp16 || (dense && stores_weights && request.math == Math::fast)) add_winograds(winograd_fp16);
-if (op.algorithm == Algorithm::fft ||
+  const bool dense = free && !conv.filter.depthwise();
+  const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
+  if (op.algorithm == Algorithm::winograd || dense) add_winograds(Algorithm::winograd);
+  if (op.algorithm == winograd_fp16 || (dense && stores_weights && request.math == Math::fast))
+    add_winograds(winograd_fp16);
+  if (op.algorithm == Algorithm::fft ||
       (free && !suits_winograd(s) && s.kernel[kHeight] * s.kernel[kWidth] > 3))
     add_ffts(conv, !free, transforms);
   return transforms;

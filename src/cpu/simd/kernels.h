@@ -70,29 +70,12 @@ struct Gemm {
   T scale = 1;
 };
 
-/// A matrix of terms by pixels that is never written out: the lanes of vector v of term k start at
-/// data + terms[k] + vectors[v]. Both lists have kSpare valid entries beyond their ends.
-template <class T>
-struct Planes {
-  static constexpr Int kSpare = 8;
-  const T* data;
-  const Int* terms;
-  const Int* vectors;
-  Int term_count, vector_count;
-};
-
 template <class T>
 struct Products {
   Int lanes;
   Int tile_rows;
   Int panel_width;
   void (*gemm)(const Gemm<T>&);
-  /// C = A X, for an A of few rows, `pitch` apart. The bias has an entry per row, and each row of C
-  /// has room for the spare vectors.
-  void (*gemm_planes)(const T* a, Int rows, Int pitch, const Planes<T>& x, const Output<T>& c);
-  /// C = A X', over the pixels whose `mask` has all bits set.
-  void (*dot_planes)(const T* a, Int rows, Int pitch, const Planes<T>& x, const T* mask,
-                     const Output<T>& c);
 
   /// How many iterations a loop over this many channels takes: whole vectors, fours and ones.
   Int steps(Int channels) const {
@@ -113,6 +96,33 @@ struct Halves {
   void (*narrow)(const float* from, float scale, Half* to, Int count);
 };
 Halves halves();
+
+/// A matrix of terms by pixels that is never written out: the lanes of vector v of term k start at
+/// data + terms[k] + vectors[v]. Both lists have kSpare valid entries beyond their ends.
+template <class T>
+struct Planes {
+  static constexpr Int kSpare = 8;
+  const T* data;
+  const Int* terms;
+  const Int* vectors;
+  Int term_count, vector_count;
+};
+
+template <class T>
+struct PlanarProducts {
+  /// C = A X, for an A of few rows, `pitch` apart. The bias has an entry per row, and each row of C
+  /// has room for the spare vectors.
+  void (*gemm)(const T* a, Int rows, Int pitch, const Planes<T>& x, const Output<T>& c);
+  /// C = A X', over the pixels whose `mask` has all bits set.
+  void (*dot)(const T* a, Int rows, Int pitch, const Planes<T>& x, const T* mask,
+              const Output<T>& c);
+};
+template <class T>
+PlanarProducts<T> planar_products();
+template <>
+PlanarProducts<float> planar_products();
+template <>
+PlanarProducts<double> planar_products();
 
 /// Windows that do not mix channels. A window's taps come in runs of `run` neighbouring pixels: tap
 /// t of run k of output o of row r reads pixels[starts[r] + runs[k] + o * stride + t], and belongs

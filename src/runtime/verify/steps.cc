@@ -26,13 +26,16 @@ void for_each_run(Address address, const Expr& x, Int pitch, const F& f) {
 Tensor read(Address address, const Expr& x, Int pitch = 0) {
   Tensor value = Tensor::empty(x.dtype() == DType::boolean ? DType::uint8 : x.dtype(), extents(x));
   auto* to = static_cast<std::byte*>(value.mutable_data());
-  for_each_run(address, x, pitch, [&](Address run, Int size) { to = std::copy_n(run.as<const std::byte>(), size, to); });
+  for_each_run(address, x, pitch, [&](Address run, Int size) {
+    to = std::copy_n(run.as<const std::byte>(), size, to);
+  });
   return value;
 }
 
 std::size_t checksum(Address address, const Expr& x, Int pitch = 0) {
   const Tensor value = read(address, x, pitch);
-  return std::hash<std::string_view>{}({static_cast<const char*>(value.data()), static_cast<std::size_t>(bytes(x))});
+  return std::hash<std::string_view>{}(
+      {static_cast<const char*>(value.data()), static_cast<std::size_t>(bytes(x))});
 }
 
 double smallest_normal(DType dtype) { return dtype == DType::float64 ? DBL_MIN : FLT_MIN; }
@@ -92,7 +95,8 @@ class StepChecker {
       checksums_[&graph.inputs[i].node()] =
           checksum(Address::of(subject_.arguments[i]), graph.inputs[i]);
     }
-    const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace, false);
+    const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace,
+                    false);
     const std::vector<Tensor> results = watch(plan, subject_.arguments, true);
     if (report_.ok) check_results(graph.outputs, results);
   }
@@ -105,7 +109,8 @@ class StepChecker {
     const AroundAxis n = around_axis(extents(x), op->axis);
     return std::ranges::all_of(x.node().inputs, [&](const Expr& part) {
       const Address start = std::exchange(address, address + bytes(part) / n.outer);
-      return count(part) == 0 || checksums_.at(&part.node()) == checksum(start, part, n.outer > 1 ? n.length : 0);
+      return count(part) == 0 ||
+             checksums_.at(&part.node()) == checksum(start, part, n.outer > 1 ? n.length : 0);
     });
   }
 
@@ -117,7 +122,9 @@ class StepChecker {
       const Expr& storage = storage_of(outputs[k]);
       const std::size_t* written =
           count(storage) == count(outputs[k]) ? checksums_.find(&storage.node()) : nullptr;
-      if (same_bits(own[k], results[k]) && (count(storage) != count(outputs[k]) || holds_its_parts(storage, Address::of(results[k]))) &&
+      if (same_bits(own[k], results[k]) &&
+          (count(storage) != count(outputs[k]) ||
+           holds_its_parts(storage, Address::of(results[k]))) &&
           (written == nullptr || *written == checksum(Address::of(results[k]), storage)))
         continue;
       add_fault(report_,
@@ -173,7 +180,8 @@ class StepChecker {
       const Expr& storage = storage_of(operand(x, i));
       const std::size_t* written = checksums_.find(&storage.node());
       const Address start = memory.in[i] + -offset_of(operand(x, i));
- if (written != nullptr ? *written != checksum(start, storage, task.in[i].pitch) : !holds_its_parts(storage, start)) {
+      if (written != nullptr ? *written != checksum(start, storage, task.in[i].pitch)
+                             : !holds_its_parts(storage, start)) {
         finding.message = text("operand {} of {} was overwritten after it was computed", i, which);
         add_fault(report_, finding);
         return;
@@ -182,7 +190,9 @@ class StepChecker {
     }
 
     // Some parts of a concatenation are in their place already.
-    if (!as<Concat>(x)) for_each_run(memory.out, x, task.out.pitch, [&](Address run, Int size) { poison(run, size, x.dtype()); });
+    if (!as<Concat>(x))
+      for_each_run(memory.out, x, task.out.pitch,
+                   [&](Address run, Int size) { poison(run, size, x.dtype()); });
     poison(memory.scratch, task.kernel.scratch_bytes, DType::float32);
     launch();
     ++report_.steps;
