@@ -82,6 +82,7 @@ void bind_elementwise(nb::module_& m) {
   def(
       m, "clip",
       [](const Expr& x, const std::optional<Operand>& low, const std::optional<Operand>& high) {
+        if (low && high) return clip(x, *low, *high);
         const Expr raised = low ? maximum(x, *low) : x;
         return high ? minimum(raised, *high) : raised;
       },

@@ -66,11 +66,14 @@ class Cpu final : public Device {
     const Request request{node, placement, threads_, math_};
     const auto* fused = as<WithEpilogue>(node);
     const WithEpilogue product = fused != nullptr ? *fused : WithEpilogue{node.op};
-    if (const auto* conv = as<Conv>(*product.product)) {
-      return conv->pass == ConvPass::weight_grad ? conv_weight_grad_kernel(request)
-                                                 : conv_kernel(request, product);
+    const auto* conv = as<Conv>(*product.product);
+    if (conv != nullptr && conv->pass == ConvPass::weight_grad)
+      return conv_weight_grad_kernel(request);
+    if (conv != nullptr || as<Matmul>(*product.product)) {
+      Kernel kernel = (conv != nullptr ? conv_kernel : matmul_kernel)(request, product);
+      if (product.has_residual) kernel.overwrites = node.inputs.size() - 1;
+      return kernel;
     }
-    if (as<Matmul>(*product.product)) return matmul_kernel(request, product);
     if (as<Pool>(node)) return pool_kernel(request);
     if (as<MaxPoolGrad>(node)) return max_pool_grad_kernel(request);
     if (suits_layer_norm(node)) return layer_norm_kernel(request);

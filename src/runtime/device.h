@@ -24,7 +24,8 @@ struct Address {
   }
 };
 
-/// The memory of one run of a kernel. No two elements share an address, except in a concatenation.
+/// The memory of one run of a kernel. No two elements share an address, except in a concatenation
+/// and where the kernel `overwrites` an operand.
 struct Launch {
   std::span<const Address> in;
   Address out;
@@ -66,6 +67,8 @@ struct Kernel {
   Int scratch_bytes = 0;
   std::optional<Packing> packing{};
   std::optional<Stream> stream{};
+  /// An operand whose memory the result may take over.
+  std::optional<std::size_t> overwrites{};
 };
 
 /// A kernel with a stream, in a chain where nothing but the next kernel reads each result.

@@ -67,11 +67,11 @@ Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
 }
 
 Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-           const Trace& trace, bool bands)
+           const Trace& trace, bool frugal)
     : graph_(std::move(graph)),
       device_(std::move(device)),
       arenas_(std::move(arenas)),
-      schedule_(schedule(graph_, device_, math, bands)) {
+      schedule_(schedule(graph_, device_, math, frugal)) {
   for (const Trace::Entry& entry : trace.entries()) ++rewrites_[entry.rewrite];
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
@@ -165,7 +165,8 @@ std::vector<Step> Plan::steps() const {
     if (task.banded) details.emplace_back("in bands with the next step");
     std::erase(details, "");
     step.detail = join(details, "; ");
-    step.bytes += kernel.scratch_bytes + (kernel.packing ? kernel.packing->bytes : 0);
+    step.bytes = (task.banded ? 0 : step.bytes + kernel.scratch_bytes) +
+                 (kernel.packing ? kernel.packing->bytes : 0);
   }
   return steps;
 }

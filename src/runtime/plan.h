@@ -26,9 +26,9 @@ class Plan final : public Executable {
   using Watcher = std::function<void(const Schedule::Task& task, const Launch& memory,
                                      const std::function<void()>& launch)>;
 
-  /// `graph` has been through the passes, which `trace` recorded. For `bands`, see `schedule`.
+  /// `graph` has been through the passes, which `trace` recorded. For `frugal`, see `schedule`.
   Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-       const Trace& trace, bool bands = true);
+       const Trace& trace, bool frugal = true);
   /// The plan that computes a Derived node's source.
   static Plan of_fixed(const Expr& source, const DevicePtr& device, Math math);
 

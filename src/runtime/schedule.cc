@@ -36,7 +36,7 @@ class Scheduler {
     }
   }
 
-  Schedule run(const Exprs& outputs, bool bands) && {
+  Schedule run(const Exprs& outputs, bool frugal) && {
     for (const Expr& x : outputs) {
       const Expr& storage = storage_of(x);
       if (places_.emplace(&storage.node(), Place{Kind::result, result_.results.size()}).second) {
@@ -56,7 +56,10 @@ class Scheduler {
       if (as<Concat>(x) && std::ranges::all_of(x.node().inputs, in_place)) continue;
       if (count(x) > 0) add_task(x);
     }
-    if (bands) join_in_bands(result_.tasks, lifetimes_, *device_);
+    if (frugal) {
+      join_in_bands(result_.tasks, lifetimes_, *device_);
+      overwrite_operands();
+    }
     lay_out_arena();
     return std::move(result_);
   }
@@ -127,6 +130,33 @@ class Scheduler {
     result_.tasks.push_back(std::move(task));
   }
 
+  /// A result takes over the memory of an operand that dies there, which is then in the cache.
+  void overwrite_operands() {
+    std::vector<std::size_t> owners(lifetimes_.size());
+    std::iota(owners.begin(), owners.end(), 0);
+    for (Schedule::Task& task : result_.tasks) {
+      for (Place& in : task.in) {
+        if (in.kind == Kind::arena) in.index = owners[in.index];
+      }
+      if (task.banded || !task.kernel.overwrites || task.out.kind != Kind::arena) continue;
+      // The operands of the links before it come first.
+      const Place& old =
+          task.in[task.in.size() - task.node.node().inputs.size() + *task.kernel.overwrites];
+      const auto is_old = [&](const Place& in) {
+        return in.kind == Kind::arena && in.index == old.index;
+      };
+      if (std::ranges::count_if(task.in, is_old) != 1 || old.kind != Kind::arena) continue;
+      Lifetime& from = lifetimes_[old.index];
+      Lifetime& to = lifetimes_[task.out.index];
+      const Int size = bytes(task.node);
+      if (from.last != &task - result_.tasks.data() || from.bytes != size || to.bytes != size)
+        continue;
+      from.last = to.last;
+      to.bytes = 0;
+      task.out.index = owners[task.out.index] = old.index;
+    }
+  }
+
   void lay_out_arena() {
     const ArenaLayout layout = plan_memory(lifetimes_);
     result_.arena_bytes = layout.bytes;
@@ -169,8 +199,8 @@ Int offset_of(const Expr& x) {
   return elements * item_size(x.dtype());
 }
 
-Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool bands) {
-  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs), bands);
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool frugal) {
+  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs), frugal);
 }
 
 }  // namespace faltung

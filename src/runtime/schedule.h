@@ -40,8 +40,9 @@ struct Schedule {
   std::vector<Place> outputs;
 };
 
-/// Without `bands`, every step's result is in memory, where it can be checked.
-Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool bands);
+/// A `frugal` one runs steps in bands and overwrites dead operands. In any other, every step's
+/// operands and result are in memory, where they can be checked.
+Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool frugal);
 
 /// Whether x lies in its operand's memory.
 bool is_alias(const Expr& x);

@@ -63,6 +63,31 @@ TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
   EXPECT_GE(banded, 16);
 }
 
+TEST(CpuBands, AStridedPlanarLinkStaysInsideItsWindow) {
+  Rng rng(3);
+  const Expr x = input("x", {1, 400, 18, 256});
+  const Expr y = conv(moveaxis(tanh(x), -1, 1), parameter(random_tensor(rng, {1, 256, 17, 3})),
+                      {.stride = {16, 1}, .algorithm = Algorithm::direct});
+  EXPECT_TRUE(
+      matches_reference({x}, {y}, {random_tensor(rng, {1, 400, 18, 256})}, 2e-5, {.threads = 1}));
+}
+
+TEST(CpuBands, AResidualIsOverwrittenOnlyIfNothingElseReadsIt) {
+  Rng rng(4);
+  const auto layer = [&](const Expr& x) {
+    return conv(x, parameter(random_tensor(rng, {16, 16, 3, 3})), {.padding = 1});
+  };
+  for (const std::int64_t side : {20, 150}) {
+    const Expr x = input("x", {1, 16, side, side});
+    const Expr first = layer(x);
+    const Expr second = layer(relu(layer(first))) + first;
+    const Expr third = layer(second) + second;
+    const Expr fourth = layer(tanh(layer(third))) + third;
+    EXPECT_TRUE(matches_reference({x}, {layer(fourth) + third},
+                                  {random_tensor(rng, {1, 16, side, side})}, 2e-5, {.threads = 1}));
+  }
+}
+
 TEST(CpuBands, OnlyPrivateResultsStayOutOfMemory) {
   Rng rng(2);
   const Expr x = input("x", {1, 4, 300, 200});

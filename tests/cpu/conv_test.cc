@@ -203,7 +203,7 @@ TEST(CpuConvMath, EveryWinogradTileIsChosenSomewhereAndStaysWithinTheDefaultErro
   Rng rng(7);
   std::set<std::string> tiles;
   for (const auto& [channels, side] :
-       {std::pair{512, 2}, {512, 7}, {256, 12}, {128, 16}, {64, 48}}) {
+       {std::pair{512, 2}, {512, 7}, {256, 12}, {256, 14}, {128, 16}, {64, 16}, {64, 48}}) {
     const Expr x = input("x", {1, channels, side, side});
     const Expr w = parameter(random_tensor(rng, {channels, channels, 3, 3}));
     const Expr y = conv(x, w, {.padding = 1, .algorithm = Algorithm::winograd});
@@ -211,7 +211,8 @@ TEST(CpuConvMath, EveryWinogradTileIsChosenSomewhereAndStaysWithinTheDefaultErro
     EXPECT_TRUE(matches_reference({x}, {y}, {values}, kDefaultError));
     tiles.insert(function({x}, {y}).steps({values}).at(0).detail);
   }
-  EXPECT_THAT(tiles, ::testing::ElementsAre("F(2x2,3x3)", "F(4x4,3x3)", "F(6x6,3x3)"));
+  EXPECT_THAT(tiles,
+              ::testing::ElementsAre("F(2x2,3x3)", "F(2x4,3x3)", "F(4x4,3x3)", "F(6x6,3x3)"));
 }
 
 TEST(CpuConvMath, StrictKeepsInfInsideItsPatch) {
@@ -281,6 +282,13 @@ TEST(CpuConvMath, AWideDilationNeedsNoWideScratch) {
       EXPECT_LT(function({}, {y}, {.threads = 2}).memory({}).arena, 4 << 20);
     }
   }
+}
+
+TEST(CpuConvMath, ADilatedLargeKernelNeedsLittleScratch) {
+  const Expr x = input("x", {1, 4, 600, 600});
+  const Expr y = conv(x, ones({4, 4, 15, 15}), {.padding = Padding::same(), .dilation = 16});
+  const Tensor untouched = Tensor::empty(DType::float32, {1, 4, 600, 600});
+  EXPECT_LT(function({x}, {y}, {.threads = 1}).memory({untouched}).arena, 48 << 20);
 }
 
 TEST(CpuConvMath, ScratchDoesNotGrowWithTheImage) {

@@ -2,6 +2,7 @@
 
 import itertools
 
+import numpy as np
 import pytest
 from harness import case, reference, relative_error
 
@@ -85,5 +86,16 @@ def test_float16_weights_take_half_the_memory_at_any_scale(scale, device, normal
     y = ft.conv(x, ft.parameter(weights), algorithm="winograd_fp16")
     f = ft.function([x], y, device=device)
     assert 1e-5 < relative_error(f(image), reference(ft.conv, image, weights)) <= 1e-2
-    tile = int(f.steps(image)[0].detail[2]) + 2
-    assert f.memory(image).weights <= 1.01 * 48 * 32 * tile * tile * 2
+    height, width = map(int, f.steps(image)[0].detail[2:5].split("x"))
+    assert f.memory(image).weights <= 1.01 * 48 * 32 * (height + 2) * (width + 2) * 2
+
+
+def test_float16_weights_keep_channels_apart(device, normal):
+    image, weights = normal(1, 8, 12, 12), normal(20, 8, 3, 3)
+    weights[3] *= 1e-11
+    expected = reference(ft.conv, image, weights)
+    weights[5, 0, 1, 1] = float("inf")
+    x = ft.input("x", image.shape)
+    y = ft.function([x], ft.conv(x, weights, algorithm="winograd_fp16"), device=device)(image)
+    assert not np.isfinite(y[:, 5]).any()
+    assert all(relative_error(y[:, m], expected[:, m]) <= 1e-2 for m in range(20) if m != 5)

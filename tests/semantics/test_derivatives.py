@@ -144,3 +144,9 @@ def test_errors():
     ]:
         with pytest.raises(error, match=cause):
             build()
+
+
+def test_clip_between_numbers_has_no_gradient_at_a_bound(device):
+    x = ft.input("x", (5,))
+    gradient = ft.function([x], ft.grad(ft.sum(ft.clip(x, 0, 6)), [x])[0], device=device)
+    assert gradient(np.array([-1, 0, 3, 6, 7], np.float32)).tolist() == [0, 0, 1, 0, 0]

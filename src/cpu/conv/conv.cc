@@ -16,6 +16,7 @@ namespace {
 constexpr int kNominalThreads = 2;
 // Cycles to pack one weight, which a call pays if the weights are not fixed.
 constexpr double kPackCycles = 1;
+constexpr double kNearTie = 1.08;
 
 /// A method, with the slide that it is for.
 template <class T>
@@ -56,7 +57,14 @@ Choice<T> cheapest(const Request& request, const Slide& slide,
                                         : Sweep<T>(slide, method, kNominalThreads).cycles() +
                                               packing / kNominalThreads);
   }
-  const Method<T>& best = methods[std::ranges::min_element(costs) - costs.begin()];
+  auto chosen = static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin());
+  // The estimates are not exact, so of near ties take the one with the least memory for weights.
+  const double near = kNearTie * costs[chosen];
+  const bool large = methods[chosen].packed_size * Int{sizeof(T)} > 8 * l2_bytes();
+  for (std::size_t i = 0; i < methods.size() && large; ++i) {
+    if (costs[i] <= near && methods[i].packed_size < methods[chosen].packed_size) chosen = i;
+  }
+  const Method<T>& best = methods[chosen];
   return {slide, best,
           text("{} {} {} {}", best.algorithm, best.detail, simd::target_name(), format)};
 }
@@ -83,7 +91,9 @@ Choice<T> choose_interleaved(const Request& request, const Conv& op, const Dense
   for (const Maker<T>& make : plain_methods<T>(fullest, op.algorithm))
     methods.push_back(interleaved(forward, phases, make));
   std::string format;
-  for (const Phase& phase : phases) format += format_of(phase.conv);
+  for (const Phase& phase : phases) {
+    if (phase.conv.slide.taps() > 0) format += format_of(phase.conv);
+  }
   constexpr Dims kOnes{1, 1, 1, 1};
   Choice<T> choice = cheapest(
       request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods, format);

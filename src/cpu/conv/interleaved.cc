@@ -1,5 +1,7 @@
 // A strided input gradient, or transposed convolution: one dense convolution for each phase of the
 // stride. A box computes all its phases, so its input and output stay in the cache between them.
+#include <map>
+
 #include "cpu/conv/layouts.h"
 
 namespace faltung::cpu {
@@ -9,7 +11,7 @@ template <class T>
 struct Interleaved {
   struct Part {
     Phase phase;
-    Method<T> method;
+    std::shared_ptr<const Method<T>> method;
     Int weights;
   };
   Dims stride;
@@ -34,7 +36,7 @@ struct Interleaved {
   bool fits(const Dims& box) const {
     bool all = true;
     for_each_part(box, [&](const Part& part, const Dims& size) {
-      all = all && part.method.workload.fits(size);
+      all = all && part.method->workload.fits(size);
     });
     return all;
   }
@@ -42,7 +44,7 @@ struct Interleaved {
   double cycles(const Dims& box, double share) const {
     double total = 0;
     for_each_part(box, [&](const Part& part, const Dims& size) {
-      total += part.method.workload.cycles(size, share) + 200;
+      total += part.method->workload.cycles(size, share) + 200;
     });
     return total;
   }
@@ -50,16 +52,16 @@ struct Interleaved {
   Int scratch_bytes(const Dims& box) const {
     Int most = 0;
     for_each_part(box, [&](const Part& part, const Dims& size) {
-      most = std::max(
-          most, bytes_for<T>(part.phase.conv.slide.out.channels) + part.method.scratch_bytes(size));
+      most = std::max(most, bytes_for<T>(part.phase.conv.slide.out.channels) +
+                                part.method->scratch_bytes(size));
     });
     return most;
   }
 
   void pack(const T* weights, Int block, T* packed) const {
     for (const Part& part : parts) {
-      for (Int i = block; i < (merged ? part.method.blocks.count() : block + 1); ++i)
-        part.method.pack(weights, i, packed + part.weights);
+      for (Int i = block; i < (merged ? part.method->blocks.count() : block + 1); ++i)
+        part.method->pack(weights, i, packed + part.weights);
     }
   }
 
@@ -76,12 +78,12 @@ struct Interleaved {
       for (int axis = 0; axis <= kWidth; ++axis)
         out.stride[axis] = whole.box.out.stride[axis] * stride[axis];
       out.channel_stride = 1;
-      if (merged) job.end_block = part.method.blocks.count();
+      if (merged) job.end_block = part.method->blocks.count();
       if (merged && job.epilogue.bias != nullptr) {
         T* bias = job.scratch.template take<T>(out.channels);
         std::fill_n(bias, out.channels, *std::exchange(job.epilogue.bias, bias));
       }
-      part.method.run(job);
+      part.method->run(job);
     });
   }
 };
@@ -94,11 +96,17 @@ Method<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases
   const auto self = std::make_shared<Interleaved<T>>(
       Interleaved<T>{forward.slide.stride, forward.slide.in.channels == 1});
   Int packed_size = 0;
+  // A stride far beyond the kernel leaves most phases without taps, and those are all alike.
+  std::map<Int, std::shared_ptr<const Method<T>>> idle;
   for (const Phase& phase : phases) {
-    self->parts.push_back({phase, with_staging(phase.conv.slide, make(phase.conv)), packed_size});
-    packed_size += round_up(self->parts.back().method.packed_size, 16);
+    const Slide& slide = phase.conv.slide;
+    std::shared_ptr<const Method<T>> own;
+    auto& method = slide.taps() == 0 ? idle[slide.out.channels] : own;
+    if (!method) method = std::make_shared<const Method<T>>(with_staging(slide, make(phase.conv)));
+    self->parts.push_back({phase, method, packed_size});
+    packed_size += round_up(method->packed_size, 16);
   }
-  const Method<T>& first = self->parts[0].method;
+  const Method<T>& first = *self->parts[0].method;
   return {.algorithm = first.algorithm,
           .detail = text("{}, {} phases", first.detail, phases.size()),
           .blocks = self->merged ? ChannelBlocks{1, 1, 1} : first.blocks,

@@ -221,7 +221,9 @@ class Planar {
         const auto reaching = [&](Int i) {
           return std::clamp<Int>(-floor_div(start - i, step), 0, b.in.size[axis]);
         };
-        source.size[axis] = reaching(box.in.size[axis]) - reaching(0);
+        // In a band, the input beyond the box's span is not in memory.
+        const Int spanned = (box.out.size[axis] - 1) * step + box.span(axis) - box.before[axis];
+        source.size[axis] = reaching(std::clamp<Int>(spanned, 0, box.in.size[axis])) - reaching(0);
         if (source.size[axis] == 0) continue;
         source.offset += (start + reaching(0) * step) * source.stride[axis];
         source.stride[axis] *= step;

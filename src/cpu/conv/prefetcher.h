@@ -1,3 +1,4 @@
+// Fetching memory ahead while a long computation runs from the cache.
 #pragma once
 
 #include "cpu/conv/slide.h"

@@ -9,7 +9,7 @@ namespace faltung::cpu {
 namespace {
 
 /// A block's weights are (position, panel, depth, column), in the order in which they are read. In
-/// float16, each block's scale follows them all.
+/// float16, a scale for each output channel follows them all.
 struct Tiled : Tiles {
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs,
                        std::min(std::max<Int>(simd.panel_width, 32), padded)};
@@ -17,7 +17,7 @@ struct Tiled : Tiles {
   simd::Halves half = simd::halves();
 
   Int stored_size() const { return halves ? ceil_div(weights_size(), 2) : weights_size(); }
-  Int packed_size() const { return stored_size() + (halves ? blocks.count() : 0); }
+  Int packed_size() const { return stored_size() + (halves ? conv.filter.groups * padded : 0); }
 
   struct Buffers {
     TileWork work;
@@ -68,33 +68,43 @@ struct Tiled : Tiles {
     const Int first = block % blocks.per_group() * blocks.width;
     const Int width = std::min(blocks.width, padded - first);
     const Int start = (group * padded + first) * depth * positions;
-    // The scale must be known first, so a block of halves takes a detour.
-    std::vector<float> exact(halves ? width * depth * positions : 0);
-    float* to = halves ? exact.data() : packed + start;
     for (Int column = 0; column < width; column += simd.panel_width) {
       const Panel panel = panel_at(simd, first + column, blocks.outputs);
-      transform_weights(conv, weights, group, panel,
-                        [&](Int term, Int /*terms*/, const auto& into) {
-                          into(to + column * depth + term * panel.width, width * depth);
-                        });
+      // The scales must be known first, so a panel of halves takes a detour.
+      const Int size = depth * panel.width;
+      std::vector<float> exact(halves ? positions * size : 0);
+      float* to = halves ? exact.data() : packed + start + column * depth;
+      transform_weights(conv, weights, group, panel, [&](Int term, const auto& into) {
+        into(to + term * panel.width, halves ? size : width * depth);
+      });
+      if (!halves) continue;
+      float* scales = packed + stored_size() + group * padded + panel.first;
+      choose_scales(exact, {scales, scales + panel.width});
+      for (Int p = 0; p < positions; ++p) {
+        half.narrow(to + p * size, scales,
+                    reinterpret_cast<Half*>(packed) + start + (p * width + column) * depth, depth,
+                    panel.width);
+      }
     }
-    if (halves)
-      packed[stored_size() + block] = narrow(exact, reinterpret_cast<Half*>(packed) + start);
   }
 
-  /// Scales the largest value to the top of float16's range, and returns what undoes that.
-  float narrow(const std::vector<float>& values, Half* to) const {
-    float largest = 0x1p-100F;
-    for (const float value : values)
-      largest = std::isnan(value) ? INFINITY : std::max(largest, std::abs(value));
-    const float scale = std::isinf(largest) ? NAN : std::ldexp(1.0F, std::ilogb(largest) - 14);
-    half.narrow(values.data(), 1 / scale, to, std::ssize(values));
-    return scale;
+  /// Powers of two that bring each column's largest value to the top of float16's range. Not every
+  /// target can store an Inf or a NaN, so such a column gets a scale of NaN.
+  static void choose_scales(const std::vector<float>& matrix, std::span<float> scales) {
+    std::ranges::fill(scales, 0x1p-100F);
+    for (auto value = matrix.begin(); value != matrix.end();) {
+      for (float& largest : scales) {
+        const float size = std::abs(*value++);
+        largest = std::isnan(size) ? INFINITY : std::max(largest, size);
+      }
+    }
+    for (float& scale : scales)
+      scale = std::isinf(scale) ? NAN : std::ldexp(1.0F, std::ilogb(scale) - 14);
   }
 
   template <class B>
   void multiply(void (*gemm)(const simd::Gemm<float, B>&), const Buffers& b, Int tiles, Int width,
-                const B* weights, float scale, std::span<Prefetcher> ahead) const {
+                const B* weights, const float* scales, std::span<Prefetcher> ahead) const {
     for (Int p = 0; p < positions; ++p) {
       for (Prefetcher& each : ahead) each.step();
       gemm({.rows = tiles,
@@ -105,7 +115,7 @@ struct Tiled : Tiles {
             .a_offset = p * b.input_pitch,
             .b = weights + p * width * depth,
             .c = {b.products + p * b.product_pitch, b.product_rows},
-            .scale = scale});
+            .scales = scales});
     }
   }
 
@@ -135,10 +145,9 @@ struct Tiled : Tiles {
         if (halves) {
           multiply(half.gemm, b, in.tiles, width,
                    reinterpret_cast<const Half*>(job.weights) + start,
-                   job.weights[stored_size() + group * blocks.per_group() + column / blocks.width],
-                   ahead);
+                   job.weights + stored_size() + group * padded + column, ahead);
         } else {
-          multiply(simd.gemm, b, in.tiles, width, job.weights + start, 1, ahead);
+          multiply(simd.gemm, b, in.tiles, width, job.weights + start, nullptr, ahead);
         }
         for (Int i = 0; i < in.tiles; ++i) {
           const simd::Output<float> y{job.y, b.outputs + i * tile_outputs, job.epilogue};
@@ -176,10 +185,9 @@ struct TiledChannels : Tiles {
 
   void pack(const float* weights, Int block, float* packed) const {
     const Panel panel{block * blocks.width, blocks.columns(block), blocks.width};
-    transform_weights(side_by_side(conv), weights, 0, panel,
-                      [&](Int /*term*/, Int /*terms*/, const auto& into) {
-                        into(packed + block * block_size, blocks.width);
-                      });
+    transform_weights(side_by_side(conv), weights, 0, panel, [&](Int /*term*/, const auto& into) {
+      into(packed + block * block_size, blocks.width);
+    });
   }
 
   void run(Job<float> job) const {

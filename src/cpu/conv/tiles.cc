@@ -149,7 +149,7 @@ void Tiles::transform_weights(const DenseConv& filters, const float* weights, In
     pack_taps(part, group, panel, weights, values);
     const Int count = part.filter.inputs * panel.width;
     for (std::size_t i = 0; i < taps.size(); ++i) taps[i] = values + static_cast<Int>(i) * count;
-    f(term, part.filter.inputs, [&](float* to, Int pitch) {
+    f(term, [&](float* to, Int pitch) {
       transform.kernels.weights(slabs.shape, taps.data(), 0, count, to, pitch);
     });
   });

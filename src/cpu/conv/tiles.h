@@ -113,8 +113,8 @@ struct Tiles {
                              Int channels, float* to, Int pitch) const;
 
   /// Transforms one panel of a group's weights, for a run of a product's terms at a time, and calls
-  /// f(first_term, terms, transform), where transform(to, pitch) gives (position, term, column).
-  using Slab = std::function<void(Int, Int, const std::function<void(float*, Int)>&)>;
+  /// f(first_term, transform), where transform(to, pitch) gives (position, term, column).
+  using Slab = std::function<void(Int, const std::function<void(float*, Int)>&)>;
   void transform_weights(const DenseConv& filters, const float* weights, Int group,
                          const Panel& panel, const Slab& f) const;
   /// The reverse, for the weight gradient: from (position, term, column).

@@ -10,6 +10,13 @@ constexpr Int kMostFftInputs = 1 << 14;
 // Transformed weights beyond this are not worth their memory, unless they are asked for.
 constexpr double kMostFftWeights = 16 << 20;
 
+/// Whether a tile for each phase of the dilation takes little room, at these many positions each.
+bool phases_fit(const Slide& s, Int positions) {
+  const Int phases = s.dilation[kHeight] * s.dilation[kWidth];
+  const Int channels = std::max(s.in.channels * s.kernel[kDepth], s.out.channels);
+  return phases == 1 || phases <= 4 * l2_bytes() / (positions * channels);
+}
+
 bool suits_fft(const Slide& s) {
   return s.taps() > 0 && s.stride[kHeight] == 1 && s.stride[kWidth] == 1;
 }
@@ -19,18 +26,23 @@ bool suits_winograd(const Slide& s) {
          (s.kernel[kHeight] == 3 || s.kernel[kHeight] == 1);
 }
 
-Transform winograd(const Slide& s, int m, Algorithm algorithm) {
-  const bool square = s.kernel[kHeight] == 3;
-  const Int height = square ? m : 1;
-  const simd::TileShape shape{
-      {height + s.kernel[kHeight] - 1, m + 2}, {height, m}, {s.kernel[kHeight], 3}};
-  const Int positions = product(shape.inputs);
-  return {.algorithm = algorithm,
-          .detail = square ? text("F({0}x{0},3x3)", m) : text("F({},3)", m),
-          .shape = shape,
-          .kernels = simd::winograd(m, square),
-          .positions = positions,
-          .cycles = static_cast<double>(positions) * (square ? 3 + 0.5 * m : 3)};
+void add_winograds(const Slide& s, Algorithm algorithm, std::vector<Transform>& transforms) {
+  for (std::size_t i = 0; i < simd::kWinogradTiles.size() && suits_winograd(s); ++i) {
+    const auto [height, width] = simd::kWinogradTiles[i];
+    const Int rows = s.kernel[kHeight];
+    // F(6) rounds too much where its large coefficients meet float16.
+    if ((height == 1) != (rows == 1) || (width == 6 && algorithm == Algorithm::winograd_fp16))
+      continue;
+    const simd::TileShape shape{{height + rows - 1, width + 2}, {height, width}, {rows, 3}};
+    const Int positions = product(shape.inputs);
+    transforms.push_back(
+        {.algorithm = algorithm,
+         .detail = rows == 1 ? text("F({},3)", width) : text("F({}x{},3x3)", height, width),
+         .shape = shape,
+         .kernels = simd::winograd(i),
+         .positions = positions,
+         .cycles = static_cast<double>(positions) * (rows == 1 ? 3 : 3 + 0.25 * (height + width))});
+  }
 }
 
 Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
@@ -74,7 +86,8 @@ void add_ffts(const DenseConv& conv, bool forced, std::vector<Transform>& transf
     const simd::TileShape shape = fft_shape(conv.slide, doublings);
     const Int inputs = product(shape.inputs);
     const bool modest = (inputs <= kMostFftInputs || shape.inputs[0] == 1) &&
-                        1.5 * static_cast<double>(inputs) * per_position <= kMostFftWeights;
+                        1.5 * static_cast<double>(inputs) * per_position <= kMostFftWeights &&
+                        phases_fit(conv.slide, 2 * inputs);
     if (std::exchange(last, inputs) == inputs || !(modest || (forced && doublings == 0))) return;
     transforms.push_back(fft(shape));
   }
@@ -91,18 +104,12 @@ std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
     return transforms;
   const bool free = op.algorithm == automatic && request.math != Math::strict;
 
-  // F(6x6) rounds too much where its large coefficients meet float16.
-  const auto add_winograds = [&](Algorithm algorithm) {
-    const int most = algorithm == winograd_fp16 ? 4 : 6;
-    for (int m = 2; m <= most && suits_winograd(s); m += 2)
-      transforms.push_back(cpu::winograd(s, m, algorithm));
-  };
   // On a depthwise layer, Winograd's transforms cost more than it saves.
   const bool dense = free && !conv.filter.depthwise();
   const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
-  if (op.algorithm == Algorithm::winograd || dense) add_winograds(Algorithm::winograd);
+  if (op.algorithm == Algorithm::winograd || dense) add_winograds(s, winograd, transforms);
   if (op.algorithm == winograd_fp16 || (dense && stores_weights && request.math == Math::fast))
-    add_winograds(winograd_fp16);
+    add_winograds(s, winograd_fp16, transforms);
   if (op.algorithm == Algorithm::fft ||
       (free && !suits_winograd(s) && s.kernel[kHeight] * s.kernel[kWidth] > 3))
     add_ffts(conv, !free, transforms);
@@ -124,9 +131,9 @@ bool forces_transform(const Conv& op, const Request& request, const Slide& slide
 }
 
 bool dilation_fits_a_box(const Slide& s) {
-  // A tile has about eight positions for each tap.
-  const Int phases = s.dilation[kHeight] * s.dilation[kWidth];
-  return phases <= 4 || phases <= 16 * l2_bytes() / (32 * s.taps() * s.in.channels);
+  // The smaller tiles have about eight positions for each tap.
+  return s.dilation[kHeight] * s.dilation[kWidth] <= 4 ||
+         phases_fit(s, 8 * s.kernel[kHeight] * s.kernel[kWidth]);
 }
 
 }  // namespace faltung::cpu

@@ -66,8 +66,8 @@ struct Gemm {
   Output<T> c;
   /// If given, `a` lists only the rows, and their segment s starts shifts[s] further on.
   const Int* shifts = nullptr;
-  /// What a B of float16 is multiplied by.
-  T scale = 1;
+  /// What each column of a B of float16 is multiplied by.
+  const T* scales = nullptr;
 };
 
 template <class T>
@@ -92,8 +92,8 @@ Products<double> products();
 /// Weights in float16.
 struct Halves {
   void (*gemm)(const Gemm<float, Half>&);
-  /// Rounds from * scale, for a count of whole vectors.
-  void (*narrow)(const float* from, float scale, Half* to, Int count);
+  /// Rounds a compact matrix of whole vectors, with each column divided by its scale.
+  void (*narrow)(const float* from, const float* scales, Half* to, Int rows, Int columns);
 };
 Halves halves();
 
@@ -178,9 +178,11 @@ struct Transforms {
   Forward input, weights, output_grad;
   Backward output, weights_grad;
 };
-/// F(m, 3) along the width, and if `square` along the height too. m is 2, 4 or 6. There are as many
-/// positions as inputs.
-Transforms winograd(int m, bool square);
+/// The outputs of Winograd's tiles, by height and width. A height of 1 is for kernels of one row.
+constexpr auto kWinogradTiles =
+    std::to_array<std::array<int, 2>>({{1, 2}, {1, 4}, {1, 6}, {2, 2}, {2, 4}, {4, 4}, {6, 6}});
+/// For the tile of that index. There are as many positions as inputs.
+Transforms winograd(std::size_t tile);
 /// For tiles whose sides are powers of two, the width at least 2. There are 3 positions for every 2
 /// inputs.
 Transforms fft();

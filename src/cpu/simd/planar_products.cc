@@ -32,7 +32,7 @@ struct InPlace {
   }
   HWY_INLINE const Int* after(Int rows, int /*vectors*/) const { return next + rows; }
   template <class D>
-  HWY_INLINE hn::Vec<D> adjust(D d, hn::Vec<D> sum, int row) const {
+  HWY_INLINE hn::Vec<D> adjust(D d, hn::Vec<D> sum, int row, int /*vector*/) const {
     return row_bias != nullptr ? hn::Add(sum, hn::Set(d, row_bias[row])) : sum;
   }
 };

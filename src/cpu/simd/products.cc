@@ -24,7 +24,7 @@ constexpr auto tile_table(std::index_sequence<I...> /*shapes*/) {
 /// Runs every tile of rows over one block. Rows are dealt evenly, since a tile of one or two
 /// cannot hide the latency of its additions.
 template <class T, class B>
-HWY_INLINE void multiply_block(const Tile<T>& tile, const B* block, T scale, Int rows,
+HWY_INLINE void multiply_block(const Tile<T>& tile, const B* block, const T* scales, Int rows,
                                Int vectors) {
   static constexpr auto kTiles = tile_table<T, B>(std::make_index_sequence<kRows * kVectors>());
   const Int tiles = ceil_div(rows, kRows);
@@ -32,7 +32,7 @@ HWY_INLINE void multiply_block(const Tile<T>& tile, const B* block, T scale, Int
   const Int depth = tile.segments * tile.depth;
   const Int fewest = rows / tiles;
   const Int taller = rows - fewest * tiles;
-  Packed<T, B> b{block, scale, reinterpret_cast<const char*>(block) + depth * row_bytes,
+  Packed<T, B> b{block, scales, reinterpret_cast<const char*>(block) + depth * row_bytes,
                  ceil_div(row_bytes, tiles)};
   const Int shape = (vectors - 1) * kRows + fewest - 1;
   if (taller > 0) kTiles[shape + 1](tile, 0, taller * (fewest + 1), b);
@@ -73,7 +73,7 @@ HWY_INLINE void multiply_rows(const Gemm<T, B>& g, Int row, Int rows) {
         segment += tile.segments;
       }
       tile.c = c.for_part(first, segment == g.segments);
-      multiply_block(tile, b, g.scale, rows, vectors);
+      multiply_block(tile, b, std::is_same_v<B, Half> ? g.scales + column : nullptr, rows, vectors);
       b += tile.segments * tile.depth * vectors * kLanes<T>;
     } while (segment < g.segments);
   }
@@ -92,13 +92,14 @@ void gemm(const Gemm<T, B>& g) {
   }
 }
 
-void narrow(const float* from, float scale, Half* to, Int count) {
+void narrow(const float* from, const float* scales, Half* to, Int rows, Int columns) {
   const hn::ScalableTag<float> d;
   const hn::Rebind<hwy::float16_t, decltype(d)> half;
   const hn::RebindToUnsigned<decltype(d)> words;
-  for (Int i = 0; i < count; i += kLanes<float>) {
+  for (Int i = 0; i < rows * columns; i += kLanes<float>) {
     // Targets without an instruction for this would truncate, so round to 11 bits first.
-    const auto bits = hn::BitCast(words, hn::Mul(hn::LoadU(d, from + i), hn::Set(d, scale)));
+    const auto bits =
+        hn::BitCast(words, hn::Div(hn::LoadU(d, from + i), hn::LoadU(d, scales + i % columns)));
     const auto rounded =
         hn::AndNot(hn::Set(words, 0x1fffU), hn::Add(bits, hn::Set(words, 0x1000U)));
     hn::StoreU(hn::DemoteTo(half, hn::BitCast(d, rounded)), half,

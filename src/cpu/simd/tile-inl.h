@@ -24,7 +24,7 @@ constexpr Int kBlockDepth = 384;
 template <class T, class B>
 struct Packed {
   const B* next;
-  T scale;
+  const T* scales;
   /// Weights come from memory far more slowly than one tile consumes them. So the tiles take turns
   /// to fetch the next block, this many bytes for each row of B.
   const char* ahead;
@@ -50,8 +50,8 @@ struct Packed {
     return next + rows * vectors * kLanes<T>;
   }
   template <class D>
-  HWY_INLINE hn::Vec<D> adjust(D d, hn::Vec<D> sum, int /*row*/) const {
-    return std::is_same_v<B, Half> ? hn::Mul(sum, hn::Set(d, scale)) : sum;
+  HWY_INLINE hn::Vec<D> adjust(D d, hn::Vec<D> sum, int /*row*/, int vector) const {
+    return std::is_same_v<B, Half> ? hn::Mul(sum, hn::LoadU(d, scales + vector * kLanes<T>)) : sum;
   }
 };
 
@@ -140,7 +140,7 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
   b.next = start;
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
-    for (auto& sum : sums[i]) sum = b.adjust(d, sum, i);
+    for (int j = 0; j < Vectors; ++j) sums[i][j] = b.adjust(d, sums[i][j], i, j);
   }
 
   if (tile.columns == kWidth) {

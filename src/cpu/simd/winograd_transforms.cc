@@ -65,46 +65,6 @@ HWY_INLINE void to_points(D d, const Matrix& matrix, const hn::Vec<D>* x, hn::Ve
   y[Tile - 1] = weighted<0, 1, Terms>(d, matrix[Tile - 1], x);
 }
 
-/// Applies a transform from In to Out values along a row, or along both axes of a square.
-template <bool Square, int In, int Out, class D, class Load, class Transform, class Store>
-HWY_INLINE void along_axes(D /*d*/, const Load& load, const Transform& transform,
-                           const Store& store) {
-  constexpr int kRows = Square ? In : 1;
-  hn::Vec<D> halfway[kRows][Out];
-#pragma GCC unroll 8
-  for (int i = 0; i < kRows; ++i) {
-    hn::Vec<D> row[In];
-#pragma GCC unroll 8
-    for (int j = 0; j < In; ++j) row[j] = load(i * In + j);
-    transform(row, halfway[i]);
-  }
-#pragma GCC unroll 8
-  for (int j = 0; j < Out; ++j) {
-    if constexpr (Square) {
-      hn::Vec<D> column[In];
-      hn::Vec<D> result[Out];
-#pragma GCC unroll 8
-      for (int i = 0; i < In; ++i) column[i] = halfway[i][j];
-      transform(column, result);
-#pragma GCC unroll 8
-      for (int i = 0; i < Out; ++i) store(i * Out + j, result[i]);
-    } else {
-      store(j, halfway[0][j]);
-    }
-  }
-}
-
-template <bool Square, int M, int Side, const auto& Matrix>
-void forward(const TileShape& /*shape*/, const float* const* pixels, Int offset, Int channels,
-             float* transformed, Int pitch) {
-  for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_axes<Square, Side, M + 2>(
-        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, pixels[i] + offset + c); },
-        [&](const auto* x, auto* y) FALTUNG_INLINE { to_points<M + 2, Side>(d, Matrix, x, y); },
-        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
-  });
-}
-
 /// y = the transposed matrix times x. Even outputs see the sum of each pair of points, and odd ones
 /// the difference.
 template <int M, int Terms, const auto& Matrix, class D>
@@ -130,34 +90,108 @@ HWY_INLINE void from_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
   for (int i = 0; i < Terms; ++i) y[i] = weighted<0, 1, M + 2>(d, kFolded[i], paired);
 }
 
-template <bool Square, int M, int Side, const auto& Matrix>
+/// A transform along one axis, between `Side` pixels or taps and the points of F(M, 3).
+template <int M, int Side, const auto& Matrix, bool ToPoints>
+struct Axis {
+  static constexpr int kIn = ToPoints ? Side : M + 2;
+  static constexpr int kOut = ToPoints ? M + 2 : Side;
+  template <class D>
+  static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
+    if constexpr (ToPoints) {
+      to_points<M + 2, Side>(d, Matrix, x, y);
+    } else {
+      from_points<M, Side, Matrix>(d, x, y);
+    }
+  }
+};
+
+/// The height of a 1-D tile.
+struct Flat {
+  static constexpr int kIn = 1;
+  static constexpr int kOut = 1;
+  template <class D>
+  static HWY_INLINE void apply(D /*d*/, const hn::Vec<D>* x, hn::Vec<D>* y) {
+    y[0] = x[0];
+  }
+};
+
+template <int M>
+struct Axes {
+  using Input = Axis<M, M + 2, kBT<M>, true>;
+  using Weights = Axis<M, 3, kG<M>, true>;
+  using OutputGrad = Axis<M, M, kA<M>, true>;
+  using Output = Axis<M, M, kA<M>, false>;
+  using WeightsGrad = Axis<M, 3, kG<M>, false>;
+};
+template <>
+struct Axes<1> {
+  using Input = Flat;
+  using Weights = Flat;
+  using OutputGrad = Flat;
+  using Output = Flat;
+  using WeightsGrad = Flat;
+};
+
+template <class Height, class Width, class D, class Load, class Store>
+HWY_INLINE void along_axes(D d, const Load& load, const Store& store) {
+  hn::Vec<D> halfway[Height::kIn][Width::kOut];
+#pragma GCC unroll 8
+  for (int i = 0; i < Height::kIn; ++i) {
+    hn::Vec<D> row[Width::kIn];
+#pragma GCC unroll 8
+    for (int j = 0; j < Width::kIn; ++j) row[j] = load(i * Width::kIn + j);
+    Width::apply(d, row, halfway[i]);
+  }
+#pragma GCC unroll 8
+  for (int j = 0; j < Width::kOut; ++j) {
+    hn::Vec<D> column[Height::kIn];
+    hn::Vec<D> result[Height::kOut];
+#pragma GCC unroll 8
+    for (int i = 0; i < Height::kIn; ++i) column[i] = halfway[i][j];
+    Height::apply(d, column, result);
+#pragma GCC unroll 8
+    for (int i = 0; i < Height::kOut; ++i) store(i * Width::kOut + j, result[i]);
+  }
+}
+
+template <class Height, class Width>
+void forward(const TileShape& /*shape*/, const float* const* pixels, Int offset, Int channels,
+             float* transformed, Int pitch) {
+  for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
+    along_axes<Height, Width>(
+        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, pixels[i] + offset + c); },
+        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
+  });
+}
+
+template <class Height, class Width>
 void backward(const TileShape& /*shape*/, const float* transformed, Int pitch, Int channels,
               const Output<float>& output) {
   const Output<float> y = output;
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_axes<Square, M + 2, Side>(
+    along_axes<Height, Width>(
         d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
-        [&](const auto* x, auto* result)
-            FALTUNG_INLINE { from_points<M, Side, Matrix>(d, x, result); },
         [&](int i, auto v) FALTUNG_INLINE {
           if (y.rows[i] >= 0) finish(d, v, y, y.rows[i], c);
         });
   });
 }
 
-template <bool Square, int M>
+template <int Height, int Width>
 Transforms transforms() {
-  return {.input = forward<Square, M, M + 2, kBT<M>>,
-          .weights = forward<Square, M, 3, kG<M>>,
-          .output_grad = forward<Square, M, M, kA<M>>,
-          .output = backward<Square, M, M, kA<M>>,
-          .weights_grad = backward<Square, M, 3, kG<M>>};
+  using H = Axes<Height>;
+  using W = Axes<Width>;
+  return {.input = forward<typename H::Input, typename W::Input>,
+          .weights = forward<typename H::Weights, typename W::Weights>,
+          .output_grad = forward<typename H::OutputGrad, typename W::OutputGrad>,
+          .output = backward<typename H::Output, typename W::Output>,
+          .weights_grad = backward<typename H::WeightsGrad, typename W::WeightsGrad>};
 }
 
-Transforms transforms_for(int m, bool square) {
-  if (m == 2) return square ? transforms<true, 2>() : transforms<false, 2>();
-  if (m == 4) return square ? transforms<true, 4>() : transforms<false, 4>();
-  return square ? transforms<true, 6>() : transforms<false, 6>();
+Transforms transforms_for(std::size_t tile) {
+  return [&]<std::size_t... I>(std::index_sequence<I...>) FALTUNG_INLINE {
+    return std::array{transforms<kWinogradTiles[I][0], kWinogradTiles[I][1]>...}[tile];
+  }(std::make_index_sequence<kWinogradTiles.size()>())();
 }
 
 }  // namespace
@@ -168,7 +202,7 @@ HWY_AFTER_NAMESPACE();
 namespace faltung::simd {
 
 HWY_EXPORT(transforms_for);
-Transforms winograd(int m, bool square) { return HWY_DYNAMIC_DISPATCH(transforms_for)(m, square); }
+Transforms winograd(std::size_t tile) { return HWY_DYNAMIC_DISPATCH(transforms_for)(tile); }
 
 }  // namespace faltung::simd
 #endif

@@ -189,8 +189,12 @@ class StepChecker {
       operands.push_back(operand_value(task, memory, i));
     }
 
-    // Some parts of a concatenation are in their place already.
-    if (!as<Concat>(x))
+    // Some parts of a concatenation may be in their place already.
+    const auto inside = [&](const Address& in) {
+      return in.buffer == memory.out.buffer && in.offset >= memory.out.offset &&
+             in.offset < memory.out.offset + bytes(x);
+    };
+    if (!as<Concat>(x) || std::ranges::none_of(memory.in, inside))
       for_each_run(memory.out, x, task.out.pitch,
                    [&](Address run, Int size) { poison(run, size, x.dtype()); });
     poison(memory.scratch, task.kernel.scratch_bytes, DType::float32);
