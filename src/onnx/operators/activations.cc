@@ -39,7 +39,7 @@ Expr prelu(Call& in) {
 }
 
 Operator row(std::string_view name, Int since) {
-  return {name, since, "-", [name](Call& in) {
+  return {name, since, "o", [name](Call& in) {
             const auto attribute = [&](const std::string& key, double otherwise) {
               return in.real(key, otherwise);
             };
@@ -85,9 +85,9 @@ Activation activation(const std::string& name, const Coefficient& coefficient) {
 
 Operators activation_operators() {
   return {
-      {"Relu", 6, "-", [](Call& in) { return relu(in[0]); }},
-      {"PRelu", 6, "-w", prelu},
-      {"Gelu", 20, "-", gelu_of_kind},
+      {"Relu", 6, "o", [](Call& in) { return relu(in[0]); }},
+      {"PRelu", 6, "ow", prelu},
+      {"Gelu", 20, "o", gelu_of_kind},
       row("Celu", 12),
       row("Elu", 6),
       row("HardSigmoid", 6),

@@ -6,8 +6,10 @@
 #include <faltung/network.h>
 
 #include "functions/promote.h"
+#include "graph/walk.h"
 #include "onnx/operators.h"
 #include "onnx/operators/inputs.h"
+#include "ops/reduce.h"
 
 namespace faltung::onnx {
 namespace {
@@ -18,6 +20,13 @@ double epsilon(Call& in) { return in.real("epsilon", 1e-5F); }
 Expr stashed(Call& in, const Expr& x) {
   const bool wide = element_type(in.integer("stash_type", 1)) == DType::float64;
   return x.astype(wide ? DType::float64 : compute_type(x.dtype()));
+}
+
+/// Whether the file computes the statistic itself. PyTorch writes that for a norm that keeps none,
+/// as in the standardised convolutions of BiT and NFNet. Such a norm has only one mode.
+bool is_measured(const Expr& statistic) {
+  return std::ranges::any_of(topological_order({statistic}),
+                             [](const Expr& x) { return as<Reduce>(x) != nullptr; });
 }
 
 /// Inputs 1 to 4 may have another float type than x.
@@ -50,7 +59,7 @@ Outputs batch_normalization(Call& in) {
     return {y.reshape(in[0].shape()), moved(3, mean(x.astype(dtype), {.axis = pixels})),
             moved(4, var(x.astype(dtype), {.axis = pixels}))};
   }
-  if (in.training() == nullptr) {
+  if (in.training() == nullptr || is_measured(in[3])) {
     return batch_norm(x, each(1), each(2), each(3), each(4), options).reshape(in[0].shape());
   }
   options.training = true;
@@ -151,14 +160,14 @@ Operator::Convert normalized(Expr (*f)(const Expr&, int)) {
 
 Operators network_operators() {
   return {
-      {"BatchNormalization", 6, "-wwr", batch_normalization},
-      {"InstanceNormalization", 6, "-w", instance_normalization},
-      {"GroupNormalization", 18, "-w", group_normalization},
-      {"LayerNormalization", 17, "-w", layer_normalization},
-      {"RMSNormalization", 23, "-w", rms_normalization},
+      {"BatchNormalization", 6, "owwr", batch_normalization},
+      {"InstanceNormalization", 6, "ow", instance_normalization},
+      {"GroupNormalization", 18, "ow", group_normalization},
+      {"LayerNormalization", 17, "ow", layer_normalization},
+      {"RMSNormalization", 23, "ow", rms_normalization},
       {"LpNormalization", 1, "o", lp_normalization},
       {"LRN", 1, "-", local_response},
-      {"Softmax", 1, "-", normalized(softmax)},
+      {"Softmax", 1, "o", normalized(softmax)},
       {"LogSoftmax", 1, "-", normalized(log_softmax)},
   };
 }
