@@ -123,8 +123,7 @@ void open_reshapes(Model::Impl& model) {
     if (target.empty()) continue;
     target[0] = -1;
     if (!std::ranges::all_of(target, &Size::known) || contains(target, Size(0))) continue;
-    reshapes[i]->inputs[1] = onnx::store(model, results[i] + ".shape",
-                                         Tensor::from(to_extents(target), {std::ssize(target)}));
+    onnx::store_sizes(model, reshapes[i]->inputs[1], results[i] + ".shape", to_extents(target));
   }
 }
 
@@ -156,9 +155,8 @@ void open_resizes(Model::Impl& model) {
     }
     const Axes axes = axis_range(1, static_cast<int>(shape.size()));
     resizes[i]->attributes["axes"] = Extents(axes.begin(), axes.end());
-    resizes[i]->inputs[3] =
-        onnx::store(model, ends[3 * i + 1] + ".sizes",
-                    Tensor::from(to_extents(permuted(shape, axes)), {std::ssize(axes)}));
+    onnx::store_sizes(model, resizes[i]->inputs[3], ends[3 * i + 1] + ".sizes",
+                      to_extents(permuted(shape, axes)));
   }
 }
 

@@ -148,8 +148,7 @@ Model::Impl replace_head(Model::Impl model, const Found& found, Int classes, std
     Extents target(shapes[i].size(), 1);
     target[0] = -1;
     target[1] = classes;
-    model.nodes[found.reshapes[i]].inputs[1] =
-        store(model, reshaped[i] + ".shape", Tensor::from(target, {std::ssize(target)}));
+    store_sizes(model, model.nodes[found.reshapes[i]].inputs[1], reshaped[i] + ".shape", target);
   }
 
   std::mt19937_64 bits(seed);

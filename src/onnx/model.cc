@@ -120,6 +120,13 @@ std::vector<Expr> rehearse(const Model::Impl& model) {
   }
 }
 
+/// The optional input through which a call may replace this stored value, if there is one.
+auto input_behind(const Model::Impl& model, const std::string& name) {
+  const auto& origins = model.weights.origins;
+  return std::ranges::find(model.optional_inputs, origins.contains(name) ? origins.at(name) : name,
+                           &Model::Value::name);
+}
+
 bool has_modes(const onnx::Node& node) {
   return node.op == "BatchNormalization" || node.op == "Dropout";
 }
@@ -147,7 +154,8 @@ void leave_training_mode(Model::Impl& model) {
     if (node.op == "BatchNormalization") {
       node.outputs.resize(1);
       if (node.opset >= 14) node.attributes.erase("training_mode");
-    } else if (node.inputs.size() == 3 && model.weights.values.contains(node.inputs[2])) {
+    } else if (node.inputs.size() == 3 && model.weights.values.contains(node.inputs[2]) &&
+               input_behind(model, node.inputs[2]) == model.optional_inputs.end()) {
       node.inputs.pop_back();
     }
   }
@@ -218,8 +226,12 @@ onnx::Graph graph_of(const Model::Impl& model) {
       graph.initializers[name] = stored;
     }
   }
+  // An input would no longer reach the copies that are stored apart from it.
+  onnx::Names untied;
+  for (const auto& [copy, origin] : model.weights.origins) untied.insert(origin);
   for (const Model::Value& input : model.optional_inputs) {
-    if (graph.initializers.contains(input.name)) graph.inputs.push_back(declaration(input));
+    if (!graph.initializers.contains(input.name) || untied.contains(input.name)) continue;
+    graph.inputs.push_back(declaration(input));
   }
   graph.nodes.insert(graph.nodes.end(), model.nodes.begin(), model.nodes.end());
   return graph;
@@ -272,6 +284,13 @@ std::string onnx::store(Model::Impl& model, const std::string& name, const Tenso
                   ? Value(model.weights.parameters[unique] = parameter(value, unique))
                   : Value::constant(value));
   return unique;
+}
+
+void onnx::store_sizes(Model::Impl& model, std::string& input, const std::string& name,
+                       const Extents& sizes) {
+  const auto old = input_behind(model, input);
+  if (old != model.optional_inputs.end()) model.optional_inputs.erase(old);
+  input = store(model, name, Tensor::from(sizes, {std::ssize(sizes)}));
 }
 
 const std::vector<Model::Value>& Model::inputs() const { return impl_->inputs; }

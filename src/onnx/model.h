@@ -29,6 +29,9 @@ std::vector<Expr> declared_inputs(const std::vector<Model::Value>& declared);
 
 /// Adds a parameter, or a constant if it is not of floats. Returns `name`, made unique.
 std::string store(Model::Impl& model, const std::string& name, const Tensor& value);
+/// Points a node's input at a new list of sizes. A call can then no longer replace the old one.
+void store_sizes(Model::Impl& model, std::string& input, const std::string& name,
+                 const Extents& sizes);
 
 /// The model with its batch axis free, or the reason why that cannot be shown to be safe.
 std::variant<Model::Impl, std::string> free_batch(const Model::Impl& model);

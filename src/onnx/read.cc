@@ -72,9 +72,10 @@ Tensor listed_values(const Message& tensor, DType dtype) {
 
 Size declared_size(const Message& axis) {
   if (const Int size = axis.integer(schema::axis::size).value_or(-1); size >= 0) return size;
-  // Converters write these, and -1, for sizes that have nothing to do with each other.
+  // Converters write these, and the number -1, for sizes that have nothing to do with each other.
   const std::string name = axis.string(schema::axis::name);
-  return name.empty() || name == "?" || name == "None" ? Size::unknown() : Size(name);
+  const bool is_free = name.empty() || name == "?" || name == "None" || name == "-1";
+  return is_free ? Size::unknown() : Size(name);
 }
 
 class Reader : public std::enable_shared_from_this<Reader> {

@@ -247,7 +247,8 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
   const std::string model = path.filename().string();
   for (const auto& entry : fs::directory_iterator(fs::absolute(path).parent_path(), error)) {
     const std::string name = entry.path().filename().string();
-    if (name != model && entry.is_regular_file(error) &&
+    const bool is_alias = entry.is_symlink(error) && fs::equivalent(entry.path(), path, error);
+    if (name != model && !is_alias && entry.is_regular_file(error) &&
         entry.file_size(error) == fs::file_size(path, error) &&
         io::read_file(entry.path()) == io::read_file(path)) {
       return {};

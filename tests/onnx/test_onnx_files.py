@@ -69,7 +69,7 @@ def test_unsupported_operators_are_listed_together(load):
         ([node("Add", "x z")], 'node "y" reads "z", which nothing defines'),
         ([node("Neg", "x"), node("Abs", "x")], '"y" is defined twice'),
         ([node("Neg", "x", "z")], 'nothing computes the output "y"'),
-        ([node("MaxPool", "x", "z y", kernel_shape=[1])], r'output 1 \("y"\) is not supported'),
+        ([node("Neg", "x", "z y")], r'output 1 \("y"\) is not supported'),
     ],
 )
 def test_faulty_graphs(nodes, cause, load):

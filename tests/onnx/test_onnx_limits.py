@@ -62,6 +62,16 @@ def test_limits(make, cause, load):
         load(make())
 
 
+def test_copying_sequences_counts_toward_the_nodes(load):
+    insert = node("SequenceInsert", "long x", "longer")
+    body = [insert, node("SequenceAt", "longer one", "y")]
+    nodes = [node("Tile", "x many", "rows"), node("SplitToSequence", "rows", "long")]
+    stored = {"trips": 25, "one": 1, "many": [9000]}
+    proto = typed([*nodes, loop([loop([loop(body)])])], stored, {"x": (1,)})
+    with pytest.raises(ft.ModelError, match="unroll to more than 250000"):
+        load(proto)
+
+
 def test_subgraphs_that_nest_without_end():
     def field(number, body):
         size, length = len(body), b""

@@ -102,6 +102,37 @@ def test_sizes_that_are_not_known_until_the_call(run, rng):
     assert_same(run(proto, a, b), a[0] + 2)
 
 
+@pytest.mark.parametrize("name", ["?", "None", "-1"])
+def test_names_that_leave_a_size_free(name, run):
+    x = np.float32([[1, -2]])
+    assert_same(run(model([node("Neg", "x")], {"x": (name, name)}), x), -x)
+
+
+def test_a_bound_whose_length_is_declared_unknown(run):
+    proto = model([node("Range", "zero x one")], {"x": np.int64([3])}, {"zero": 0, "one": 1})
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    proto.graph.output[0].type.tensor_type.elem_type = 7
+    assert_same(run(proto, np.int64([3])), np.arange(3))
+
+
+def test_a_value_given_for_an_initializer_is_never_ignored(load, tmp_path):
+    x, b, shape = np.float32([[1, 2]]), np.float32([1, 2]), np.int64([1, 2, 1])
+    loaded = load(model([node("Add", "x b", "s"), node("Pow", "s b")], {"x": x, "b": b}, {"b": b}))
+    assert_same(loaded.compile()(x, b=b + 1)[0], (x + b + 1) ** (b + 1))
+    loaded.save(tmp_path / "untied.onnx")
+    with pytest.raises(ft.Error, match='no input "b"'):
+        ft.load(tmp_path / "untied.onnx").compile()(x, b=b + 1)
+
+    loaded = load(model([node("Reshape", "x s")], {"x": x, "s": shape}, {"s": shape}))
+    with pytest.raises(ft.Error, match='no input "s"'):
+        loaded.with_free_batch().compile()(x, s=[1, 1, 2])
+
+    x, off = np.ones(99, np.float32), np.array(False)
+    f = load(model([node("Dropout", "x _ on")], {"x": x, "on": off}, {"on": off})).compile()
+    assert_same(f(x)[0], x)
+    assert set(f(x, on=~off)[0]) == {0, 2}
+
+
 def test_an_initializer_that_is_also_an_input(load, run, device):
     x, default, given = np.float32([[1, 2], [10, 20], [100, 200]])
     proto = model([node("Add", "x b")], {"x": x, "b": default}, {"b": default})

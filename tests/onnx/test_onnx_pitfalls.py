@@ -138,3 +138,17 @@ def test_strict_math_keeps_inf_in_its_patch(run):
 def test_impossible_convolutions_are_refused(attributes, cause, load):
     with pytest.raises(ft.ModelError, match=f'{cause}.*in node "stem"$'):
         load(single("Conv", (1, 1, 4), floats([1]), name="stem", **attributes))
+
+
+def test_offsets_beyond_32_bits(load, rng, request):
+    if not request.config.getoption("--full"):
+        pytest.skip("an input of 7.6 GB needs --full")
+    x = np.zeros((1, 28, 514, 514, 256), np.float32)
+    w = rng.standard_normal((1, 28, 1, 1, 1), np.float32)
+    ends = [(..., i, i, i) for i in (0, -1)]
+    for end in ends:
+        x[end] = rng.standard_normal(28)
+    (y,) = load(single("Conv", x.shape, w)).compile()(x)
+    assert np.count_nonzero(y) == 2
+    for end in ends:
+        assert_same(y[end], x[end] @ w.reshape(28, 1))

@@ -81,6 +81,28 @@ def test_the_caller_chooses_batch_norms_mode(opset, outputs, attributes, load, r
     assert_same(infer(x)[0], expected(*moved))
 
 
+def test_a_standardised_weight_trains(load, random):
+    nodes = [
+        node("ReduceMean", "w rows", "mean", keepdims=0),
+        node("Sub", "w mean", "centred"),
+        node("Mul", "centred centred", "squares"),
+        node("ReduceMean", "squares rows", "var", keepdims=0),
+        node("BatchNormalization", "w s t mean var", "k a b", training_mode=1),
+        node("MatMul", "x k"),
+    ]
+    x, w = random(2, 4), random(4, 3)
+    stored = {"w": w, "rows": [0], "s": np.ones(3, "f"), "t": np.zeros(3, "f")}
+    loaded = load(model(nodes, {"x": x}, stored))
+    assert "w" in loaded.parameters and not loaded.statistics
+    assert_same(apply(loaded, x, training=True), x @ ((w - w.mean(0)) / np.sqrt(w.var(0) + 1e-5)))
+
+
+@pytest.mark.parametrize("op", ["Relu", "Sigmoid", "Softmax"])
+def test_weights_that_mix_branches_are_parameters(op, load, random):
+    nodes = [node(op, "w", "share"), node("Mul", "x share")]
+    assert list(load(model(nodes, {"x": (2,)}, {"w": random(2)})).parameters) == ["w"]
+
+
 def test_statistics_that_share_a_tensor_move_apart(load, random):
     nodes = [
         node("BatchNormalization", "x one zero zero one", "a"),
@@ -168,6 +190,15 @@ def test_saving_spares_a_copys_data_and_follows_a_link(classifier, load, random,
     loaded.save(tmp_path / "link.onnx", external_data=True)
     assert_same(apply(ft.load(best), x), before)
     assert_same(apply(ft.load(path), x), apply(loaded, x))
+
+
+def test_a_link_beside_the_model_keeps_no_old_data(classifier, load, random, tmp_path):
+    loaded = load(classifier)
+    (tmp_path / "latest.onnx").symlink_to("run.onnx")
+    for _ in range(3):
+        loaded.parameters["w"].value = random(12, 3, 3, 3)
+        loaded.save(tmp_path / "latest.onnx", external_data=True)
+    assert len(list(tmp_path.glob("*.data"))) == 1
 
 
 def test_a_fixed_batch_is_freed(classifier, load, random, tmp_path):

@@ -85,13 +85,12 @@ void check_length(Int length) {
   fail<ModelError>("the sequence would have {} elements, more than {}", length, kMostIterations);
 }
 
-Value sequence_of(Sequence elements) {
-  check_length(std::ssize(elements));
-  for (const Value& x : elements) {
-    if (x.dtype() == elements[0].dtype()) continue;
+void put(Sequence& elements, Int at, const Value& x) {
+  check_length(std::ssize(elements) + 1);
+  if (!elements.empty() && x.dtype() != elements[0].dtype()) {
     fail<ModelError>("a sequence cannot hold both {} and {}", elements[0].dtype(), x.dtype());
   }
-  return Value::of_sequence(std::move(elements));
+  elements.insert(elements.begin() + at, x);
 }
 
 const Sequence& sequence_input(Call& in) {
@@ -111,13 +110,14 @@ Int position(Call& in, std::size_t i, Int length, Int last) {
 
 Value empty_sequence(Call& in) {
   element_type(in.integer("dtype", 1));
-  return sequence_of({});
+  return Value::of_sequence({});
 }
 
 Value construct(Call& in) {
   Sequence elements;
-  for (std::size_t i = 0; i < in.input_count(); ++i) elements.push_back(in.value(i));
-  return sequence_of(std::move(elements));
+  for (std::size_t i = 0; i < in.input_count(); ++i)
+    put(elements, std::ssize(elements), in.value(i));
+  return Value::of_sequence(std::move(elements));
 }
 
 Value element_at(Call& in) {
@@ -128,9 +128,10 @@ Value element_at(Call& in) {
 Value insert(Call& in) {
   Sequence elements = sequence_input(in);
   const Int length = std::ssize(elements);
-  const Int at = in.has(2) ? position(in, 2, length, length) : length;
-  elements.insert(elements.begin() + at, in.value(1));
-  return sequence_of(std::move(elements));
+  // Each insertion copies the sequence. At this rate, the longest one counts as 100,000 nodes.
+  in.unroll(length / 500);
+  put(elements, in.has(2) ? position(in, 2, length, length) : length, in.value(1));
+  return Value::of_sequence(std::move(elements));
 }
 
 Value split_to_sequence(Call& in) {
@@ -161,7 +162,7 @@ Value split_to_sequence(Call& in) {
   if ((start - total).known() && start != total) {
     fail<ShapeError>("the parts {} do not add up to axis {} of {}", lengths, axis, x);
   }
-  return sequence_of(std::move(elements));
+  return Value::of_sequence(std::move(elements));
 }
 
 }  // namespace

@@ -111,7 +111,7 @@ Expr range(Call& in) {
   Shape whole;
   for (std::size_t i = 0; i < 3; ++i) {
     if (element_count(in[i].shape()) != 1 || in[i].dtype() != dtype) {
-      fail<ModelError>("input {} is {}, but must be one {}", i, in[i], dtype);
+      fail<ShapeError>("input {} is {}, but must be one {}", i, in[i], dtype);
     }
     if (const auto given = is_float(dtype) ? size_values(in[i]) : in.sizes(i)) {
       whole.push_back(given->front());
