@@ -73,18 +73,20 @@ HWY_INLINE V tanh(D d, V x) {
 
 template <class D, class V>
 HWY_INLINE V erf(D d, V x) {
-  // A minimax fit of erf(x) / x, within 2e-8, as a ratio of polynomials in x * x. Beyond 3.925,
-  // erf rounds to 1.
-  constexpr std::array kAbove = {1.12837911F,   0.19059515F,     0.0527694859F,
-                                 0.0037726115F, 0.000284845155F, 2.04601952e-06F};
-  constexpr std::array kBelow = {1.0F,          0.50224328F,    0.114183307F,
-                                 0.0149833206F, 0.00116387312F, 3.80477795e-05F};
+  // Least-squares fits at Chebyshev nodes: erf(a) / a as a polynomial in a * a on [0, 1], and the
+  // 16th root of erfc(a) as one in a - 1 on [1, 4]. Beyond 4, erf rounds to 1. Fitting erfc keeps
+  // the digits of GELU's tail, where 1 + erf cancels.
+  constexpr std::array kNear = {1.12837917F,    -0.376126269F,    0.112835975F,   -0.0268543295F,
+                                0.00518931281F, -0.000801885897F, 7.88250029e-05F};
+  constexpr std::array kFar = {0.890831172F,   -0.146929771F,    -0.0348230489F,  0.00475419173F,
+                               0.00158362545F, -0.000301309017F, 1.90052944e-07F, 2.15325258e-06F};
   const V one = hn::Set(d, 1.0F);
-  const V a = hn::Abs(x);
-  const V square = hn::Mul(x, x);
-  const V near = hn::Div(hn::Mul(a, polynomial(d, square, kAbove)), polynomial(d, square, kBelow));
-  return hn::CopySignToAbs(
-      hn::IfThenElse(hn::Gt(a, hn::Set(d, 3.925F)), one, clamp(near, hn::Zero(d), one)), x);
+  const V a = hn::Min(hn::Abs(x), hn::Set(d, 4.0F));
+  const V near = hn::Mul(x, polynomial(d, hn::Mul(x, x), kNear));
+  V rest = polynomial(d, hn::Sub(a, one), kFar);
+  for (int i = 0; i < 3; ++i) rest = hn::Mul(rest, rest);
+  const V far = hn::NegMulAdd(rest, rest, one);
+  return hn::IfThenElse(hn::Ge(hn::Abs(x), one), hn::CopySignToAbs(far, x), near);
 }
 
 template <class D, class V>
