@@ -60,7 +60,8 @@ $(ARM)/sysroot/installed: tools/arm-sysroot
 	tools/arm-sysroot $(@D)
 	@touch $@
 
-# Emulation is slow, so it leaves out Highway's portable targets, which `make test` covers.
+# Emulation is slow, so it leaves out Highway's portable targets and the large maps of the bands,
+# which `make test` covers.
 # qemu-user itself aborts when a forked child starts a thread.
 test-arm: packages $(ARM)/sysroot/installed
 	@tools/install-packages packages-arm.txt
@@ -68,7 +69,7 @@ test-arm: packages $(ARM)/sysroot/installed
 	  --toolchain cmake/aarch64.cmake -DFALTUNG_KERNEL_TESTS_ONLY=ON -DFALTUNG_WERROR=ON
 	cmake --build $(ARM) --parallel $(JOBS)
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
-	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*'
+	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuBands.*'
 
 demo: build
 	@mkdir -p build/demo

@@ -117,7 +117,7 @@ Expr fold_column_scale(const Expr& x, const Facts& facts) {
   if (!scale || count(x) == 0) return {};
   std::optional<PerChannel> bias = per_channel_map(scale->value, facts, x.ndim() - 1);
   if (bias && bias->op != Scalar::add) return {};
-  const Expr& product = before_batch_reshape(bias ? bias->value : scale->value, facts);
+  const Expr product = before_batch_reshape(bias ? bias->value : scale->value, facts);
   const auto* op = as<Matmul>(product);
   if (op == nullptr || !facts.fixed(operand(product, 1))) return {};
   const Expr factors = scale->constant.reshape(op->transpose_b ? Shape{-1, 1} : Shape{-1});

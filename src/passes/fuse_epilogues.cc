@@ -38,7 +38,7 @@ struct Host {
   }
 
   static Host read_once(const Expr& x, const Facts& facts) {
-    const Expr& source = rules::before_batch_reshape(x, facts);
+    const Expr source = rules::before_batch_reshape(x, facts);
     return facts.read_once(x) ? of(source) : Host{};
   }
 

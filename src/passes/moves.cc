@@ -12,7 +12,7 @@ namespace faltung::rules {
 
 const Expr& before_broadcast(const Expr& x) { return as<Broadcast>(x) ? operand(x) : x; }
 
-const Expr& before_batch_reshape(const Expr& x, const Facts& facts) {
+Expr before_batch_reshape(const Expr& x, const Facts& facts) {
   if (!as<Reshape>(x) || x.ndim() == 0) return x;
   const Expr& source = operand(x);
   const auto* fused = as<WithEpilogue>(source);

@@ -40,7 +40,7 @@ Expr fold_padding(const Expr& x, const Facts& facts);
 Expr fold_slice(const Expr& x, const Facts& facts);
 
 /// The matrix product whose rows x only regroups, if nothing else reads it; otherwise x.
-const Expr& before_batch_reshape(const Expr& x, const Facts& facts);
+Expr before_batch_reshape(const Expr& x, const Facts& facts);
 /// What x repeats if it is a broadcast, and otherwise x.
 const Expr& before_broadcast(const Expr& x);
 /// Whether x varies along no axis but this one.

@@ -18,9 +18,10 @@ Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
     // Each row of pixels restarts the micro-kernel.
     const Filter& f = conv.filter;
     const Int pixels = product(size);
+    const Int packing = pixels * f.groups * (6 + f.outputs / 2);
     return product_cycles(simd, conv.slide.taps() * f.inputs, f.outputs,
                           pixels + 2 * pixels / size[kWidth], static_cast<double>(f.groups), 0) +
-           sum_cycles(sum_size) + static_cast<double>(pixels * f.groups * (6 + f.outputs / 2));
+           sum_cycles(sum_size) + static_cast<double>(packing);
   };
   return {.fits = fits, .cycles = cycles};
 }

@@ -46,15 +46,15 @@ Method<T> for_any_layout(const Slide& slide, Method<T> method) {
       [channels = slide.out.channels](const Dims& size) { return product(size) * channels; }, true);
   method.run = [blocks = method.blocks, own = method.run](Job<T> job) {
     const Grid compact = Grid::compact(job.box.out.size, job.box.out.channels);
-    const Grid target = std::exchange(job.box.out, compact);
+    const Grid whole = std::exchange(job.box.out, compact);
     T* y = std::exchange(job.y, job.scratch.template take<T>(compact.pixels() * compact.channels));
     const Int first = blocks.first_channel(job.first_block);
     const Int channels = std::min(blocks.first_channel(job.end_block), compact.channels) - first;
     if (job.epilogue.addend != nullptr)
-      copy_channels(std::exchange(job.epilogue.addend, job.y), target, job.y, compact, first,
+      copy_channels(std::exchange(job.epilogue.addend, job.y), whole, job.y, compact, first,
                     channels);
     own(job);
-    copy_channels(job.y, compact, y, target, first, channels);
+    copy_channels(job.y, compact, y, whole, first, channels);
   };
   return method;
 }

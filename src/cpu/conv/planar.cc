@@ -58,7 +58,8 @@ class Planar {
     const Grid out = results(size);
     const auto copy = [](const Grid& grid, const Grid& other, Int planes) {
       const bool in_runs = other.stride[kWidth] == 1;
-      return static_cast<double>(grid.pixels() / grid.size[kWidth] * planes) *
+      const Int rows = grid.pixels() / grid.size[kWidth];
+      return static_cast<double>(rows * planes) *
              (static_cast<double>(grid.size[kWidth] * grid.channels) * (in_runs ? 0.25 : 1) +
               static_cast<double>(40 + (in_runs ? 10 * grid.channels : 0)));
     };
