@@ -80,8 +80,9 @@ Problem random_problem(Rng& rng, int rank, std::int64_t most_channels, bool thre
   Extents dilation;
   Padding::Pairs pads;
   for (int axis = 0; axis < rank; ++axis) {
-    p.w.push_back(
-        three_by_three && axis >= rank - 2 ? 3 : random_int(rng, 1, most_taps - rank / 3 * 2));
+    p.w.push_back(three_by_three && axis >= rank - 2
+                      ? 3
+                      : random_int(rng, 1, most_taps - (rank == 3 ? 2 : 0)));
     stride.push_back(three_by_three ? 1 : random_int(rng, 1, 4));
     dilation.push_back(random_int(rng, 0, 2) == 0 ? random_int(rng, 2, 3) : 1);
     pads.emplace_back(random_int(rng, 0, 4), random_int(rng, 0, 4));
