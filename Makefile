@@ -7,7 +7,7 @@
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
 # make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
 # make peer-test  compare results with PyTorch
-# make bench      measure speed and memory beside the peers, which takes about ten minutes
+# make bench      measure speed and memory beside the peers, which takes about 15 minutes
 #                 (BENCH_ARGS='inference resnet18 --threads 2' picks some; '--help' lists them)
 #
 # The last two install the peers in build/peers, unless PEER_PYTHON names an interpreter of the

@@ -57,6 +57,8 @@ class Guest:
 def serve(library: Library, pipe: Connection) -> None:
     # A stopped process would outlive its parent.
     ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    # The kernel hangs up on a background job's group when it finds a stopped process in it.
+    os.setpgid(0, 0)
     with (BUILD / f"{library.module}.log").open("a") as log:
         for stream in (1, 2):
             os.dup2(log.fileno(), stream)
