@@ -46,6 +46,7 @@ Command train_command();
 Command bench_command();
 Command explain_command();
 Command verify_command();
+Command selftest_command();
 Command devices_command();
 
 template <class... Args>

@@ -4,9 +4,8 @@
 
 namespace faltung::cli {
 
-std::vector<Option> ModelOptions::with(const std::vector<Option>& own) {
+std::vector<Option> DeviceOptions::with(const std::vector<Option>& own) {
   std::vector<Option> options = {
-      {.names = "MODEL", .target = &path, .help = "An ONNX file", .required = true},
       {.names = "--device",
        .target = &device,
        .help = "One that `faltung devices` lists (default: cpu)",
@@ -22,11 +21,18 @@ std::vector<Option> ModelOptions::with(const std::vector<Option>& own) {
        .choices = {"strict", "default", "fast"}},
       json_option(json),
   };
-  options.insert(options.begin() + 1, own.begin(), own.end());
+  options.insert(options.begin(), own.begin(), own.end());
   return options;
 }
 
-FunctionOptions ModelOptions::function_options() const {
+std::vector<Option> ModelOptions::with(const std::vector<Option>& own) {
+  std::vector<Option> options = DeviceOptions::with(own);
+  options.insert(options.begin(),
+                 {.names = "MODEL", .target = &path, .help = "An ONNX file", .required = true});
+  return options;
+}
+
+FunctionOptions DeviceOptions::function_options() const {
   return {.device = device, .threads = threads, .math = parse_math(math)};
 }
 

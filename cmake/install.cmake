@@ -9,16 +9,6 @@ file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_
 set_target_properties(faltung_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS faltung_cli)
 
-# Every MODULE library of src/ is a device module, and lives beside the library.
-get_directory_property(targets DIRECTORY src BUILDSYSTEM_TARGETS)
-foreach(target IN LISTS targets)
-  get_target_property(type ${target} TYPE)
-  if(type STREQUAL MODULE_LIBRARY)
-    set_target_properties(${target} PROPERTIES INSTALL_RPATH $ORIGIN)
-    install(TARGETS ${target} DESTINATION ${CMAKE_INSTALL_LIBDIR})
-  endif()
-endforeach()
-
 # The public headers need no other package, so the exported target is the whole configuration.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/faltung)
 install(EXPORT faltung NAMESPACE faltung:: FILE faltungConfig.cmake DESTINATION ${package_dir})

@@ -5,7 +5,8 @@ find_library(PTHREADPOOL pthreadpool REQUIRED)
 
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc passes/*.cc
-     runtime/*.cc runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc)
+     runtime/*.cc runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc gpu/*.cc gpu/conv/*.cc
+     gpu/kernels/*.cc selftest/*.cc io/file.cc io/atomic_file.cc)
 add_library(faltung_objects OBJECT ${sources})
 target_include_directories(faltung_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy ${PTHREADPOOL} Threads::Threads)
@@ -18,6 +19,10 @@ set_source_files_properties(devices.cc PROPERTIES
 # Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
 file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+
+# These print kernels and build graphs, where size counts and speed does not.
+file(GLOB small CONFIGURE_DEPENDS gpu/*.cc gpu/conv/*.cc gpu/kernels/*.cc selftest/*.cc)
+set_source_files_properties(${small} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 
 if(FALTUNG_KERNEL_TESTS_ONLY)
   # What only builds graphs compiles sooner without the optimiser.
@@ -50,12 +55,22 @@ target_link_libraries(faltung PRIVATE faltung_objects)
 target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(faltung PUBLIC cxx_std_20)
 
-# The library loads this on demand, so that it needs no MPI itself.
+# The library loads modules on demand, so that it needs none of their dependencies itself.
 target_link_libraries(faltung_objects PUBLIC ${CMAKE_DL_LIBS})
+function(faltung_module name)
+  add_library(faltung_${name} MODULE ${ARGN})
+  target_include_directories(faltung_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                     ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(faltung_${name} PRIVATE fmt::fmt)
+  target_link_options(faltung_${name} PRIVATE LINKER:--no-undefined)
+  install(TARGETS faltung_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endfunction()
+
+add_subdirectory(gpu/opencl)
+
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3 COMPONENTS CXX)
 if(MPI_FOUND)
-  add_library(faltung_mpi MODULE mpi/module.cc)
-  target_include_directories(faltung_mpi PRIVATE ${PROJECT_SOURCE_DIR}/include .)
-  target_link_libraries(faltung_mpi PRIVATE MPI::MPI_CXX fmt::fmt)
+  faltung_module(mpi mpi/module.cc)
+  target_link_libraries(faltung_mpi PRIVATE MPI::MPI_CXX)
 endif()

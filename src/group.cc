@@ -1,11 +1,10 @@
 // Groups of processes, and loading the MPI module.
-#include <dlfcn.h>
 #include <faltung/array.h>
 #include <faltung/group.h>
 
 #include <cstdlib>
-#include <filesystem>
 
+#include "module.h"
 #include "ops/group_mean.h"
 #include "ops/movement.h"
 
@@ -29,22 +28,6 @@ void average(const std::shared_ptr<const Communicator>& ranks, DType dtype,
     *x = make(Part{first, x->shape()}, {message}).astype(x->dtype());
     first = first + element_count(x->shape());
   }
-}
-
-/// The entry of the MPI module, which lies beside this library.
-auto* load_mpi_module() {
-  Dl_info library{};
-  dladdr(reinterpret_cast<void*>(&mpi_world), &library);
-  const auto path = std::filesystem::path(library.dli_fname).replace_filename("libfaltung_mpi.so");
-  void* module = dlopen(path.c_str(), RTLD_NOW);
-  void* entry = module != nullptr ? dlsym(module, "faltung_mpi_world") : nullptr;
-  if (entry == nullptr) {
-    fail<DeviceError>(
-        "mpi_world: cannot load the MPI module: {}. Install Open MPI (on Debian, openmpi-bin and "
-        "libopenmpi-dev), and then build Faltung again",
-        dlerror());
-  }
-  return reinterpret_cast<decltype(&faltung_mpi_world)>(entry);
 }
 
 }  // namespace
@@ -81,7 +64,12 @@ void Group::broadcast(const std::vector<Parameter>& parameters) const {
 }
 
 Group mpi_world() {
-  static const auto open = load_mpi_module();
+  static const auto open = in_context("mpi_world", [] {
+    return reinterpret_cast<decltype(&faltung_mpi_world)>(
+        module_entry("mpi", "faltung_mpi_world",
+                     "Install Open MPI (on Debian, openmpi-bin and libopenmpi-dev), and then build "
+                     "Faltung again"));
+  });
   if (!started_by_mpirun()) return {};
   // The module owns it.
   const Group world({in_context("mpi_world", open), [](const Communicator* /*ranks*/) {}});

@@ -65,7 +65,15 @@ class Padding {
 };
 
 /// How a convolution is computed. Forcing one that cannot serve the problem is an Error.
-enum class Algorithm : std::uint8_t { automatic, direct, gemm, winograd, winograd_fp16, fft };
+enum class Algorithm : std::uint8_t {
+  automatic,
+  direct,
+  gemm,
+  winograd,
+  winograd_fp16,
+  fft,
+  cudnn
+};
 /// "auto", "direct" and so on.
 std::string to_string(Algorithm algorithm);
 /// The algorithm of that name.

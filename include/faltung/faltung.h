@@ -18,5 +18,6 @@
 #include <faltung/optim.h>
 #include <faltung/print.h>
 #include <faltung/random.h>
+#include <faltung/selftest.h>
 #include <faltung/tensor.h>
 #include <faltung/verify.h>

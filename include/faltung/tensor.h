@@ -11,6 +11,11 @@
 #include <utility>
 #include <vector>
 
+namespace faltung {
+struct Address;
+class DeviceMemory;
+}  // namespace faltung
+
 namespace FALTUNG_API faltung {
 
 /// A compact row-major array. Copies of a Tensor share its memory; `copy()` makes new memory.
@@ -48,7 +53,11 @@ class Tensor {
   /// The device whose memory holds the data.
   std::string device() const;
 
-  const void* data() const { return data_.get(); }
+  /// The first element. This and the next three are an Error unless the device is "cpu".
+  const void* data() const {
+    if (memory_ != nullptr) refuse_access();
+    return data_.get();
+  }
   /// An Error if the tensor is read-only.
   void* mutable_data();
   /// The elements. An Error unless T is the tensor's element type.
@@ -67,17 +76,24 @@ class Tensor {
   Tensor reshape(Extents shape) const;
   /// A view of the elements from flat position `first` on, as many as `shape` holds.
   Tensor part(std::int64_t first, Extents shape) const;
-  /// The same values in new memory.
+  /// The same values in new memory of the same device.
   Tensor copy() const;
-  /// The values converted as `Expr::astype` does; the tensor itself if it has that type.
+  /// The values converted as `Expr::astype` does; the tensor itself if it has that type. The
+  /// result is on the same device, but the CPU converts.
   Tensor astype(DType dtype) const;
   /// The values in the memory of `device`; the tensor itself if they are there.
   Tensor to(const std::string& device) const;
 
  private:
+  friend struct Address;
+  friend class DeviceMemory;
   void expect(DType dtype) const;
+  [[noreturn]] void refuse_access() const;
 
+  /// The first element in the host's memory. In a device's, the buffer and an offset in bytes.
   std::shared_ptr<void> data_;
+  const DeviceMemory* memory_ = nullptr;
+  std::int64_t offset_ = 0;
   Extents shape_;
   std::int64_t size_ = 0;
   DType dtype_ = DType::float32;

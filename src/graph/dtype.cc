@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "graph/check.h"
-#include "graph/element.h"
+#include "graph/device_memory.h"
 
 namespace faltung {
 namespace {
@@ -61,12 +61,12 @@ void convert(const void* from, DType from_type, void* to, DType to_type, Int cou
 Tensor convert_argument(const Tensor& value, DType dtype) {
   if (!value) fail("the tensor holds nothing");
   if (value.dtype() == dtype) return value;
-  if (is_float(dtype)) return value.astype(dtype);
+  if (is_float(dtype)) return on_host(value).astype(dtype);
   if (is_float(value.dtype())) {
     fail("got {} where {} is expected; floats are not converted to integers", value.dtype(), dtype);
   }
-  Tensor converted = value.astype(dtype);
-  const Tensor before = value.astype(DType::int64);
+  const Tensor before = on_host(value).astype(DType::int64);
+  Tensor converted = before.astype(dtype);
   const Tensor after = converted.astype(DType::int64);
   const auto given = before.values<Int>();
   const auto lost = std::ranges::mismatch(given, after.values<Int>()).in1;

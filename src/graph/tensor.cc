@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "graph/check.h"
+#include "graph/device_memory.h"
 #include "graph/indexing.h"
 
 namespace faltung {
@@ -28,8 +29,12 @@ Int checked_count(const Extents& shape, DType dtype) {
 
 }  // namespace
 
+Int checked_bytes(DType dtype, const Extents& shape) {
+  return checked_count(shape, dtype) * item_size(dtype);
+}
+
 Tensor Tensor::empty(DType dtype, Extents shape) {
-  const Int bytes = checked_count(shape, dtype) * item_size(dtype);
+  const Int bytes = checked_bytes(dtype, shape);
   // malloc with our own rounding: glibc's aligned_alloc bypasses its fast per-thread cache.
   const std::shared_ptr<void> block(std::malloc(bytes + kAlignment), std::free);
   if (!block) fail("out of memory: {}{} needs {} bytes", dtype, shape, bytes);
@@ -89,7 +94,17 @@ Tensor Tensor::from_strided(const void* data, DType dtype, Extents shape, const 
 
 void* Tensor::mutable_data() {
   if (read_only_) fail("this {} tensor is read-only; write to a copy of it", *this);
-  return data_.get();
+  return const_cast<void*>(data());
+}
+
+void Tensor::refuse_access() const {
+  fail("this {} tensor is on {}; copy it with to(\"cpu\") first", *this, device());
+}
+
+std::string Tensor::device() const { return DeviceMemory::of(*this).name(); }
+
+Tensor Tensor::to(const std::string& device) const {
+  return DeviceMemory::named(device).fetch(*this);
 }
 
 void Tensor::expect(DType dtype) const {
@@ -109,7 +124,14 @@ Tensor Tensor::part(Int first, Extents shape) const {
   if (first < 0 || first > size_ - result.size_) {
     fail<ShapeError>("{} has no part of shape {} at element {}", *this, shape, first);
   }
-  result.data_ = {data_, static_cast<std::byte*>(data_.get()) + first * item_size(dtype_)};
+  const Int skipped = first * item_size(dtype_);
+  if (memory_ == nullptr) {
+    result.data_ = {data_, static_cast<std::byte*>(data_.get()) + skipped};
+  } else {
+    result.data_ = data_;
+    result.memory_ = memory_;
+    result.offset_ = offset_ + skipped;
+  }
   result.shape_ = std::move(shape);
   result.dtype_ = dtype_;
   result.read_only_ = read_only_;
@@ -118,8 +140,9 @@ Tensor Tensor::part(Int first, Extents shape) const {
 
 Tensor Tensor::copy() const {
   if (!*this) fail("the tensor holds nothing");
-  Tensor result = empty(dtype_, shape_);
-  std::memcpy(result.mutable_data(), data(), bytes());
+  const DeviceMemory& memory = DeviceMemory::of(*this);
+  Tensor result = memory.allocate(dtype_, shape_);
+  memory.copy(Address::of(*this), Address::of(result), bytes());
   return result;
 }
 
@@ -127,8 +150,8 @@ Tensor Tensor::astype(DType dtype) const {
   if (!*this) fail("the tensor holds nothing");
   if (dtype == dtype_) return *this;
   Tensor result = empty(dtype, shape_);
-  convert(data(), dtype_, result.mutable_data(), dtype, size_);
-  return result;
+  convert(on_host(*this).data(), dtype_, result.mutable_data(), dtype, size_);
+  return DeviceMemory::of(*this).fetch(result);
 }
 
 std::string to_string(const Tensor& tensor) { return text("{}{}", tensor.dtype(), tensor.shape()); }

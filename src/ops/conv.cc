@@ -7,8 +7,8 @@
 namespace faltung {
 namespace {
 
-constexpr auto kAlgorithms =
-    std::to_array<std::string_view>({"auto", "direct", "gemm", "winograd", "winograd_fp16", "fft"});
+constexpr auto kAlgorithms = std::to_array<std::string_view>(
+    {"auto", "direct", "gemm", "winograd", "winograd_fp16", "fft", "cudnn"});
 
 void check_groups(const Size& channels, const Size& groups, std::string_view what) {
   if (channels.known() && groups.known() && channels.value() % groups.value() != 0) {

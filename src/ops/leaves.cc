@@ -1,13 +1,9 @@
 #include "ops/leaves.h"
 
+#include "graph/device_memory.h"
 #include "ops/movement.h"
 
 namespace faltung {
-namespace {
-
-const Variable& variable_of(const Expr& x) { return *as<State>(x)->variable; }
-
-}  // namespace
 
 Int next_leaf_id() {
   static std::atomic<Int> count = 0;
@@ -35,7 +31,7 @@ Type State::infer(Operands /*in*/) const {
 }
 
 void State::evaluate(const Node& /*node*/, Values /*in*/, Tensor& out) const {
-  out = variable->load().value.astype(out.dtype());
+  out = on_host(variable->load().value).astype(out.dtype());
 }
 
 std::string Literal::attributes() const {
@@ -67,7 +63,7 @@ void Iota::evaluate(const Node& /*node*/, Values /*in*/, Tensor& out) {
 Tensor stored_value(const Node& node) {
   if (const auto* constant = as<Constant>(node)) return constant->value;
   if (const auto* literal = as<Literal>(node)) return literal->tensor();
-  if (const auto* state = as<State>(node)) return state->variable->load().value;
+  if (const auto* state = as<State>(node)) return on_host(state->variable->load().value);
   return {};
 }
 
@@ -91,7 +87,7 @@ Expr input(std::string name, Shape shape, DType dtype) {
   return make(Input{{dtype, std::move(shape)}});
 }
 
-Expr constant(const Tensor& value) { return make(Constant{value.copy()}); }
+Expr constant(const Tensor& value) { return make(Constant{on_host(value).copy()}); }
 
 Parameter parameter(const Tensor& value, std::string name) {
   const NameScope scope(std::move(name));
@@ -105,7 +101,7 @@ Parameter::Parameter(const Expr& x) : Expr(x) {
 }
 
 Tensor Parameter::value() const {
-  const auto held = std::make_shared<const Tensor>(variable_of(*this).load().value);
+  const auto held = std::make_shared<const Tensor>(stored_value(node()));
   return Tensor::view(held->data(), held->dtype(), held->shape(), held);
 }
 

@@ -32,8 +32,8 @@ struct Constant {
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
-/// A parameter's current value. A value is never written again once stored, so a running call
-/// keeps a consistent one.
+/// A parameter's current value, on the device that made it. A value is never written again once
+/// stored, so a running call keeps a consistent one.
 class Variable {
  public:
   struct Snapshot {
@@ -90,7 +90,7 @@ struct Iota {
 inline bool is_stored(const Node& node) {
   return as<Constant>(node) || as<Literal>(node) || as<State>(node);
 }
-/// The data of a constant, a literal or a parameter; nothing for any other node.
+/// The data of a constant, a literal or a parameter, on the host; nothing for any other node.
 Tensor stored_value(const Node& node);
 
 /// The one value that every element has, if x is a literal or a one-element constant, however

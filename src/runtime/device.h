@@ -6,23 +6,10 @@
 #include <functional>
 #include <optional>
 
+#include "graph/device_memory.h"
 #include "graph/node.h"
 
 namespace faltung {
-
-/// A place in a device's memory. A GPU's buffers are handles, so the offset stays apart.
-struct Address {
-  void* buffer = nullptr;
-  Int offset = 0;
-
-  static Address of(const Tensor& tensor) { return {const_cast<void*>(tensor.data())}; }
-  Address operator+(Int bytes) const { return {buffer, offset + bytes}; }
-  /// For devices that use the host's memory.
-  template <class T>
-  T* as() const {
-    return reinterpret_cast<T*>(static_cast<std::byte*>(buffer) + offset);
-  }
-};
 
 /// The memory of one run of a kernel. No two elements share an address, except in a concatenation
 /// and where the kernel `overwrites` an operand.
@@ -69,6 +56,8 @@ struct Kernel {
   std::optional<Stream> stream{};
   /// An operand whose memory the result may take over.
   std::optional<std::size_t> overwrites{};
+  /// Whether a device with memory of its own leaves this work to the CPU.
+  bool on_host = false;
 };
 
 /// A kernel with a stream, in a chain where nothing but the next kernel reads each result.
@@ -87,6 +76,16 @@ struct Placement {
   /// concatenation along the last axis, and otherwise 0.
   std::vector<Int> pitches;
   Int pitch = 0;
+  /// For each operand, whether it is a part of this concatenation that lies in its place already.
+  std::vector<bool> in_place{};
+};
+
+/// What a device remembers of one plan's calls, so as to repeat them in one launch.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  /// As Device::execute, for `launches` that do the same whenever the `buffers` are the same.
+  virtual void execute(std::vector<Address> buffers, const std::function<void()>& launches) = 0;
 };
 
 /// A device, opened for one function's thread count and math mode.
@@ -95,29 +94,38 @@ class Device {
   virtual ~Device() = default;
   virtual std::string name() const = 0;
   virtual int threads() const = 0;
+  virtual const DeviceMemory& memory() const { return DeviceMemory::host(); }
+  /// Whether it computes with subnormal numbers even where the math mode lets it flush them.
+  virtual bool keeps_subnormals() const { return false; }
 
   /// Whether it runs this composite as it is. Every primitive must have a kernel.
   virtual bool has_kernel(const Node& node) const = 0;
   /// Whether its kernel for the node can write the result with a pitch, and can read this operand
   /// with one.
-  virtual bool writes_pitched(const Node& node) const = 0;
-  virtual bool reads_pitched(const Node& node, std::size_t operand) const = 0;
+  virtual bool writes_pitched(const Node& /*node*/) const { return false; }
+  virtual bool reads_pitched(const Node& /*node*/, std::size_t /*operand*/) const { return false; }
   /// The kernel for a node of an optimised graph, whose result is not empty. That of a
   /// concatenation must skip the operands that are in their place already.
   virtual Kernel lower(const Node& node, const Placement& placement) const = 0;
 
   /// One kernel that runs the links in turn on bands that stay in the cache, if that is faster. Its
   /// operands are those of all the links, and the results between them are never in memory.
-  virtual std::optional<Kernel> in_bands(std::span<const Link> links) const = 0;
+  virtual std::optional<Kernel> in_bands(std::span<const Link> /*links*/) const { return {}; }
 
-  virtual Tensor allocate(DType dtype, const Extents& shape) const = 0;
+  virtual Tensor allocate(DType dtype, const Extents& shape) const {
+    return memory().allocate(dtype, shape);
+  }
   /// Calls `launches`, which runs kernels, and returns when they have finished.
   virtual void execute(const std::function<void()>& launches) const = 0;
+  /// Inside `execute`, returns when the kernels launched so far have finished.
+  virtual void wait() const {}
+  /// Null if it has no faster way to repeat a plan.
+  virtual std::unique_ptr<Replay> replay() const { return nullptr; }
 };
 using DevicePtr = std::shared_ptr<const Device>;
 
 /// The device that the options name, or null for "reference", which runs graphs rather than
-/// kernels. A DeviceError if there is no such device.
+/// kernels. A DeviceError if there is no such device, or if it computes wrongly.
 DevicePtr open_device(const FunctionOptions& options);
 
 }  // namespace faltung

@@ -18,7 +18,8 @@ struct Graph {
 class Executable {
  public:
   virtual ~Executable() = default;
-  /// The graph's outputs, in new memory. If `seconds` is given, it receives each step's time.
+  /// The graph's outputs, in new memory of its device. The arguments may be on any device. If
+  /// `seconds` is given, it receives each step's time.
   virtual std::vector<Tensor> run(std::span<const Tensor> arguments,
                                   std::vector<double>* seconds) const = 0;
   virtual std::vector<Step> steps() const = 0;

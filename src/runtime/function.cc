@@ -85,6 +85,11 @@ Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
   return graph;
 }
 
+void check_threads(std::optional<int> threads) {
+  if (threads && (*threads < 1 || *threads > 1024))
+    fail("threads is {}, but must be from 1 to 1024", *threads);
+}
+
 std::string to_string(Math math) { return std::string(kMathNames[static_cast<std::size_t>(math)]); }
 Math parse_math(std::string_view name) { return parse_enum<Math>("math", name, kMathNames); }
 
@@ -96,8 +101,7 @@ Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options
       options(std::move(options)) {
   if (!per_shape) this->builder.build = [outputs](const Exprs& /*bound*/) { return outputs; };
   in_context("function", [&] {
-    const int threads = this->options.threads.value_or(1);
-    if (threads < 1 || threads > 1024) fail("threads is {}, but must be from 1 to 1024", threads);
+    check_threads(this->options.threads);
     // Refuses now what every call would refuse.
     with_updates(this->inputs, outputs, this->options.updates);
   });
@@ -182,14 +186,20 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
   return call;
 }
 
+void Function::Impl::deliver(std::span<Tensor> results) const {
+  for (Tensor& result : results) {
+    if (!options.keep_on_device && !DeviceMemory::host().holds(result)) result = on_host(result);
+  }
+}
+
 std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
   const Impl::Call call = impl_->prepare(arguments);
   if (call.target->rest) return impl_->run_stages(call, {});
   const std::vector<Parameter>& updated = call.target->graph.updated;
-  if (updated.empty()) return call.executable().run(call.arguments(), nullptr);
-
-  const std::scoped_lock lock(impl_->update_mutex);
+  std::unique_lock lock(impl_->update_mutex, std::defer_lock);
+  if (!updated.empty()) lock.lock();
   std::vector<Tensor> outputs = call.executable().run(call.arguments(), nullptr);
+  impl_->deliver(std::span(outputs).first(outputs.size() - updated.size()));
   for (std::size_t i = updated.size(); i-- > 0; outputs.pop_back()) {
     as<State>(updated[i])->variable->store(std::move(outputs.back()));
   }

@@ -65,6 +65,8 @@ struct Function::Impl {
   Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, StagedBuilder builder = {});
   Call prepare(const Arguments& arguments);
   Specialization compile(Graph graph) const;
+  /// Moves a call's results to where the caller wants them.
+  void deliver(std::span<Tensor> results) const;
 
   /// Makes a call whose graph depends on data. With a visitor, it changes no state.
   std::vector<Tensor> run_stages(const Call& call, const Visit& visit);
@@ -75,6 +77,9 @@ struct Function::Impl {
   Specialization specialize(const Arguments& arguments,
                             const std::vector<std::size_t>& optional_given) const;
 };
+
+/// An Error if there cannot be so many.
+void check_threads(std::optional<int> threads);
 
 /// The graph with the updates, and those that its own nodes ask for, as further outputs.
 Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates);

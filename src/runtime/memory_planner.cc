@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <optional>
 #include <set>
 #include <tuple>
 
@@ -11,9 +12,10 @@ namespace faltung {
 namespace {
 
 /// A best-fit allocator over offsets.
-class Arena {
+class Segment {
  public:
-  Int take(Int bytes) {
+  /// Nothing if it would have to grow beyond `largest`.
+  std::optional<Int> take(Int bytes, Int largest) {
     const auto fit = by_size_.lower_bound({bytes, 0});
     if (fit != by_size_.end()) {
       const auto [size, offset] = *fit;
@@ -22,11 +24,11 @@ class Arena {
       return offset;
     }
     // No gap is big enough: grow, starting in the gap at the end if there is one.
-    Int offset = end_;
-    if (!by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_) {
-      offset = by_offset_.rbegin()->first;
-      remove(std::prev(by_offset_.end()));
-    }
+    const bool ends_in_gap =
+        !by_offset_.empty() && by_offset_.rbegin()->first + by_offset_.rbegin()->second == end_;
+    const Int offset = ends_in_gap ? by_offset_.rbegin()->first : end_;
+    if (end_ > 0 && bytes > largest - offset) return {};
+    if (ends_in_gap) remove(std::prev(by_offset_.end()));
     end_ = offset + bytes;
     return offset;
   }
@@ -65,26 +67,34 @@ class Arena {
 
 }  // namespace
 
-ArenaLayout plan_memory(std::span<const Lifetime> buffers) {
+ArenaLayout plan_memory(std::span<const Lifetime> buffers, Int alignment, Int largest) {
   // At each step, buffers start before any ends, and the larger start first.
   std::vector<std::tuple<Int, bool, Int, std::size_t>> events;
   for (std::size_t i = 0; i < buffers.size(); ++i) {
-    const Int bytes = round_up(buffers[i].bytes, 64);
+    const Int bytes = round_up(buffers[i].bytes, alignment);
     if (bytes == 0) continue;
     events.emplace_back(buffers[i].first, false, -bytes, i);
     events.emplace_back(buffers[i].last, true, -bytes, i);
   }
   std::ranges::sort(events);
-  Arena arena;
-  std::vector<Int> offsets(buffers.size());
+  std::vector<Segment> segments(1);
+  const auto take = [&](Int bytes) -> ArenaLayout::Spot {
+    for (std::size_t i = 0;; ++i) {
+      if (i == segments.size()) segments.emplace_back();
+      if (const std::optional<Int> offset = segments[i].take(bytes, largest)) return {i, *offset};
+    }
+  };
+  ArenaLayout layout{std::vector<ArenaLayout::Spot>(buffers.size()), {}};
   for (const auto& [step, ends, negated_bytes, i] : events) {
+    ArenaLayout::Spot& spot = layout.spots[i];
     if (ends) {
-      arena.give_back(offsets[i], -negated_bytes);
+      segments[spot.segment].give_back(spot.offset, -negated_bytes);
     } else {
-      offsets[i] = arena.take(-negated_bytes);
+      spot = take(-negated_bytes);
     }
   }
-  return {std::move(offsets), arena.end()};
+  for (const Segment& segment : segments) layout.segment_bytes.push_back(segment.end());
+  return layout;
 }
 
 }  // namespace faltung

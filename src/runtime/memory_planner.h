@@ -12,13 +12,19 @@ struct Lifetime {
   Int bytes, first, last;
 };
 
+/// An arena is one segment, unless the device cannot allocate that much at once.
 struct ArenaLayout {
-  std::vector<Int> offsets;
-  Int bytes = 0;
+  struct Spot {
+    std::size_t segment;
+    Int offset;
+  };
+  std::vector<Spot> spots;
+  Extents segment_bytes;
 };
 
-/// Places buffers in one arena, at multiples of 64 bytes, so that two overlap only if their
-/// lifetimes do not. It takes O(n log n) time.
-ArenaLayout plan_memory(std::span<const Lifetime> buffers);
+/// Places buffers in an arena, at multiples of `alignment`, so that two overlap only if their
+/// lifetimes do not. Only a buffer that is larger by itself makes a segment exceed `largest`. It
+/// takes O(n log n) time.
+ArenaLayout plan_memory(std::span<const Lifetime> buffers, Int alignment, Int largest);
 
 }  // namespace faltung

@@ -17,6 +17,13 @@ struct Buffers {
   Address operator[](const Place& place) const {
     return Address::of(of_kind[static_cast<std::size_t>(place.kind)][place.index]) + place.offset;
   }
+
+  std::vector<Address> all() const {
+    std::vector<Address> result;
+    for (const auto& tensors : of_kind)
+      std::ranges::transform(tensors, std::back_inserter(result), Address::of);
+    return result;
+  }
 };
 
 void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) {
@@ -36,18 +43,22 @@ void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Addr
 
 }  // namespace
 
-Tensor ArenaPool::take(const Device& device, Int bytes) {
-  Tensor arena;
+ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes) {
+  Arena arena;
   if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
     arena = std::move(idle_.back());
     idle_.pop_back();
   }
-  if (arena && arena.size() >= bytes) return arena;
-  arena = {};
-  return device.allocate(DType::uint8, {bytes});
+  arena.resize(bytes.size());
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (arena[i] && arena[i].size() >= bytes[i]) continue;
+    arena[i] = {};
+    arena[i] = device.allocate(DType::uint8, {bytes[i]});
+  }
+  return arena;
 }
 
-void ArenaPool::give_back(Tensor arena) {
+void ArenaPool::give_back(Arena arena) {
   const std::scoped_lock lock(mutex_);
   idle_.push_back(std::move(arena));
 }
@@ -78,6 +89,8 @@ Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> 
   for (const auto& weight : schedule_.weights) {
     variables_.insert(variables_.end(), weight->variables().begin(), weight->variables().end());
   }
+  const auto on_host = [](const Schedule::Task& task) { return task.kernel.on_host; };
+  if (frugal && std::ranges::none_of(schedule_.tasks, on_host)) replay_ = device_->replay();
 }
 
 Plan Plan::of_fixed(const Expr& source, const DevicePtr& device, Math math) {
@@ -102,17 +115,24 @@ std::shared_ptr<const Plan::Weights> Plan::current_weights() const {
 std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
                                       const Watcher& watcher) const {
   const std::shared_ptr<const Weights> weights = current_weights();
+  const DeviceMemory& memory = device_->memory();
+  std::vector<Tensor> fetched;
+  if (!std::ranges::all_of(arguments, [&](const Tensor& x) { return memory.holds(x); })) {
+    for (const Tensor& x : arguments) fetched.push_back(memory.fetch(x));
+    arguments = fetched;
+  }
   std::vector<Tensor> states;
   states.reserve(graph_.updated.size());
-  for (const Parameter& updated : graph_.updated) states.push_back(stored_value(updated.node()));
+  for (const Parameter& updated : graph_.updated)
+    states.push_back(memory.fetch(as<State>(updated)->variable->load().value));
   std::vector<Tensor> results;
   results.reserve(result_shapes_.size());
   for (std::size_t i = 0; i < result_shapes_.size(); ++i) {
     results.push_back(device_->allocate(schedule_.results[i].dtype(), result_shapes_[i]));
   }
-  Tensor arena = arenas_->take(*device_, schedule_.arena_bytes);
+  ArenaPool::Arena arena = arenas_->take(*device_, schedule_.arena_bytes);
 
-  const Buffers buffers{{{{&arena, 1}, arguments, states, weights->values, results}}};
+  const Buffers buffers{{{arena, arguments, states, weights->values, results}}};
   const auto launch_all = [&] {
     std::vector<Address> in;
     for (const Schedule::Task& task : schedule_.tasks) {
@@ -127,7 +147,11 @@ std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
               [&] { launch(task, buffers, in); });
     }
   };
-  device_->execute(std::cref(launch_all));
+  if (replay_ && !watcher) {
+    replay_->execute(buffers.all(), std::cref(launch_all));
+  } else {
+    device_->execute(std::cref(launch_all));
+  }
   arenas_->give_back(std::move(arena));
 
   std::vector<Tensor> outputs;
@@ -146,6 +170,7 @@ std::vector<Tensor> Plan::run(std::span<const Tensor> arguments,
   return run_watched(arguments, [&](const auto& /*task*/, const auto& /*memory*/, const auto& run) {
     const auto start = std::chrono::steady_clock::now();
     run();
+    device_->wait();
     seconds->push_back(
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
   });
@@ -155,7 +180,8 @@ std::vector<Step> Plan::steps() const {
   std::vector<Step> steps;
   for (const Schedule::Task& task : schedule_.tasks) {
     const Kernel& kernel = task.kernel;
-    Step& step = steps.emplace_back(describe_step(task.node.node(), device_->name()));
+    Step& step = steps.emplace_back(
+        describe_step(task.node.node(), kernel.on_host ? "cpu" : device_->name()));
     step.algorithm = kernel.algorithm;
     std::vector<std::string> details = {kernel.detail};
     if (const auto* fused = as<WithEpilogue>(task.node)) details.push_back(fused->summary());
@@ -172,7 +198,7 @@ std::vector<Step> Plan::steps() const {
 }
 
 Memory Plan::memory() const {
-  Memory memory{schedule_.arena_bytes, 0};
+  Memory memory{std::reduce(schedule_.arena_bytes.begin(), schedule_.arena_bytes.end()), 0};
   std::unordered_set<const Weight*> counted;
   for (const auto& weight : schedule_.weights) {
     if (counted.insert(weight.get()).second) memory.weights += weight->bytes();

@@ -10,14 +10,16 @@ namespace faltung {
 /// same time each take their own.
 class ArenaPool {
  public:
-  Tensor take(const Device& device, Int bytes);
-  void give_back(Tensor arena);
+  /// An arena's segments.
+  using Arena = std::vector<Tensor>;
+  Arena take(const Device& device, const Extents& bytes);
+  void give_back(Arena arena);
   /// Frees them, as the plan that needed the largest may be gone.
   void clear();
 
  private:
   std::mutex mutex_;
-  std::vector<Tensor> idle_;
+  std::vector<Arena> idle_;
 };
 
 class Plan final : public Executable {
@@ -51,6 +53,8 @@ class Plan final : public Executable {
   std::shared_ptr<ArenaPool> arenas_;
   std::map<std::string, int> rewrites_;
   Schedule schedule_;
+  /// Null unless the device can repeat these tasks.
+  std::unique_ptr<Replay> replay_;
   std::vector<Extents> result_shapes_, output_shapes_;
   /// Those that any weight depends on.
   std::vector<std::shared_ptr<Variable>> variables_;

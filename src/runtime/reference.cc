@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "graph/device_memory.h"
 #include "graph/walk.h"
 
 namespace faltung {
@@ -87,7 +88,8 @@ std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values v
 
 std::vector<Tensor> widened(std::span<const Tensor> tensors) {
   std::vector<Tensor> result;
-  for (const Tensor& tensor : tensors) result.push_back(tensor.astype(wide_type(tensor.dtype())));
+  for (const Tensor& tensor : tensors)
+    result.push_back(on_host(tensor).astype(wide_type(tensor.dtype())));
   return result;
 }
 

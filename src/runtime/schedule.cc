@@ -113,6 +113,7 @@ class Scheduler {
       fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
       const Embedding* embedding = embeddings_.find(&in.node());
       placement.pitches.push_back(embedding != nullptr ? embedding->pitch : 0);
+      placement.in_place.push_back(embedding != nullptr && embedding->whole.is(x));
     }
     try {
       task.kernel = device_->lower(x.node(), placement);
@@ -158,10 +159,14 @@ class Scheduler {
   }
 
   void lay_out_arena() {
-    const ArenaLayout layout = plan_memory(lifetimes_);
-    result_.arena_bytes = layout.bytes;
+    const DeviceMemory& memory = device_->memory();
+    const ArenaLayout layout = plan_memory(lifetimes_, memory.alignment(), memory.largest_buffer());
+    result_.arena_bytes = layout.segment_bytes;
     const auto settle = [&](Place& place) {
-      if (place.kind == Kind::arena) place.offset += layout.offsets[std::exchange(place.index, 0)];
+      if (place.kind != Kind::arena) return;
+      const auto [segment, offset] = layout.spots[place.index];
+      place.index = segment;
+      place.offset += offset;
     };
     for (Schedule::Task& task : result_.tasks) {
       std::ranges::for_each(task.in, settle);

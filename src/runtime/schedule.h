@@ -32,7 +32,8 @@ struct Schedule {
   };
 
   std::vector<Task> tasks;
-  Int arena_bytes = 0;
+  /// Of each of the arena's segments.
+  Extents arena_bytes;
   /// The fixed values that kernels read.
   std::vector<std::shared_ptr<Weight>> weights;
   /// The values that get new memory at each call, and where in it each output lies.

@@ -121,6 +121,7 @@ class StagedCall {
     }
     // Looking inside changes no state.
     if (visit_) return {};
+    function_.deliver(results_);
     for (auto& [state, value] : updates_) as<State>(state)->variable->store(std::move(value));
     return std::move(results_);
   }
@@ -148,7 +149,7 @@ class StagedCall {
       }
       slots_.insert(slots_.end(), results_.begin(), results_.end());
     }
-    if (!stage.is_last) stage.answer = (stage.plan ? results_ : operands)[0].copy();
+    if (!stage.is_last) stage.answer = on_host((stage.plan ? results_ : operands)[0]).copy();
     for (const std::size_t slot : stage.expired) slots_[slot] = {};
     done_.push_back(std::move(stage));
   }

@@ -23,7 +23,7 @@ std::string signature(const Expr& x) {
 
 std::shared_ptr<Weight> Weight::shared(const Expr& source, const std::optional<Packing>& packing,
                                        const DevicePtr& device, Math math) {
-  if (!packing && is_stored(source.node())) {
+  if (!packing && is_stored(source.node()) && &device->memory() == &DeviceMemory::host()) {
     return std::make_shared<Weight>(source, packing, device, math);
   }
   static std::mutex mutex;
@@ -65,8 +65,10 @@ Tensor Weight::value() {
 }
 
 Tensor Weight::compute() const {
-  Tensor plain = stored_value(source_.node());
-  if (!plain) plain = Plan::of_fixed(source_, device_, math_).run({}, nullptr)[0];
+  const auto* state = as<State>(source_);
+  Tensor plain = state != nullptr ? state->variable->load().value : stored_value(source_.node());
+  plain = plain ? device_->memory().fetch(plain)
+                : Plan::of_fixed(source_, device_, math_).run({}, nullptr)[0];
   if (!packing_) return plain;
   const Tensor packed = device_->allocate(DType::uint8, {packing_->bytes});
   device_->execute([&] { packing_->run(Address::of(plain), Address::of(packed)); });

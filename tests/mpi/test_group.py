@@ -65,7 +65,7 @@ def test_a_process_alone_is_a_group_of_one(make, rng):
 
 
 def test_the_library_works_without_the_module(tmp_path):
-    library = shutil.copy(BUILD / "src" / "libfaltung.so", tmp_path)
+    library = shutil.copy(BUILD / "bin" / "libfaltung.so", tmp_path)
     code = "import faltung as ft; print(ft.Group(), 'mpi.so' in open('/proc/self/maps').read())"
     job = subprocess.run(
         [sys.executable, "-c", f"{code}; ft.mpi_world()"],
@@ -75,5 +75,5 @@ def test_the_library_works_without_the_module(tmp_path):
         check=False,
     )
     assert job.stdout == "Group(rank=0, size=1) False\n"
-    assert "DeviceError: mpi_world: cannot load the MPI module" in job.stderr
+    assert "DeviceError: mpi_world: cannot load the mpi module" in job.stderr
     assert str(tmp_path / "libfaltung_mpi.so") in job.stderr

@@ -115,17 +115,23 @@ TEST(MemoryPlanner, LivingBuffersNeverOverlapAndDeadOnesAreReused) {
     buffers.push_back({random_int(rng, 1, 5000), i / 2, i / 2 + random_int(rng, 0, 6)});
     total += buffers.back().bytes;
   }
-  const ArenaLayout layout = plan_memory(buffers);
-  for (std::size_t i = 0; i < buffers.size(); ++i) {
-    ASSERT_EQ(layout.offsets[i] % 64, 0);
-    ASSERT_LE(layout.offsets[i] + buffers[i].bytes, layout.bytes);
-    for (std::size_t j = 0; j < i; ++j) {
-      const bool apart = layout.offsets[i] >= layout.offsets[j] + buffers[j].bytes ||
-                         layout.offsets[j] >= layout.offsets[i] + buffers[i].bytes;
-      ASSERT_TRUE(apart || buffers[j].last < buffers[i].first) << i << " and " << j;
+  for (const Int largest : {Int{1} << 30, Int{12000}}) {
+    const auto [spots, segments] = plan_memory(buffers, 128, largest);
+    for (std::size_t i = 0; i < buffers.size(); ++i) {
+      const auto [segment, offset] = spots[i];
+      ASSERT_EQ(offset % 128, 0);
+      ASSERT_LE(offset + buffers[i].bytes, segments.at(segment));
+      for (std::size_t j = 0; j < i; ++j) {
+        const bool apart = segment != spots[j].segment ||
+                           offset >= spots[j].offset + buffers[j].bytes ||
+                           spots[j].offset >= offset + buffers[i].bytes;
+        ASSERT_TRUE(apart || buffers[j].last < buffers[i].first) << i << " and " << j;
+      }
     }
+    EXPECT_EQ(segments.size() > 1, largest == 12000);
+    EXPECT_LE(std::ranges::max(segments), largest);
+    EXPECT_LT(std::reduce(segments.begin(), segments.end()), total / 10);
   }
-  EXPECT_LT(layout.bytes, total / 10);
 }
 
 }  // namespace

@@ -119,6 +119,7 @@ std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
 bool forces_transform(const Conv& op, const Request& request, const Slide& slide) {
   using enum Algorithm;
   if (op.algorithm == automatic || op.algorithm == direct || op.algorithm == gemm) return false;
+  if (op.algorithm == cudnn) fail("algorithm cudnn serves the cuda device, not cpu");
   const bool is_fft = op.algorithm == Algorithm::fft;
   if (!(is_fft ? suits_fft(slide) : suits_winograd(slide)) || product(slide.stride) != 1) {
     fail("algorithm {} serves {} with stride 1{}, not {} with stride {}", op.algorithm,

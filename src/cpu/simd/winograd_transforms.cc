@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "cpu/simd/kernels.h"
-#include "cpu/simd/winograd_matrices.h"
+#include "ops/winograd_matrices.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE

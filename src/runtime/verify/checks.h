@@ -40,6 +40,8 @@ struct Differencing {
 /// their compiled form with the two checks above.
 void check_derivatives(const Subject& subject, const Differencing& how, Verification& report);
 
+/// Fills memory with NaN, or for an integer type with an unlikely number.
+void poison(const DeviceMemory& memory, Address address, Int bytes, DType dtype);
 /// Records the report's fault.
 void add_fault(Verification& report, Finding finding);
 /// The index of a flat position.

@@ -10,11 +10,6 @@
 namespace faltung {
 namespace {
 
-/// Fills memory with NaN, or for an integer type with an unlikely number.
-void poison(Address address, Int bytes, DType dtype) {
-  std::memset(address.as<std::byte>(), is_float(dtype) ? 0xff : 0xa5, bytes);
-}
-
 /// Calls f(address, bytes) for the runs of memory that hold x.
 template <class F>
 void for_each_run(Address address, const Expr& x, Int pitch, const F& f) {
@@ -23,19 +18,18 @@ void for_each_run(Address address, const Expr& x, Int pitch, const F& f) {
 }
 
 /// A copy of the value in memory. A bool is read as a byte, since poison is no valid bool.
-Tensor read(Address address, const Expr& x, Int pitch = 0) {
+Tensor read(const DeviceMemory& memory, Address address, const Expr& x, Int pitch) {
   Tensor value = Tensor::empty(x.dtype() == DType::boolean ? DType::uint8 : x.dtype(), extents(x));
   auto* to = static_cast<std::byte*>(value.mutable_data());
   for_each_run(address, x, pitch, [&](Address run, Int size) {
-    to = std::copy_n(run.as<const std::byte>(), size, to);
+    memory.download(run, std::exchange(to, to + size), size);
   });
   return value;
 }
 
-std::size_t checksum(Address address, const Expr& x, Int pitch = 0) {
-  const Tensor value = read(address, x, pitch);
+std::size_t checksum_of(const Tensor& value) {
   return std::hash<std::string_view>{}(
-      {static_cast<const char*>(value.data()), static_cast<std::size_t>(bytes(x))});
+      {static_cast<const char*>(value.data()), static_cast<std::size_t>(value.bytes())});
 }
 
 double smallest_normal(DType dtype) { return dtype == DType::float64 ? DBL_MIN : FLT_MIN; }
@@ -72,12 +66,14 @@ Int first_unchecked(std::span<const double> got, std::span<const double> wanted,
 }
 
 bool same_bits(const Tensor& a, const Tensor& b) {
-  return a.shape() == b.shape() && std::memcmp(a.data(), b.data(), a.bytes()) == 0;
+  return a.shape() == b.shape() &&
+         std::memcmp(on_host(a).data(), on_host(b).data(), a.bytes()) == 0;
 }
 
 class StepChecker {
  public:
-  StepChecker(const Subject& subject, Verification& report) : subject_(subject), report_(report) {}
+  StepChecker(const Subject& subject, Verification& report)
+      : subject_(subject), memory_(subject.device->memory()), report_(report) {}
 
   void run() {
     Trace trace;
@@ -87,13 +83,12 @@ class StepChecker {
       const auto* derived = as<Derived>(x);
       if (derived == nullptr) continue;
       checksums_ = {};
-      derived_[&x.node()] =
-          watch(Plan::of_fixed(derived->source, subject_.device, subject_.math), {}, false)[0];
+      derived_[&x.node()] = on_host(
+          watch(Plan::of_fixed(derived->source, subject_.device, subject_.math), {}, false)[0]);
     }
     checksums_ = {};
     for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
-      checksums_[&graph.inputs[i].node()] =
-          checksum(Address::of(subject_.arguments[i]), graph.inputs[i]);
+      checksums_[&graph.inputs[i].node()] = checksum_of(on_host(subject_.arguments[i]));
     }
     const Plan plan(graph, subject_.device, subject_.math, std::make_shared<ArenaPool>(), trace,
                     false);
@@ -102,6 +97,10 @@ class StepChecker {
   }
 
  private:
+  std::size_t checksum(Address address, const Expr& x, Int pitch = 0) const {
+    return checksum_of(read(memory_, address, x, pitch));
+  }
+
   /// Whether x, if it is a concatenation that needed no step, holds what its parts' steps wrote.
   bool holds_its_parts(const Expr& x, Address address) const {
     const auto* op = as<Concat>(x);
@@ -153,10 +152,11 @@ class StepChecker {
       const Node& leaf = storage_of(x).node();
       value = (is_stored(leaf) ? stored_value(leaf) : derived_.at(&leaf)).reshape(extents(x));
     } else {
-      value = read(memory.in[i], x, task.in[i].pitch);
+      value = read(memory_, memory.in[i], x, task.in[i].pitch);
     }
     value = value.astype(wide_type(x.dtype())).copy();
-    if (subject_.math != Math::strict && is_float(x.dtype())) {
+    if (subject_.math != Math::strict && !subject_.device->keeps_subnormals() &&
+        is_float(x.dtype())) {
       for (double& v : value.mutable_values<double>())
         v *= std::abs(v) < smallest_normal(x.dtype()) ? 0 : 1;
     }
@@ -196,12 +196,13 @@ class StepChecker {
     };
     if (!as<Concat>(x) || std::ranges::none_of(memory.in, inside))
       for_each_run(memory.out, x, task.out.pitch,
-                   [&](Address run, Int size) { poison(run, size, x.dtype()); });
-    poison(memory.scratch, task.kernel.scratch_bytes, DType::float32);
+                   [&](Address run, Int size) { poison(memory_, run, size, x.dtype()); });
+    poison(memory_, memory.scratch, task.kernel.scratch_bytes, DType::float32);
     launch();
+    subject_.device->wait();
     ++report_.steps;
     checksums_[&x.node()] = checksum(memory.out, x, task.out.pitch);
-    const Tensor result = read(memory.out, x, task.out.pitch).astype(wide_type(x.dtype()));
+    const Tensor result = read(memory_, memory.out, x, task.out.pitch).astype(wide_type(x.dtype()));
     const Enclosure expected = enclose(x, operands, task.kernel.algorithm);
 
     const Tensor got = result.astype(DType::float64);
@@ -257,12 +258,17 @@ class StepChecker {
   }
 
   const Subject& subject_;
+  const DeviceMemory& memory_;
   Verification& report_;
   NodeMap<Tensor> derived_;
   NodeMap<std::size_t> checksums_;
 };
 
 }  // namespace
+
+void poison(const DeviceMemory& memory, Address address, Int bytes, DType dtype) {
+  memory.upload(std::string(bytes, is_float(dtype) ? '\xff' : '\xa5').data(), address, bytes);
+}
 
 void check_steps(const Subject& subject, Verification& report) {
   if (subject.device && report.ok) StepChecker(subject, report).run();

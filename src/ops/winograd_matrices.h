@@ -4,7 +4,7 @@
 
 #include <array>
 
-namespace faltung::simd {
+namespace faltung {
 
 template <int M>
 struct WinogradMatrices {
@@ -64,4 +64,4 @@ struct WinogradMatrices {
   static constexpr Matrix<kTile, M> output() { return powers<M>(); }
 };
 
-}  // namespace faltung::simd
+}  // namespace faltung

@@ -1,0 +1,66 @@
+#include "gpu/conv/conv.h"
+
+namespace faltung::gpu {
+namespace {
+
+// With so few uses of each element of a matrix, making the matrix costs more than the product.
+constexpr Int kMostDirectUses = 4;
+// What moving one element costs, in multiply-adds: one that is written and read again, and one of
+// the weights, which are only read. GPUs and CPUs both do about five for each byte.
+constexpr double kRoundTrip = 80;
+constexpr double kRead = 24;
+
+double cost_of(const Scheme& scheme, const Layer& layer, const Target& target, bool fixed) {
+  const Gemm sizes =
+      padded(target, {layer.dtype, scheme.batch, scheme.rows, layer.w.outputs, scheme.depth});
+  const auto m = static_cast<double>(sizes.m);
+  const auto n = static_cast<double>(sizes.n);
+  const auto k = static_cast<double>(sizes.k);
+  return static_cast<double>(scheme.batch) *
+         (m * (k * n + kRoundTrip * (k + n)) + (fixed ? kRead : kRoundTrip) * k * n);
+}
+
+void check_winograd(const Conv& op, const Node& node, const Layer& layer) {
+  if (!suits_winograd(layer.slide)) {
+    fail(
+        "algorithm winograd serves 3x3 kernels with stride 1 (and 1-D ones of 3), not {} with "
+        "stride {}",
+        op.sizes(node.inputs).kernel, op.window.stride);
+  }
+  if (layer.dtype != DType::float32) fail("algorithm winograd serves float32, not {}", layer.dtype);
+}
+
+}  // namespace
+
+void lower_conv(Lowered& lowered, const Node& node, const WithEpilogue& fused, Math math,
+                bool fixed) {
+  using enum Algorithm;
+  const Conv& op = *as<Conv>(*fused.product);
+  const Layer layer = Layer::of(node, fused);
+  lowered.recipe.reach = std::max(lowered.recipe.reach, layer.slide.reach());
+  if (op.algorithm == winograd_fp16 || op.algorithm == fft)
+    fail("algorithm {} serves only the cpu device", op.algorithm);
+  if (op.algorithm == cudnn) fail("algorithm cudnn serves only the cuda device");
+  if (op.algorithm == Algorithm::winograd) check_winograd(op, node, layer);
+
+  const bool folds = product(layer.slide.spacing) > 1;
+  const bool is_thin = (folds ? layer.w.inputs : layer.w.outputs) <= kMostDirectUses;
+  if (op.algorithm == direct || (op.algorithm == automatic && is_thin))
+    return convolve_directly(lowered, layer);
+  if (folds && convolve_by_folding(lowered, layer)) return;
+
+  std::vector<std::unique_ptr<Scheme>> schemes;
+  if (op.algorithm != Algorithm::winograd) schemes.push_back(unfolded(layer));
+  const bool may_transform = op.algorithm == automatic && math != Math::strict &&
+                             layer.dtype == DType::float32 && suits_winograd(layer.slide);
+  if (may_transform || op.algorithm == Algorithm::winograd) {
+    for (const int tile : {2, 4}) schemes.push_back(gpu::winograd(layer, tile));
+  }
+  const auto cost = [&](const std::unique_ptr<Scheme>& scheme) {
+    return cost_of(*scheme, layer, lowered.recipe.target,
+                   fixed && op.pass != ConvPass::weight_grad);
+  };
+  convolve_by_products(lowered, layer, **std::ranges::min_element(schemes, {}, cost));
+}
+
+}  // namespace faltung::gpu

@@ -1,0 +1,8 @@
+find_package(OpenCL 1.2)
+find_package(CLBlast QUIET)
+if(OpenCL_FOUND AND CLBlast_FOUND)
+  faltung_module(opencl api.cc blas.cc driver.cc module.cc)
+  target_link_libraries(faltung_opencl PRIVATE OpenCL::OpenCL clblast)
+else()
+  message(STATUS "Leaving out the opencl device, which needs OpenCL and CLBlast")
+endif()

@@ -1,0 +1,63 @@
+// Prints one kernel, and adds its launch to a recipe:
+//
+//   Source k(recipe, "twice");
+//   k.type("T", DType::float32);
+//   k.reads("x", Ref::operand(0));
+//   k.writes("y", Ref::result());
+//   k.size("pitch", 100);
+//   k.add("y[row * pitch + column] = 2 * x[row * pitch + column];");
+//   k.for_each(100, 30);
+//
+// Sizes are arguments, so another shape gives the same text and needs no build. They have the type
+// Index, which is 32 bits wide where that is enough.
+#pragma once
+
+#include "gpu/recipe.h"
+
+namespace faltung::gpu {
+
+/// The C type that stores an element. That of float16 holds its bits.
+std::string_view c_type(DType dtype);
+
+class Source {
+ public:
+  Source(Recipe& recipe, std::string name) : recipe_(recipe), name_(std::move(name)) {}
+
+  /// Puts text before the kernel, unless it is there already.
+  void define(std::string_view text);
+  void type(std::string_view name, DType dtype);
+
+  void reads(std::string_view name, Ref at, std::string_view type = "T");
+  void writes(std::string_view name, Ref at, std::string_view type = "T");
+  void size(std::string_view name, Int value);
+  void sizes(std::initializer_list<std::pair<std::string_view, Int>> each);
+  /// A size that is part of the text if it has its `usual` value, which the compiler can then use.
+  void size(std::string_view name, Int value, Int usual);
+  /// An argument that has the type and the value of a scalar, which is not float16.
+  void value(std::string_view name, const Tensor& scalar);
+  void value(std::string_view name, Int number) { value(name, Tensor::from<Int>({number}, {})); }
+  /// Declares `fault` and `step`, through which an index that is out of range is reported.
+  void may_fault();
+
+  /// Code that depends on `row` but not on `column`. A CPU runs it once for a work-group's row.
+  void per_row(std::string_view code);
+  void add(std::string_view code);
+
+  /// Runs the code for each `column` and `row`. Neighbours in a row should touch adjacent memory.
+  void for_each(Int columns, Int rows, Dispatch::Tiling tiling = Dispatch::Tiling::wide);
+  /// Runs the code in work-groups of any width, each with its own `column` and `row`.
+  void for_each_group(Int columns, Int rows);
+
+ private:
+  void buffer(std::string_view name, Ref at, const std::string& type);
+  void finish(std::string_view body, Int columns, Int rows, Dispatch::Tiling tiling);
+
+  Recipe& recipe_;
+  std::string name_;
+  std::string definitions_, locals_, per_row_, code_;
+  std::vector<std::string> parameters_;
+  decltype(Dispatch::arguments) arguments_;
+  std::vector<std::pair<std::string, Int>> sizes_;
+};
+
+}  // namespace faltung::gpu

@@ -1,0 +1,109 @@
+// Every row of the table of scalar operations and every conversion, on every element type, with the
+// values at which they are most likely to go wrong.
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+
+#include "ops/map.h"
+#include "selftest/cases.h"
+
+namespace faltung {
+namespace {
+
+// As many operations as fit in one region together with the choice among them.
+constexpr std::size_t kOperationsInKernel = 7;
+
+Tensor awkward_values(DType dtype) {
+  if (is_float(dtype)) {
+    const std::vector<double> values = {0,     -0.0,   1,     -1,       0.5,       -2.5, 3,
+                                        -7,    0.1,    0.999, -0.73,    1.7,       1e-7, -1e-4,
+                                        20.25, -80.75, 1e19,  HUGE_VAL, -HUGE_VAL, NAN};
+    return Tensor::from(values, {std::ssize(values)}).astype(dtype);
+  }
+  const Int most = std::numeric_limits<Int>::max() >> (64 - 8 * item_size(dtype));
+  const std::vector<Int> values = {0, 1, -1, 2, -2, 3, 7, -7, 100, -91, most / 3, most, -most - 1};
+  return Tensor::from(values, {std::ssize(values)}).astype(dtype);
+}
+
+/// A column and a row of awkward values, repeated to meet in every pair.
+Exprs all_pairs(Leaves& leaves, DType dtype) {
+  const Tensor values = awkward_values(dtype);
+  const Int n = values.size();
+  return {broadcast_to(leaves.given(values.reshape({n, 1})), {n, n}),
+          broadcast_to(leaves.given(values), {n, n})};
+}
+
+Expr apply_one(Scalar op, const Exprs& pairs) {
+  return make(Map{op}, Exprs(pairs.begin(), pairs.begin() + rule(op).arity));
+}
+
+/// A result for each operation, along a new first axis. One kernel computes them all, since
+/// building a kernel takes far longer than running it.
+Expr apply_each(Leaves& leaves, std::span<const Scalar> ops, DType dtype) {
+  Exprs pairs = all_pairs(leaves, dtype);
+  const Int n = std::ssize(ops);
+  for (Expr& x : pairs) x = broadcast_to(x, {n, x.shape(0), x.shape(1)});
+  Expr result = pairs[0];
+  for (Int i = 0; i < n; ++i) {
+    Tensor chosen = Tensor::zeros(DType::boolean, {n, 1, 1});
+    chosen.mutable_values<bool>()[i] = true;
+    result = where(leaves.given(chosen), apply_one(ops[i], pairs).astype(dtype), result);
+  }
+  return result;
+}
+
+bool applies(Scalar op, DType dtype) {
+  using enum Scalar;
+  if (dtype == DType::boolean)
+    return is_comparison(op) || contains(std::array{add, multiply, minimum, maximum}, op);
+  return is_float(dtype) || rule(op).integer != nullptr;
+}
+
+void add_operations(std::vector<KernelCase>& cases, DType dtype) {
+  std::vector<Scalar> ops;
+  for (int i = 0; i <= static_cast<int>(Scalar::less_equal); ++i) {
+    if (applies(static_cast<Scalar>(i), dtype)) ops.push_back(static_cast<Scalar>(i));
+  }
+  for (std::size_t first = 0; first < ops.size(); first += kOperationsInKernel) {
+    std::vector<Scalar> some;
+    std::vector<std::string_view> names;
+    for (std::size_t i = first; i < std::min(ops.size(), first + kOperationsInKernel); ++i) {
+      some.push_back(ops[i]);
+      names.push_back(rule(ops[i]).name);
+    }
+    cases.push_back({text("{}: {}", dtype, join(names, ", ")),
+                     [=](Leaves& leaves) { return Exprs{apply_each(leaves, some, dtype)}; }});
+  }
+}
+
+/// To each of the types, and back, so that one kernel holds two conversions.
+Exprs convert_to(Leaves& leaves, DType from, std::span<const DType> types) {
+  const Expr x = leaves.given(awkward_values(from));
+  Exprs results;
+  for (const DType to : types) {
+    if (to != from) results.push_back(x.astype(to).astype(from));
+  }
+  return results;
+}
+
+}  // namespace
+
+void add_scalar_cases(std::vector<KernelCase>& cases) {
+  cases.push_back({"fused elementwise with broadcasts",
+                   [](Leaves& leaves) {
+                     const Expr x = leaves.random({3, 50, 67});
+                     return Exprs{relu(exp(x * 0.5) - leaves.random({50, 1})) / sqrt(abs(x) + 1)};
+                   },
+                   true});
+  for (const DType dtype : kAllTypes) {
+    if (dtype != DType::float16) add_operations(cases, dtype);
+  }
+  for (const DType from : {DType::float32, DType::float64, DType::int64}) {
+    cases.push_back({text("{}: astype", from), [=](Leaves& leaves) {
+                       std::vector<DType> types(kAllTypes.begin(), kAllTypes.end());
+                       std::erase(types, DType::float64);
+                       return convert_to(leaves, from, types);
+                     }});
+  }
+}
+
+}  // namespace faltung
