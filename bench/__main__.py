@@ -7,6 +7,7 @@
   scaling [NETWORK...]    two threads over one
   memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
   load [NETWORK...]       loading and the first run, beside ONNX Runtime
+  opencl [NETWORK...]     inference, or for small_cnn a training step, beside tinygrad on OpenCL
   call, compile           the cost of a call from Python, and of compiling; they need no peer
   chart                   draws docs/performance.svg from the latest results
 
@@ -41,6 +42,7 @@ BENCHMARKS = {
     "scaling": ("scaling.run", ["networks.NETWORKS"]),
     "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
     "load": ("loading.run", ["networks.NETWORKS"]),
+    "opencl": ("opencl.run", ["networks.NETWORKS"]),
     "call": ("overhead.time_calls", []),
     "compile": ("overhead.time_compilation", []),
 }

@@ -6,7 +6,7 @@ from importlib.metadata import distributions
 
 import faltung as ft
 
-from .libraries import PEERS
+from .libraries import PEERS, TINYGRAD
 from .models import BUILD
 from .report import Record
 
@@ -17,7 +17,7 @@ def describe(threads: int) -> Record:
     cpu = next(device.description for device in ft.devices() if device.name == "cpu")
     cpu = cpu.rsplit(",", 1)[0]  # less the number of threads that it has
     versions = {"Faltung": ft.__version__}
-    for peer in PEERS:
+    for peer in (*PEERS, TINYGRAD):
         for installed in distributions(name=peer.distribution):
             versions[peer.title] = installed.version
     return {"cpu": cpu, "threads": threads, "versions": versions}

@@ -33,3 +33,4 @@ PEERS = (
     Library("ncnn", "ncnn", "ncnn", ("Winograd, packed",)),
     Library("MNN", "mnn", "MNN", ("high precision",)),
 )
+TINYGRAD = Library("tinygrad", "tinygrad", "tinygrad", ("default", "Winograd"))

@@ -10,8 +10,14 @@ from ..models import MOMENTUM, RATE, Model
 from ..timing import Array, Run
 
 
+def device_of(mode: str) -> str:
+    """A mode other than the default is the name of a device."""
+    return "cpu" if mode == "default" else mode
+
+
 def inference(model: Model, threads: int, mode: str) -> Run:
-    function, x = ft.load(model.onnx).compile(threads=threads), model.input()
+    function = ft.load(model.onnx).compile(device=device_of(mode), threads=threads)
+    x = model.input()
     return lambda: function(x)[0]
 
 
@@ -21,7 +27,8 @@ def training(model: Model, threads: int, mode: str) -> Run:
     x, t = ft.input("x", images.shape), ft.input("t", labels.shape, "int64")
     loss = ft.mean(ft.cross_entropy(network(x, training=True)[0], t))
     updates = ft.optim.SGD(network.parameters, RATE, momentum=MOMENTUM).updates(loss)
-    return partial(ft.function([x, t], loss, updates=updates, threads=threads), images, labels)
+    step = ft.function([x, t], loss, updates=updates, device=device_of(mode), threads=threads)
+    return partial(step, images, labels)
 
 
 def compile_pass(

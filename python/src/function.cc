@@ -210,6 +210,28 @@ void bind_checks(nb::module_& m) {
       "inputs"_a, "outputs"_a, "args"_a, nb::kw_only(), order, device);
 }
 
+void bind_selftest(nb::module_& m) {
+  nb::class_<Selftest> report(m, "Selftest", doc("Selftest"));
+  Record<Selftest::Case>(report, "Case", doc("Selftest.Case"))
+      .field("name", &Selftest::Case::name)
+      .field("fault", &Selftest::Case::fault)
+      .field("steps", &Selftest::Case::steps)
+      .printable();
+  report.def_ro("ok", &Selftest::ok, doc("Selftest.ok"))
+      .def_ro("device", &Selftest::device, doc("Selftest.device"))
+      .def_ro("cases", &Selftest::cases, doc("Selftest.cases"))
+      .def("__bool__", [](const Selftest& self) { return self.ok; })
+      .def("__repr__", [](const Selftest& self) { return to_string(self); });
+  def(
+      m, "selftest",
+      [](const std::string& device, std::optional<int> threads, const std::string& math,
+         const std::string& only) {
+        return unlocked([&] { return selftest({device, threads, parse_math(math), only}); });
+      },
+      "device"_a = "cpu", nb::kw_only(), "threads"_a = nb::none(), "math"_a = "default",
+      "only"_a = "");
+}
+
 using Metadata = std::map<std::string, std::string>;
 
 std::vector<Expr> apply_model(const Model& self, const nb::args& inputs, bool training,
@@ -337,6 +359,7 @@ void bind_checkpoints(nb::module_& m) {
 void bind_function(nb::module_& m) {
   bind_reports(m);
   bind_checks(m);
+  bind_selftest(m);
 
   nb::class_<FunctionObject> type(m, "Function", doc("Function"));
   type.def("__call__", &call, nb::sig(signature("__call__", "typing.Any").c_str()),

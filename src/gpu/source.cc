@@ -23,8 +23,10 @@ std::string_view c_type(DType dtype) {
   return kNames[static_cast<std::size_t>(dtype)];
 }
 
-void Source::define(std::string_view text) {
-  if (definitions_.find(text.substr(1)) == std::string::npos) add_line(definitions_, text);
+void Source::define(std::string_view code) {
+  std::string lines;
+  add_line(lines, code);
+  if (!contains(definitions_, lines)) definitions_.push_back(std::move(lines));
 }
 
 void Source::type(std::string_view name, DType dtype) {
@@ -121,7 +123,7 @@ void Source::finish(std::string_view body, Int columns, Int rows, Dispatch::Tili
   }
   std::string source =
       text("typedef {} Index;\n{}KERNEL void {}({}) {{\n{}{}}}\n", wide ? "i64" : "i32",
-           definitions_, name_, join(parameters_, ", "), locals_, body);
+           join(definitions_, ""), name_, join(parameters_, ", "), locals_, body);
   recipe_.commands.emplace_back(
       Dispatch{name_, std::move(source), std::move(arguments_), columns, rows, tiling});
 }

@@ -24,7 +24,7 @@ class Source {
   Source(Recipe& recipe, std::string name) : recipe_(recipe), name_(std::move(name)) {}
 
   /// Puts text before the kernel, unless it is there already.
-  void define(std::string_view text);
+  void define(std::string_view code);
   void type(std::string_view name, DType dtype);
 
   void reads(std::string_view name, Ref at, std::string_view type = "T");
@@ -54,7 +54,8 @@ class Source {
 
   Recipe& recipe_;
   std::string name_;
-  std::string definitions_, locals_, per_row_, code_;
+  std::vector<std::string> definitions_;
+  std::string locals_, per_row_, code_;
   std::vector<std::string> parameters_;
   decltype(Dispatch::arguments) arguments_;
   std::vector<std::pair<std::string, Int>> sizes_;

@@ -10,7 +10,7 @@ namespace faltung {
 namespace {
 
 // As many operations as fit in one region together with the choice among them.
-constexpr std::size_t kOperationsInKernel = 7;
+constexpr std::size_t kOperationsInKernel = 8;
 
 Tensor awkward_values(DType dtype) {
   if (is_float(dtype)) {
@@ -24,29 +24,21 @@ Tensor awkward_values(DType dtype) {
   return Tensor::from(values, {std::ssize(values)}).astype(dtype);
 }
 
-/// A column and a row of awkward values, repeated to meet in every pair.
-Exprs all_pairs(Leaves& leaves, DType dtype) {
-  const Tensor values = awkward_values(dtype);
-  const Int n = values.size();
-  return {broadcast_to(leaves.given(values.reshape({n, 1})), {n, n}),
-          broadcast_to(leaves.given(values), {n, n})};
-}
-
-Expr apply_one(Scalar op, const Exprs& pairs) {
-  return make(Map{op}, Exprs(pairs.begin(), pairs.begin() + rule(op).arity));
-}
-
-/// A result for each operation, along a new first axis. One kernel computes them all, since
-/// building a kernel takes far longer than running it.
+/// A result for each operation, along the first axis, on every pair of awkward values. One kernel
+/// computes them all, since building a kernel takes far longer than running it.
 Expr apply_each(Leaves& leaves, std::span<const Scalar> ops, DType dtype) {
-  Exprs pairs = all_pairs(leaves, dtype);
+  const Tensor values = awkward_values(dtype);
   const Int n = std::ssize(ops);
-  for (Expr& x : pairs) x = broadcast_to(x, {n, x.shape(0), x.shape(1)});
+  const Extents shape = {n, values.size(), values.size()};
+  const Exprs pairs = {
+      leaves.given(Tensor::from_strided(values.data(), dtype, shape, {0, item_size(dtype), 0})),
+      leaves.given(Tensor::from_strided(values.data(), dtype, shape, {0, 0, item_size(dtype)}))};
   Expr result = pairs[0];
   for (Int i = 0; i < n; ++i) {
     Tensor chosen = Tensor::zeros(DType::boolean, {n, 1, 1});
     chosen.mutable_values<bool>()[i] = true;
-    result = where(leaves.given(chosen), apply_one(ops[i], pairs).astype(dtype), result);
+    const Expr value = make(Map{ops[i]}, Exprs(pairs.begin(), pairs.begin() + rule(ops[i]).arity));
+    result = where(leaves.given(chosen), value.astype(dtype), result);
   }
   return result;
 }

@@ -58,7 +58,7 @@ def test_the_readmes_python(tmp_path):
 
 
 def test_the_tutorials_cpp(tmp_path):
-    code, library = tutorial("cpp"), ROOT / "build/dev/src"
+    code, library = tutorial("cpp"), ROOT / "build/dev/bin"
     (tmp_path / "main.cc").write_text(code)
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
     run(

@@ -198,10 +198,10 @@ class Generator {
   std::vector<Expr> pool_;
 };
 
-::testing::AssertionResult agrees(int seed) {
+::testing::AssertionResult agrees(int seed, const std::string& device) {
   const Generator graph(seed);
   const Function f = function(graph.inputs, graph.outputs,
-                              {.math = seed % 5 == 0 ? Math::strict : Math::standard});
+                              {.device = device, .math = seed % 5 == 0 ? Math::strict : Math::standard});
   const std::vector<Tensor> actual = f(graph.arguments);
   const std::vector<Tensor> expected =
       function(graph.inputs, graph.outputs, {.device = "reference"})(graph.arguments);
@@ -222,17 +222,23 @@ class Generator {
   return ::testing::AssertionResult(report.ok) << to_string(report) << f.explain(graph.arguments);
 }
 
-TEST(RandomGraphs, CompiledEqualsReference) {
+/// The environment can ask for more graphs than the `usual` number.
+void check_graphs(const std::string& device, int usual) {
   const char* asked = std::getenv("FALTUNG_GRAPHS");
-  const int graphs = asked != nullptr ? std::stoi(asked) : 400;
+  const int graphs = asked != nullptr ? std::stoi(asked) : usual;
   for (int seed = 0; seed < graphs; ++seed) {
     try {
-      EXPECT_TRUE(agrees(seed)) << "seed " << seed;
+      EXPECT_TRUE(agrees(seed, device)) << "seed " << seed;
     } catch (const Error& error) {
       ADD_FAILURE() << "seed " << seed << ": " << error.what();
     }
   }
 }
+
+TEST(RandomGraphs, OnTheCpu) { check_graphs("cpu", 400); }
+
+// Each graph has kernels of its own to build.
+TEST(RandomGraphs, OnAGpu) { check_graphs(gpu_under_test(), 12); }
 
 }  // namespace
 }  // namespace faltung::test

@@ -17,6 +17,9 @@ ALGORITHMS = {
     "gemm": (3e-6, lambda rng: (rng.integers(2, 6, 2), rng.integers(1, 5, 2).tolist())),
 }
 ON_AND_OFF = [False, True]
+CPU_ONLY = ["winograd_fp16", "fft"]
+cpu_only = pytest.mark.skipif("config.getoption('--device') != 'cpu'", reason="only the CPU has it")
+EACH = [pytest.param(name, marks=[cpu_only] * (name in CPU_ONLY)) for name in ALGORITHMS]
 
 
 @pytest.fixture
@@ -52,7 +55,7 @@ def check_layer(device, rng, normal):
     return check
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", EACH)
 def test_narrow_layers_on_large_images(algorithm, check_layer, rng, some):
     grid = itertools.product(range(4), [1, 2, 3], ON_AND_OFF, ON_AND_OFF, ON_AND_OFF)
     for _, groups, flip, relu, cached in some(grid, 24):
@@ -61,7 +64,7 @@ def test_narrow_layers_on_large_images(algorithm, check_layer, rng, some):
         check_layer(algorithm, x, filters, groups, flip, relu, cached)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", EACH)
 @pytest.mark.parametrize(
     ("channels", "filters"), [(16, 16), (17, 67), (131, 37), (64, 256), (512, 48), (23, 512)]
 )
@@ -79,6 +82,7 @@ def test_an_algorithm_that_cannot_serve_is_an_error(kernel, stride, device, norm
         ft.function([x], y, device=device)(normal(1, 4, 9, 9))
 
 
+@cpu_only
 @pytest.mark.parametrize("scale", [1e-20, 1.0, 1e20])
 def test_float16_weights_take_half_the_memory_at_any_scale(scale, device, normal):
     image, weights = normal(1, 32, 20, 20), normal(48, 32, 3, 3) * scale
@@ -90,6 +94,7 @@ def test_float16_weights_take_half_the_memory_at_any_scale(scale, device, normal
     assert f.memory(image).weights <= 1.01 * 48 * 32 * (height + 2) * (width + 2) * 2
 
 
+@cpu_only
 def test_float16_weights_keep_channels_apart(device, normal):
     image, weights = normal(1, 8, 12, 12), normal(20, 8, 3, 3)
     weights[3] *= 1e-11

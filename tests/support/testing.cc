@@ -1,6 +1,7 @@
 #include "support/testing.h"
 
 #include <cmath>
+#include <cstdlib>
 
 namespace faltung::test {
 
@@ -20,6 +21,11 @@ Tensor random_tensor(Rng& rng, const Extents& shape, DType dtype) {
 
 std::int64_t random_int(Rng& rng, std::int64_t low, std::int64_t high) {
   return std::uniform_int_distribution(low, high)(rng);
+}
+
+std::string gpu_under_test() {
+  const char* named = std::getenv("FALTUNG_TEST_GPU");
+  return named != nullptr ? named : "opencl";
 }
 
 Tensor floats(const std::vector<float>& values, const Extents& shape) {

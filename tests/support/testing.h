@@ -19,6 +19,9 @@ Tensor random_tensor(Rng& rng, const Extents& shape, DType dtype = DType::float3
 /// A uniform integer from `low` to `high`, both included.
 std::int64_t random_int(Rng& rng, std::int64_t low, std::int64_t high);
 
+/// The device that FALTUNG_TEST_GPU names, or else "opencl".
+std::string gpu_under_test();
+
 Tensor floats(const std::vector<float>& values, const Extents& shape);
 std::vector<double> to_doubles(const Tensor& tensor);
 

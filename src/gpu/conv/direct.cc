@@ -37,13 +37,13 @@ void direct_outputs(Lowered& lowered, const Layer& layer) {
   // The forward pass pads with zeros, which an infinite weight turns into NaN.
   k.size("pads", layer.pass == ConvPass::forward ? 1 : 0);
   k.per_row("LOCATE(row)");
-  k.add(R"(const Index first = column / group_outputs * inputs;
-T total = 0;
-FOR_TAPS {
+  k.add("const Index first = column / group_outputs * inputs;\nT total = 0;");
+  k.add(product(layer.slide.spacing) > 1 ? "FOR_SOURCES" : "FOR_TAPS");
+  k.add(R"({
   if (!INSIDE && !pads) continue;
   T sum = 0;
   for (Index i = 0; i < inputs; ++i)
-    sum = fma(INSIDE ? x[IN(first + i)] : 0, w[(tap * inputs + i) * columns + column], sum);
+    sum = fma(INSIDE ? x[IN(first + i)] : 0, w[(TAP * inputs + i) * columns + column], sum);
   total += sum;
 }
 STORE(OUT(column), column, total))");
@@ -60,8 +60,9 @@ void direct_weights(Recipe& recipe, const Layer& layer) {
     k.size("channels", channels);
     k.add(R"(const Index m = output % channels, i = output / channels % inputs;
 const Index tap = output / channels / inputs;
-const Index tx = tap % kernel_w, ty = tap / kernel_w % kernel_h, tz = tap / kernel_w / kernel_h;
-LOCATE(term))");
+LOCATE(term)
+const Index ix = READ_BY(tap % kernel_w, w), iy = READ_BY(tap / kernel_w % kernel_h, h);
+const Index iz = READ_BY(kernel_d == 1 ? 0 : tap / kernel_w / kernel_h, d);)");
     return "(INSIDE ? x[IN(m / group_outputs * inputs + i)] : 0) * dy[OUT(m)]";
   };
   const Extents shape = {slide.taps(), w.inputs, w.groups, w.outputs};

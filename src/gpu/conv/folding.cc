@@ -56,7 +56,7 @@ void fold(Recipe& recipe, const Layer& layer, const Block& shares, const Chunk& 
   k.per_row("LOCATE(first + row)");
   k.add(R"(const Index start = column / outputs * height + image * image_pixels - first_read;
 T total = 0;
-FOR_TAPS if (INSIDE) total += x[(start + SOURCE) * width + tap * outputs + column % outputs];
+FOR_SOURCES total += x[(start + SOURCE) * width + TAP * outputs + column % outputs];
 STORE(OUT(column), column, total))");
   k.for_each(layer.slide.out.channels, chunk.end - chunk.first);
 }

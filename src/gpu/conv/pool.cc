@@ -49,8 +49,7 @@ void lower_max_pool_grad(Recipe& recipe, const Node& node) {
   // The taps run backward, so those after this element's own come before it in the window.
   k.add(R"(const T own = x[OUT(column)];
 T total = 0;
-FOR_TAPS {
-  if (!INSIDE) continue;
+FOR_SOURCES {
   const T top = y[IN(column)];
   bool is_first = wins(own, top);
   for (Index az = tz; is_first && az < kernel_d; ++az)

@@ -3,22 +3,31 @@
 namespace faltung::gpu {
 namespace {
 
+constexpr Dims kOnes{1, 1, 1};
+
 constexpr const char* kSlideMacros = R"(
 FUNCTION Index source(Index at, Index spacing, Index size) {
   return at >= 0 && at % spacing == 0 && at / spacing < size ? at / spacing : -1;
 }
+#define SPAN(o, a) \
+  const Index start_##a = o * stride_##a - before_##a; \
+  const Index end_##a = start_##a + (kernel_##a - 1) * dilation_##a + 1; \
+  const Index low_##a = start_##a < 0 ? 0 : (start_##a + spacing_##a - 1) / spacing_##a; \
+  const Index high_##a = min(in_##a, (end_##a + spacing_##a - 1) / spacing_##a);
 #define LOCATE(p) \
   const Index ox = (p) % out_w, oy = (p) / out_w % out_h; \
-  const Index oz = (p) / out_w / out_h % out_d, image = (p) / out_w / out_h / out_d;
-#define FOR_TAPS \
-  for (Index tz = 0, tap = 0; tz < kernel_d; ++tz) \
-    for (Index ty = 0; ty < kernel_h; ++ty) \
-      for (Index tx = 0; tx < kernel_w; ++tx, ++tap)
-#define IZ source(oz * stride_d + tz * dilation_d - before_d, spacing_d, in_d)
-#define IY source(oy * stride_h + ty * dilation_h - before_h, spacing_h, in_h)
-#define IX source(ox * stride_w + tx * dilation_w - before_w, spacing_w, in_w)
-#define INSIDE ((IZ | IY | IX) >= 0)
-#define SOURCE ((IZ * in_h + IY) * in_w + IX)
+  const Index oz = (p) / out_w / out_h % out_d, image = (p) / out_w / out_h / out_d; \
+  SPAN(oz, d) SPAN(oy, h) SPAN(ox, w)
+#define READ_BY(t, a) source(start_##a + (t) * dilation_##a, spacing_##a, in_##a)
+#define TAPS(t, i, a) for (Index t = 0, i = READ_BY(0, a); t < kernel_##a; ++t, i = READ_BY(t, a))
+#define SOURCES(t, i, a) \
+  for (Index i = low_##a, t; i < high_##a; ++i) \
+    if (t = (i * spacing_##a - start_##a) / dilation_##a, start_##a + t * dilation_##a == i * spacing_##a)
+#define FOR_TAPS TAPS(tz, iz, d) TAPS(ty, iy, h) TAPS(tx, ix, w)
+#define FOR_SOURCES SOURCES(tz, iz, d) SOURCES(ty, iy, h) SOURCES(tx, ix, w)
+#define TAP ((tz * kernel_h + ty) * kernel_w + tx)
+#define INSIDE ((iz | iy | ix) >= 0)
+#define SOURCE ((iz * in_h + iy) * in_w + ix)
 #define IN(c) (image * in_image + SOURCE * in_pixel + (c) * in_channel)
 #define OUT(c) (image * out_image + ((oz * out_h + oy) * out_w + ox) * out_pixel + (c) * out_channel))";
 
@@ -28,15 +37,16 @@ Dims to_dims(const Extents& values, Int missing) {
   return dims;
 }
 
-/// Below three dimensions the depth is part of the text, and costs nothing.
+/// Axes that the rank lacks are part of the text, and cost nothing. 1-D shares the kernels of 2-D.
 void declare_dims(Source& k, std::string_view name, const Dims& dims, int rank) {
-  if (rank < 3) {
-    k.size(text("{}_d", name), dims[0], dims[0]);
-  } else {
-    k.size(text("{}_d", name), dims[0]);
+  for (int i = 0; i < 3; ++i) {
+    const std::string each = text("{}_{}", name, "dhw"[i]);
+    if (rank == 0 || (i == 0 && rank < 3)) {
+      k.size(each, dims[i], dims[i]);
+    } else {
+      k.size(each, dims[i]);
+    }
   }
-  k.size(text("{}_h", name), dims[1]);
-  k.size(text("{}_w", name), dims[2]);
 }
 
 }  // namespace
@@ -78,7 +88,6 @@ Slide Slide::backward() const {
 }
 
 bool Slide::is_pointwise() const {
-  constexpr Dims kOnes{1, 1, 1};
   return kernel == kOnes && stride == kOnes && spacing == kOnes && before == Dims{} &&
          in.size == out.size;
 }
@@ -107,13 +116,11 @@ void declare(Source& k, const Slide& slide) {
   declare(k, "out", slide.out, slide.rank);
   declare_dims(k, "kernel", slide.kernel, slide.rank);
   declare_dims(k, "stride", slide.stride, slide.rank);
-  declare_dims(k, "dilation", slide.dilation, slide.rank);
+
   declare_dims(k, "before", slide.before, slide.rank);
-  if (slide.spacing == Dims{1, 1, 1}) {
-    k.define("enum { spacing_d = 1, spacing_h = 1, spacing_w = 1 };");
-  } else {
-    declare_dims(k, "spacing", slide.spacing, slide.rank);
-  }
+  // These two divide.
+  declare_dims(k, "dilation", slide.dilation, slide.dilation == kOnes ? 0 : slide.rank);
+  declare_dims(k, "spacing", slide.spacing, slide.spacing == kOnes ? 0 : slide.rank);
 }
 
 Layer Layer::of(const Node& node, const WithEpilogue& fused) {

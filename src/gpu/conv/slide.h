@@ -45,10 +45,11 @@ void declare(Source& k, std::string_view name, const Grid& grid, int rank);
 
 /// Declares a slide's sizes, its grids as `in` and `out`, and these macros:
 ///
-///   LOCATE(p)    declares image, oz, oy and ox for a pixel of the whole output
-///   FOR_TAPS     a loop over tz, ty and tx, which counts `tap`
-///   INSIDE       whether the tap reads the input, and not padding
-///   SOURCE       the pixel of its image that the tap reads
+///   LOCATE(p)       declares image, oz, oy and ox for a pixel of the whole output
+///   FOR_TAPS        a loop over the taps tz, ty and tx, which read iz, iy and ix
+///   FOR_SOURCES     the same over only those that are INSIDE, which is quicker with a spacing
+///   INSIDE          whether the tap reads the input, and not padding
+///   TAP, SOURCE     the tap's number, and the pixel of its image that it reads
 ///   IN(c), OUT(c)   the offsets of the tap's input and of the output, in channel c
 void declare(Source& k, const Slide& slide);
 

@@ -86,7 +86,7 @@ Ref unfold(Recipe& recipe, const Slide& slide, DType dtype, Int groups, const Bl
   k.per_row(R"(const Index pixel = first + row % height, channel = row / height * columns;
 LOCATE(pixel))");
   k.add(R"(if (pixel < pixels) {
-  FOR_TAPS y[row * width + tap * columns + column] = INSIDE ? x[IN(channel + column)] : 0;
+  FOR_TAPS y[row * width + TAP * columns + column] = INSIDE ? x[IN(channel + column)] : 0;
 }
 for (Index i = (pixel < pixels ? depth : 0) + column; i < width; i += columns)
   y[row * width + i] = 0;)");

@@ -235,7 +235,11 @@ Enclosure enclose_node(const Expr& x, const Enclosures& in, std::string_view alg
   Enclosure y{evaluate_node(x, values)};
   if (count(x) == 0) return y;
   const bool exact_operands = std::ranges::none_of(in, &Tensor::operator bool, &Enclosure::radius);
-  if (is_elementwise(x)) {
+  if (is_map(x, Scalar::trunc_divide) && is_float(x.dtype())) {
+    // The quotient is rounded before it is cut off, and may so reach the next whole number.
+    y.radius = swing(x, {{in[0].value, rounded(x, in[0])}, in[1]}, y.value);
+    y.radius = rounded(x, y);
+  } else if (is_elementwise(x)) {
     if (!exact_operands) y.radius = swing(x, in, y.value);
     if (!is_exact(x)) y.radius = rounded(x, y);
   } else if (as<Conv>(x) && tile_error(algorithm) > 0) {
