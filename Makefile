@@ -1,6 +1,8 @@
 # make setup      install what is missing: Debian packages, and a virtual environment in .venv
 # make build      build everything; `. .venv/bin/activate` then gives the command and the package
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
+# make test-opencl  run the whole grids, all gradient checks and more random graphs on OpenCL
+# make oclgrind   run every kernel case under Oclgrind, which finds races and uninitialised reads
 # make test-arm   cross-compile the kernel tests for AArch64, and run them under qemu-user
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
@@ -20,6 +22,7 @@ JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
 SYSTEM_PYTHON ?= /usr/bin/python3
 PEER_PYTHON ?= build/peers/bin/python
+GRAPHS ?= 400
 FUZZ_TARGETS ?= npy checkpoint onnx
 FUZZ_SECONDS ?= 600
 PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
@@ -27,7 +30,7 @@ CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard
 
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 
-.PHONY: build packages setup test test-arm demo demo-photo lint format fuzz peers peer-test bench \
+.PHONY: build packages setup test test-opencl oclgrind test-arm demo demo-photo lint format fuzz peers peer-test bench \
   clean
 .DELETE_ON_ERROR:
 
@@ -55,6 +58,17 @@ build/peers/installed: requirements/peers.txt | packages
 test: build
 	ctest --test-dir $(BUILD) --output-on-failure
 	$(VENV)/python -m pytest $(PYTEST_ARGS)
+	$(if $(PYTEST_ARGS),,$(VENV)/python -m pytest tests/semantics --device opencl --one-in 16)
+
+test-opencl: build
+	$(VENV)/python -m pytest tests/semantics --device opencl --full $(PYTEST_ARGS)
+	FALTUNG_GRAPHS=$(GRAPHS) faltung_tests --gtest_filter=RandomGraphs.OnAGpu
+
+# Oclgrind's findings do not change the exit status, so its log must stay empty.
+oclgrind: build
+	FALTUNG_CACHE_DIR=build/oclgrind oclgrind --data-races --uniform-writes --uninitialized \
+	  --check-api --log build/oclgrind.log faltung_tests --gtest_filter='GpuKernels.*'
+	@cat build/oclgrind.log; test ! -s build/oclgrind.log
 
 $(ARM)/sysroot/installed: tools/arm-sysroot
 	tools/arm-sysroot $(@D)

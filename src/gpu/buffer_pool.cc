@@ -14,7 +14,9 @@ void* BufferPool::take(Int bytes) {
     const Int room = driver_.properties().memory_bytes - used_bytes_;
     if (bytes > room) return nullptr;
     // Sizes that keep changing would otherwise pile up.
-    if (idle_bytes_ > std::min(most_used_bytes_, room - bytes)) release_idle();
+    constexpr Int kAlwaysKept = 16 << 20;
+    if (idle_bytes_ > std::min(std::max(most_used_bytes_, kAlwaysKept), room - bytes))
+      release_idle();
     buffer = driver_.allocate(bytes);
     if (buffer == nullptr) {
       release_idle();

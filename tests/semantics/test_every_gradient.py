@@ -34,7 +34,7 @@ FLAT = """
     round sign stop_gradient trunc_divide zeros zeros_like""".split()  # noqa: SIM905
 NOT_OPERATIONS = """
     has_grad load_bytes load_checkpoint save_checkpoint
-    check_grad constant devices format_graph from_dlpack function function_per_shape input
+    check_grad constant devices format_graph from_dlpack function function_per_shape input selftest
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
     mpi_world save started_by_mpirun version""".split()  # noqa: SIM905
 

@@ -1,0 +1,125 @@
+// The GPU kernels where the selftest's small cases do not take them.
+#include "cpu/device.h"
+#include "gpu/device.h"
+#include "gpu/discovery.h"
+#include "gpu/lower.h"
+#include "runtime/verify/checks.h"
+#include "selftest/cases.h"
+#include "selftest/run.h"
+#include "support/testing.h"
+
+namespace faltung::test {
+namespace {
+
+DevicePtr open_gpu(const std::function<void(gpu::Target&)>& change) {
+  gpu::Context& context = gpu::context(gpu_under_test());
+  gpu::Target target = context.properties().target;
+  change(target);
+  return gpu::open(context, target, Math::standard, cpu::open({}));
+}
+
+std::vector<Tensor> run_on(const DevicePtr& device, const Graph& graph, Values arguments) {
+  Trace trace;
+  const Plan plan(optimized(graph, *device, Math::standard, trace), device, Math::standard,
+                  std::make_shared<ArenaPool>(), trace);
+  std::vector<Tensor> results = plan.run(arguments, nullptr);
+  std::ranges::transform(results, results.begin(), on_host);
+  return results;
+}
+
+::testing::AssertionResult is_right(const Leaves& leaves, const Exprs& outputs) {
+  return matches_reference(leaves.inputs, outputs, leaves.arguments, 1e-5,
+                           {.device = gpu_under_test()});
+}
+
+// With no poison, so that Oclgrind sees what is uninitialised.
+TEST(GpuKernels, GiveTheCpusResultsInFreshMemory) {
+  const DevicePtr device = open_gpu([](gpu::Target& /*target*/) {});
+  for (const KernelCase& each : kernel_cases()) {
+    if (each.is_cpu_only) continue;
+    const auto [graph, arguments] = each.graph_and_arguments();
+    const std::vector<Tensor> actual = run_on(device, graph, arguments);
+    const std::vector<Tensor> expected = run_on(cpu::open({}), graph, arguments);
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(close(actual[i], expected[i], 2e-5)) << each.name << ", output " << i;
+  }
+}
+
+TEST(GpuKernels, ConvolveInChunks) {
+  for (const Int bytes : {1, 3000, 20000}) {
+    const DevicePtr device = open_gpu([&](gpu::Target& target) { target.chunk_bytes = bytes; });
+    const Selftest report = run_selftest(device, true, {.only = "conv "});
+    EXPECT_TRUE(report.ok) << bytes << " bytes: " << to_string(report);
+  }
+}
+
+TEST(GpuLowering, ScratchDoesNotGrowWithTheImage) {
+  const gpu::Target target;
+  const Expr x = input("x", {2, 32, 200, 200, 200});
+  const Expr w = input("w", {32, 32, 3, 3, 3});
+  for (const auto& [algorithm, stride] :
+       {std::pair(Algorithm::gemm, 1), {Algorithm::gemm, 2}, {Algorithm::winograd, 1}}) {
+    const ConvOptions options{.stride = stride, .algorithm = algorithm};
+    const Expr y = conv(x, w, options);
+    for (const Expr& pass : {y, conv_input_grad(y, w, {200, 200, 200}, options),
+                             conv_weight_grad(x, y, {3, 3, 3}, options)}) {
+      const gpu::Lowered lowered =
+          gpu::lower(pass.node(), {{false, false}, {}}, target, Math::standard);
+      EXPECT_LE(lowered.recipe.scratch_bytes, 4 * target.chunk_bytes) << pass.node().op->name();
+    }
+  }
+}
+
+TEST(GpuLowering, ADeviceWithoutFloat64RefusesItByName) {
+  const DevicePtr device = open_gpu([](gpu::Target& target) { target.float64 = false; });
+  Leaves leaves;
+  const Expr x = leaves.random({5});
+  const Expr inside = exp(x.astype(DType::float64)).astype(DType::float32);
+  EXPECT_ERROR(DeviceError, run_on(device, {{x}, {inside}, {}}, leaves.arguments),
+               "has no float64");
+  EXPECT_TRUE(close(run_on(device, {{x}, {-x}, {}}, leaves.arguments)[0],
+                    evaluate(-constant(leaves.arguments[0])), 0));
+}
+
+TEST(GpuLimits, PositionsBeyondInt32) {
+  constexpr Int kFar = (Int{1} << 31) - 2;
+  for (const Algorithm algorithm : {Algorithm::direct, Algorithm::gemm}) {
+    Leaves leaves;
+    const Expr x = leaves.random({2, 3, 6});
+    const Expr w = leaves.random({5, 3, 2});
+    const Expr y = conv(x, w, {.stride = kFar + 2, .padding = kFar, .algorithm = algorithm});
+    Exprs results = grad(sum(square(y)), {x, w});
+    results.push_back(y);
+    EXPECT_TRUE(is_right(leaves, results));
+  }
+}
+
+TEST(GpuLimits, MoreWorkGroupsThanOneAxisTakes) {
+  Leaves leaves;
+  const Expr tall = leaves.random({66001, 1}, DType::int8) * leaves.random({256}, DType::int8);
+
+  EXPECT_TRUE(is_right(leaves, {tall}));
+}
+
+TEST(GpuLimits, MoreSizesThanArgumentsHold) {
+  Leaves leaves;
+  Axes order = axis_range(0, 8);
+  Expr total = leaves.random(Extents(8, 2));
+  for (int i = 0; i < 23; ++i) {
+    std::ranges::shuffle(order, Rng(i));
+    total = total + leaves.random(Extents(8, 2)).transpose(order);
+  }
+  EXPECT_TRUE(is_right(leaves, {total}));
+}
+
+TEST(GpuLimits, ProductsAtAnyOffset) {
+  // Parts of a concatenation are computed in place, at offsets that no sub-buffer can have.
+  Leaves leaves;
+  const Expr a = leaves.random({16, 32});
+  const Expr product = matmul(a, leaves.random({32, 16}));
+  const Expr whole = concat({tanh(leaves.random({1, 16})), product});
+  EXPECT_TRUE(is_right(leaves, {whole, matmul(product, leaves.random({16, 16}))}));
+}
+
+}  // namespace
+}  // namespace faltung::test
