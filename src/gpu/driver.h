@@ -13,7 +13,7 @@
 //   CLAIM(flag)                      sets a GLOBAL i32* atomically; true if it was 0
 //   as_float(u32), as_int(float)     the same bits; with float64 also as_double and as_long
 //   mul_hi(u32, u32)                 the upper half of a product
-//   from_half(u16), to_half(float)   between float16's bits and float; also double_to_half
+//   from_half(u16), to_half(float)   between float16's bits and float
 //
 // A compiler must keep subnormals where the hardware can, and must not contract a * b + c.
 #pragma once

@@ -14,9 +14,10 @@ constexpr std::size_t kOperationsInKernel = 8;
 
 Tensor awkward_values(DType dtype) {
   if (is_float(dtype)) {
-    const std::vector<double> values = {0,     -0.0,   1,     -1,       0.5,       -2.5, 3,
-                                        -7,    0.1,    0.999, -0.73,    1.7,       1e-7, -1e-4,
-                                        20.25, -80.75, 1e19,  HUGE_VAL, -HUGE_VAL, NAN};
+    const std::vector<double> values = {
+        0,        -0.0,      1,   -1,   0.5,   -2.5,  3,      -7,   0.1,
+        0.999,    -0.73,     1.7, 1e-7, -1e-4, 20.25, -80.75, 1e19, 1 + 0x1p-11 + 0x1p-40,
+        HUGE_VAL, -HUGE_VAL, NAN};
     return Tensor::from(values, {std::ssize(values)}).astype(dtype);
   }
   const Int most = std::numeric_limits<Int>::max() >> (64 - 8 * item_size(dtype));
@@ -67,7 +68,7 @@ void add_operations(std::vector<KernelCase>& cases, DType dtype) {
   }
 }
 
-/// To each of the types, and back, so that one kernel holds two conversions.
+/// To each of the types and back, so that one kernel holds two conversions.
 Exprs convert_to(Leaves& leaves, DType from, std::span<const DType> types) {
   const Expr x = leaves.given(awkward_values(from));
   Exprs results;
@@ -83,7 +84,7 @@ void add_scalar_cases(std::vector<KernelCase>& cases) {
   cases.push_back({"fused elementwise with broadcasts",
                    [](Leaves& leaves) {
                      const Expr x = leaves.random({3, 50, 67});
-                     return Exprs{relu(exp(x * 0.5) - leaves.random({50, 1})) / sqrt(abs(x) + 1)};
+                     return Exprs{relu(exp(x * 0.5) - leaves.random({50, 1})) * sqrt(abs(x) + 1)};
                    },
                    true});
   for (const DType dtype : kAllTypes) {

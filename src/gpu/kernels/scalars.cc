@@ -27,6 +27,13 @@ constexpr const char* kWholePower = R"(
   for (U bits = b; bits != 0; bits >>= 1, base *= base) result *= (bits & 1) != 0 ? base : 1;
   return result;)";
 
+// Rounding this once more gives what rounding the double itself would.
+constexpr const char* kRoundedToOdd = R"(
+FUNCTION float rounded_to_odd(double a) {
+  const float nearest = a;
+  return as_float((as_int(nearest) - (fabs(nearest) > fabs(a))) | (nearest != a));
+})";
+
 /// Both have the `rest` of a division toward zero, and whether that rounded `up`.
 Bodies division(std::string_view real, std::string_view integer) {
   constexpr std::string_view kUp = "const bool up = rest != 0 && (rest < 0) != (b < 0);";
@@ -90,8 +97,11 @@ std::string scalar_function(Source& k, Scalar op, DType dtype) {
 
 std::string converted(Source& k, const std::string& value, DType from, DType to) {
   if (from == DType::float16) return converted(k, text("from_half({})", value), DType::float32, to);
-  if (to == DType::float16)
-    return text(from == DType::float64 ? "double_to_half({})" : "to_half((float){})", value);
+  if (to == DType::float16 && from == DType::float64) {
+    k.define(kRoundedToOdd);
+    return text("to_half(rounded_to_odd({}))", value);
+  }
+  if (to == DType::float16) return text("to_half((float){})", value);
   if (to == DType::boolean) return text("{} != 0", value);
   if (!is_float(from) || is_float(to)) return text("({}){}", c_type(to), value);
   k.define(text(R"(FUNCTION i64 whole_{0}({0} a) {{

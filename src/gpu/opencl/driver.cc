@@ -23,9 +23,7 @@ typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
 FUNCTION float from_half(u16 bits) { return vload_half(0, (const half*)&bits); }
 FUNCTION u16 to_half(float a) { u16 bits; vstore_half_rte(a, 0, (half*)&bits); return bits; }
 )";
-constexpr std::string_view kFloat64 = R"(#pragma OPENCL EXTENSION cl_khr_fp64 : enable
-FUNCTION u16 double_to_half(double a) { u16 bits; vstore_half_rte(a, 0, (half*)&bits); return bits; }
-)";
+constexpr std::string_view kFloat64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
 
 // On a CPU, a chunk of a convolution should stay in the last cache from one kernel to the next.
 constexpr Int kCpuChunkBytes = 8 << 20;
