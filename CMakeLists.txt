@@ -24,6 +24,13 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${FALTUNG_WERROR}>:-Werror>)
 
 include(GNUInstallDirs)
+include(cmake/dependencies.cmake)
+
+function(faltung_limit_exports target)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/exports.map)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${script})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS ${script})
+endfunction()
 
 add_subdirectory(src)
 if(FALTUNG_KERNEL_TESTS_ONLY)

@@ -1,6 +1,3 @@
-find_package(hwy REQUIRED)
-find_package(Threads REQUIRED)
-
 add_executable(fma_peak EXCLUDE_FROM_ALL fma_peak.cc)
 target_include_directories(fma_peak PRIVATE .)
 target_link_libraries(fma_peak PRIVATE hwy::hwy Threads::Threads)

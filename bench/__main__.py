@@ -8,7 +8,7 @@
   memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
   load [NETWORK...]       loading and the first run, beside ONNX Runtime
   opencl [NETWORK...]     inference, or for small_cnn a training step, beside tinygrad on OpenCL
-  call, compile           the cost of a call from Python, and of compiling; they need no peer
+  import, call, compile   the cost of importing, of a call from Python and of compiling; no peer
   chart                   draws docs/performance.svg from the latest results
 
 A ratio is the peer's median time over Faltung's, in one run and in the peer's best mode.
@@ -18,13 +18,8 @@ build/bench keeps the exported models, the results as JSON and each library's lo
 import argparse
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
-
-# First, since conda's PyTorch needs a newer C++ runtime than the one that Faltung would load.
-with suppress(ModuleNotFoundError):
-    import torch  # noqa: F401
 
 import faltung as ft
 
@@ -43,6 +38,7 @@ BENCHMARKS = {
     "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
     "load": ("loading.run", ["networks.NETWORKS"]),
     "opencl": ("opencl.run", ["networks.NETWORKS"]),
+    "import": ("overhead.time_import", []),
     "call": ("overhead.time_calls", []),
     "compile": ("overhead.time_compilation", []),
 }

@@ -1,5 +1,7 @@
-"""What Faltung costs besides arithmetic: a call from Python, and compilation. They need no peer."""
+"""What Faltung costs besides arithmetic: its import, a call from Python, and compilation."""
 
+import subprocess
+import sys
 import time
 import timeit
 
@@ -7,11 +9,33 @@ import numpy as np
 
 import faltung as ft
 
-from .report import Results, table
+from .report import Results, milliseconds, table
 from .timing import Array, Settings, check
 
 CALLS, BATCHES = 2000, 200
 DEPTHS = (5, 50, 500, 5000)
+PROCESSES = 30
+
+IMPORTS = """
+from time import perf_counter
+start = perf_counter()
+import numpy
+between = perf_counter()
+import faltung
+print(between - start, perf_counter() - between)
+"""
+
+
+def time_import(settings: Settings, names: list[str]) -> Results:
+    command = [sys.executable, "-c", IMPORTS]
+    seconds = np.array([subprocess.check_output(command).split() for _ in range(PROCESSES)], float)
+    results: Results = {}
+    for name, times in zip(("numpy", "faltung"), seconds.T * 1e3, strict=True):
+        low, median, high = np.percentile(times, [10, 50, 90])
+        results[name] = {"ms": median, "low": low, "high": high, "calls": PROCESSES}
+    rows = [[f"`import {name}`", milliseconds(time, spread=True)] for name, time in results.items()]
+    table(["In turn, in a new process", "ms"], rows)
+    return results
 
 
 def time_calls(settings: Settings, names: list[str]) -> Results:

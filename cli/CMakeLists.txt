@@ -1,8 +1,3 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-find_package(Threads REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc train/*.cc)
 add_executable(faltung_cli ${sources})
 set_target_properties(faltung_cli PROPERTIES OUTPUT_NAME faltung)

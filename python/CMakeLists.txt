@@ -1,8 +1,6 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
-find_package(fmt REQUIRED)
 
 file(GLOB headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/include/faltung/*.h)
 add_custom_command(
@@ -25,6 +23,10 @@ target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_S
 target_link_libraries(_core PRIVATE faltung fmt::fmt)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                        INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+faltung_limit_exports(_core)
+# A RUNPATH, unlike an RPATH, hides the interpreter's own. Under conda that would load the system's
+# C++ runtime, which is too old for a PyTorch that is imported later.
+target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 # Our warnings are not nanobind's to answer.
 target_compile_options(nanobind-static PRIVATE -w)
 

@@ -1,8 +1,3 @@
-find_package(fmt REQUIRED)
-find_package(hwy REQUIRED)
-find_package(Threads REQUIRED)
-find_library(PTHREADPOOL pthreadpool REQUIRED)
-
 # The tests link these objects directly, to reach what the shared library hides.
 file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc passes/*.cc
      runtime/*.cc runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc gpu/*.cc gpu/conv/*.cc
@@ -32,14 +27,10 @@ if(FALTUNG_KERNEL_TESTS_ONLY)
   return()
 endif()
 
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
 file(GLOB io_sources CONFIGURE_DEPENDS io/*.cc)
 target_sources(faltung_objects PRIVATE ${io_sources})
 target_link_libraries(faltung_objects PUBLIC JPEG::JPEG PNG::PNG)
 
-find_package(nlohmann_json REQUIRED)
-find_package(ZLIB REQUIRED)
 file(GLOB train_sources CONFIGURE_DEPENDS train/*.cc)
 target_sources(faltung_objects PRIVATE ${train_sources})
 target_link_libraries(faltung_objects PRIVATE nlohmann_json::nlohmann_json PUBLIC ZLIB::ZLIB)
@@ -54,6 +45,13 @@ add_library(faltung::faltung ALIAS faltung)
 target_link_libraries(faltung PRIVATE faltung_objects)
 target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(faltung PUBLIC cxx_std_20)
+faltung_limit_exports(faltung)
+# A minor version may add a field to a struct of options, which changes the ABI. A wheel cannot hold
+# links, so there the library has just one name.
+if(NOT SKBUILD)
+  set_target_properties(faltung PROPERTIES VERSION ${PROJECT_VERSION}
+                        SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()
 
 # The library loads modules on demand, so that it needs none of their dependencies itself.
 target_link_libraries(faltung_objects PUBLIC ${CMAKE_DL_LIBS})
@@ -63,6 +61,7 @@ function(faltung_module name)
                                                      ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(faltung_${name} PRIVATE fmt::fmt)
   target_link_options(faltung_${name} PRIVATE LINKER:--no-undefined)
+  faltung_limit_exports(faltung_${name})
   install(TARGETS faltung_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
 
