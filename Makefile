@@ -98,6 +98,7 @@ demo-photo: build
 
 lint: build
 	@clang-format-19 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/python tools/check_includes.py
 	$(VENV)/ruff check
 	$(VENV)/ruff format --check
 	$(VENV)/mypy --package faltung
