@@ -66,6 +66,7 @@ function(faltung_module name)
 endfunction()
 
 add_subdirectory(gpu/opencl)
+add_subdirectory(gpu/cuda)
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3 COMPONENTS CXX)

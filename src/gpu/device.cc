@@ -1,7 +1,10 @@
 #include "gpu/device.h"
 
+#include "gpu/conv/library.h"
 #include "gpu/launcher.h"
 #include "gpu/lower.h"
+#include "gpu/replay.h"
+#include "runtime/verify/enclosure.h"
 
 namespace faltung::gpu {
 namespace {
@@ -19,6 +22,11 @@ std::string format_of(const Recipe& packing) {
     for (const auto& argument : dispatch.arguments) std::visit(add, argument);
   }
   return format;
+}
+
+bool allows_tf32(const Command& command) {
+  const auto* product = std::get_if<Product>(&command);
+  return product != nullptr && product->gemm.allows_tf32 && product->gemm.dtype == DType::float32;
 }
 
 class Gpu final : public Device {
@@ -40,11 +48,21 @@ class Gpu final : public Device {
                         node.type.dtype, shape, bytes, name(), context_.largest_buffer());
     }
     if (runs_on_host(node)) return host_kernel(node, placement);
-    Lowered lowered =
-        in_context(name(), [&] { return gpu::lower(node, placement, target_, math_); });
-    Kernel kernel{.run = launcher(context_, std::move(lowered.recipe.commands), node),
+    LibraryStep library =
+        in_context(name(), [&] { return through_library(context_, node, target_, math_); });
+    Lowered& lowered = library.lowered;
+    if (!library.run) {
+      lowered = in_context(name(), [&] { return gpu::lower(node, placement, target_, math_); });
+      library.uses_tf32 =
+          context_.properties().tf32 && std::ranges::any_of(lowered.recipe.commands, allows_tf32);
+      library.run = launcher(context_, std::move(lowered.recipe.commands), node);
+    }
+    std::vector<std::string> details = {lowered.detail, library.refusal,
+                                        library.uses_tf32 ? kUsesTf32 : ""};
+    std::erase(details, "");
+    Kernel kernel{.run = std::move(library.run),
                   .algorithm = lowered.algorithm,
-                  .detail = lowered.detail,
+                  .detail = join(details, "; "),
                   .scratch_bytes = lowered.recipe.scratch_bytes};
     if (!lowered.packing.commands.empty()) {
       kernel.packing = {1, format_of(lowered.packing), lowered.packed_bytes,
@@ -56,6 +74,7 @@ class Gpu final : public Device {
 
   void execute(const std::function<void()>& launches) const override { context_.execute(launches); }
   void wait() const override { context_.wait(); }
+  std::unique_ptr<Replay> replay() const override { return replay_on(context_); }
 
  private:
   Kernel host_kernel(const Node& node, const Placement& placement) const {

@@ -75,7 +75,7 @@ std::array<Family, 2>& families() {
       Family("opencl",
              "It needs the OpenCL loader and CLBlast (on Debian, ocl-icd-opencl-dev and "
              "libclblast-dev), also when Faltung is built"),
-      Family("cuda", "It is built only where CMake finds the CUDA toolkit")};
+      Family("cuda", "It is built only where CMake finds the CUDA toolkit, 12 or later")};
   return *all;
 }
 

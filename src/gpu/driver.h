@@ -48,6 +48,10 @@ struct Properties {
   Int largest_buffer;
   Int alignment;
   bool subnormals;
+  /// Whether a product that allows TF32 may really use it.
+  bool tf32 = false;
+  /// Empty if `Driver::convolution` may be called. Otherwise it completes "algorithm cudnn ...".
+  std::string without_cudnn = "serves only the cuda device";
 };
 
 /// A buffer counts as two arguments: its handle, and its offset in bytes as an i64.
@@ -72,6 +76,45 @@ struct Gemm {
   /// Adds to c, which is otherwise not read.
   bool accumulates = false;
   bool allows_tf32 = false;
+};
+
+/// One pass of a 2-D or 3-D cross-correlation, for cuDNN. No size is 0.
+struct ConvProblem {
+  /// What every buffer is aligned to, in bytes.
+  static constexpr Int kAlignment = 16;
+  /// The array that is computed from the other two.
+  enum class Result : std::uint8_t { y, x, w };
+  /// Its axes are batch (for w, output channel), channel and then the spatial ones. The three are
+  /// compact, and either all channels-first or all channels-last.
+  struct Array {
+    Extents shape, strides;
+  };
+  Result result;
+  DType dtype;
+  /// The number of groups is the ratio of x's channels to w's.
+  Array x, w, y;
+  /// The padding is the same on both sides.
+  Extents stride, dilation, padding;
+  /// Only for y: relu(y + residual + bias), which keeps a NaN. The residual lies as y does.
+  bool has_residual = false, has_bias = false, has_relu = false;
+  bool allows_tf32 = false;
+  Int most_workspace_bytes = 0;
+
+  bool has_epilogue() const { return has_residual || has_bias || has_relu; }
+};
+
+/// A deterministic way to solve one ConvProblem, which sums the plain terms.
+class Convolution {
+ public:
+  /// The positions of its buffers. Those that the problem lacks are not looked at.
+  enum Role : std::uint8_t { x, w, y, residual, bias, workspace, kRoles };
+
+  virtual ~Convolution() = default;
+  virtual void launch(const std::array<Address, kRoles>& buffers) = 0;
+
+  std::string engine;
+  Int workspace_bytes = 0;
+  bool uses_tf32 = false;
 };
 
 /// Launches that can be made again, on the same buffers.
@@ -102,6 +145,19 @@ class Driver {
   virtual void gemm(const Gemm& product, Address a, Address b, Address c) = 0;
   /// Returns when the queue is empty.
   virtual void finish() = 0;
+
+  /// A convolution, or the reason why there is none for this problem.
+  virtual std::variant<std::unique_ptr<Convolution>, std::string> convolution(
+      const ConvProblem& /*problem*/) {
+    return properties().without_cudnn;
+  }
+
+  // These two are for memory that is shared with other libraries, which have queues of their own.
+
+  /// Makes the queue wait for what their default queue holds now.
+  virtual void follow_others() {}
+  /// Returns when all their queues are empty, and this one.
+  virtual void finish_others() { finish(); }
 
   virtual bool records() const { return false; }
   /// Keeps what `launches` would queue, and runs none of it. They have all run before, so they

@@ -60,7 +60,10 @@ void lower_conv(Lowered& lowered, const Node& node, const WithEpilogue& fused, M
     return cost_of(*scheme, layer, lowered.recipe.target,
                    fixed && op.pass != ConvPass::weight_grad);
   };
-  convolve_by_products(lowered, layer, **std::ranges::min_element(schemes, {}, cost));
+  const Scheme& best = **std::ranges::min_element(schemes, {}, cost);
+  // Winograd's transforms would magnify TF32's error beyond what math=fast allows.
+  lowered.recipe.allows_tf32 &= best.algorithm() == "gemm";
+  convolve_by_products(lowered, layer, best);
 }
 
 }  // namespace faltung::gpu

@@ -22,9 +22,9 @@ using Enclosures = std::vector<Enclosure>;
 
 /// A transform mixes a whole tile, so its error follows the largest values around an output rather
 /// than that output's own terms. This is its share of the bound in `tile_magnitude`; 0 without one.
-double tile_error(std::string_view algorithm) {
-  if (algorithm == "winograd_fp16") return 5e-3;
-  return algorithm == "winograd" || algorithm == "fft" ? 1e-5 : 0;
+double tile_error(const Method& method) {
+  if (method.algorithm == "winograd_fp16") return 5e-3;
+  return method.algorithm == "winograd" || method.algorithm == "fft" ? 1e-5 : 0;
 }
 
 struct Precision {
@@ -147,7 +147,7 @@ double terms_of(const Expr& x) {
 }
 
 /// The rounding error of a sum or product, and that which its operands bring.
-Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& value) {
+Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& value, bool tf32) {
   const Precision precision = precision_of(x.dtype());
   const double terms = terms_of(x);
   const auto* reduce = as<Reduce>(x);
@@ -167,7 +167,9 @@ Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& va
     });
   }
   // The worst case for a short sum. Long ones are added in blocks, and their errors partly cancel.
-  const double share = (std::min(terms, 8 * std::sqrt(terms)) + 2) * precision.roundoff;
+  // TF32 may truncate both factors of a term to 11 bits.
+  const double share =
+      (std::min(terms, 8 * std::sqrt(terms)) + 2) * precision.roundoff + (tf32 ? 0x1p-9 : 0);
   std::vector<Tensor> sizes;
   std::vector<Tensor> widened_sizes;
   for (const Enclosure& e : in) {
@@ -218,14 +220,14 @@ Tensor rounded(const Expr& x, const Enclosure& y) {
       });
 }
 
-Enclosure enclose_node(const Expr& x, const Enclosures& in, std::string_view algorithm) {
+Enclosure enclose_node(const Expr& x, const Enclosures& in, const Method& method) {
   const Exprs operands = stand_ins(x.node());
   if (const Expr expansion = x.node().op->expand(operands)) {
     NodeMap<Enclosure> known;
     for (std::size_t i = 0; i < in.size(); ++i) known[&operands[i].node()] = in[i];
     for (const Expr& y : topological_order({expansion})) {
       if (!known.contains(&y.node()))
-        known[&y.node()] = enclose_node(y, lookup(known, y.node().inputs), algorithm);
+        known[&y.node()] = enclose_node(y, lookup(known, y.node().inputs), method);
     }
     return known.at(&expansion.node());
   }
@@ -242,13 +244,13 @@ Enclosure enclose_node(const Expr& x, const Enclosures& in, std::string_view alg
   } else if (is_elementwise(x)) {
     if (!exact_operands) y.radius = swing(x, in, y.value);
     if (!is_exact(x)) y.radius = rounded(x, y);
-  } else if (as<Conv>(x) && tile_error(algorithm) > 0) {
+  } else if (as<Conv>(x) && tile_error(method) > 0) {
     y.radius = mapped(tile_magnitude(x, values), [&](double size) {
       // The transforms scale values up by a few thousand at most.
-      return size < FLT_MAX / 1e4 ? tile_error(algorithm) * size + FLT_MIN : HUGE_VAL;
+      return size < FLT_MAX / 1e4 ? tile_error(method) * size + FLT_MIN : HUGE_VAL;
     });
   } else if (!is_exact(x)) {
-    y.radius = accumulation_radius(x, in, y.value);
+    y.radius = accumulation_radius(x, in, y.value, method.uses_tf32);
   } else if (!exact_operands && !as<ArgReduce>(x)) {
     y.radius = carried_radius(x, in);
   }
@@ -268,10 +270,10 @@ bool is_exact(const Expr& x) {
   return !as<Conv>(x) && !as<Matmul>(x) && !as<Scan>(x) && !as<Scatter>(x) && !as<GroupMean>(x);
 }
 
-Enclosure enclose(const Expr& step, Values operands, std::string_view algorithm) {
+Enclosure enclose(const Expr& step, Values operands, const Method& method) {
   Enclosures in;
   for (const Tensor& value : operands) in.push_back({value});
-  return enclose_node(step, in, algorithm);
+  return enclose_node(step, in, method);
 }
 
 }  // namespace faltung

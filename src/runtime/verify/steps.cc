@@ -203,7 +203,8 @@ class StepChecker {
     ++report_.steps;
     checksums_[&x.node()] = checksum(memory.out, x, task.out.pitch);
     const Tensor result = read(memory_, memory.out, x, task.out.pitch).astype(wide_type(x.dtype()));
-    const Enclosure expected = enclose(x, operands, task.kernel.algorithm);
+    const Enclosure expected =
+        enclose(x, operands, {task.kernel.algorithm, task.kernel.detail.ends_with(kUsesTf32)});
 
     const Tensor got = result.astype(DType::float64);
     const Tensor wanted = expected.value.astype(DType::float64);
