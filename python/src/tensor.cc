@@ -1,4 +1,5 @@
 // Tensor, and the passage of arrays between Python and C++.
+#include <dlpack/dlpack.h>
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
@@ -104,6 +105,39 @@ nb::object share(const Tensor& tensor) {
   return tensor.read_only() ? to_array<Framework, nb::ro>(tensor) : to_array<Framework>(tensor);
 }
 
+/// DLPack's type and number of a device.
+Extents dlpack_device(const Tensor& tensor) {
+  const std::string name = tensor.device();
+  const std::size_t colon = name.find(':');
+  const DLDeviceType type = name == "cpu" ? kDLCPU : name.starts_with("cuda") ? kDLCUDA : kDLOpenCL;
+  return {type, colon == std::string::npos ? 0 : std::stoi(name.substr(colon + 1))};
+}
+
+bool is_on_cuda(nb::handle value) {
+  return nb::hasattr(value, "__dlpack_device__") &&
+         nb::int_(value.attr("__dlpack_device__")()[0]).equal(nb::int_(int{kDLCUDA}));
+}
+
+nb::object to_capsule(const Tensor& tensor) {
+  return nb::steal(PyCapsule_New(to_dlpack(tensor), "dltensor", [](PyObject* capsule) {
+    // A consumer renames it, and then calls the deleter itself.
+    if (PyCapsule_IsValid(capsule, "dltensor") == 0) return;
+    auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule, "dltensor"));
+    managed->deleter(managed);
+  }));
+}
+
+/// The tensor is ready for every stream, so the consumer's does not matter.
+nb::object export_from_gpu(const Tensor& tensor, nb::handle dl_device, std::optional<bool> copy) {
+  const Extents own = dlpack_device(tensor);
+  if (own[0] == kDLCUDA && (dl_device.is_none() || dl_device.equal(nb::make_tuple(own[0], own[1]))))
+    return to_capsule(copy == true ? tensor.copy() : tensor);
+  throw nb::buffer_error(
+      nb::str("__dlpack__: this tensor is on {}, and cannot be shared {}; copy it with to(\"cpu\")")
+          .format(tensor.device(), dl_device.is_none() ? "from there" : "with that dl_device")
+          .c_str());
+}
+
 TensorObject import_dlpack(nb::handle value) {
   if (PyCapsule_IsValid(value.ptr(), "used_dltensor") != 0) {
     throw Error("from_dlpack: the capsule has been consumed already");
@@ -120,6 +154,11 @@ TensorObject import_dlpack(nb::handle value) {
 nb::object export_dlpack(const TensorObject& self, nb::handle stream,
                          const std::optional<Extents>& max_version, nb::handle dl_device,
                          std::optional<bool> copy) {
+  if (self.tensor.device() != "cpu") {
+    if (copy == false || !dl_device.equal(nb::make_tuple(int{kDLCPU}, 0)))
+      return export_from_gpu(self.tensor, dl_device, copy);
+    return export_dlpack({self.tensor.to("cpu")}, nb::none(), max_version, dl_device, {});
+  }
   if (!stream.is_none()) throw nb::value_error("__dlpack__: the CPU has no streams; pass None");
   // Before DLPack 1 there is no flag that tells the consumer not to write.
   const bool flagged = max_version && !max_version->empty() && max_version->front() >= 1;
@@ -150,6 +189,9 @@ Tensor Convert<Tensor>::load(nb::handle value) {
   if (nb::isinstance<TensorObject>(value)) return nb::cast<const TensorObject&>(value).tensor;
   if (value.is_none()) refuse(value, "an array or a number");
   const bool dlpack = PyObject_CheckBuffer(value.ptr()) == 0 && nb::hasattr(value, "__dlpack__");
+  // Stream 1 is CUDA's default one, which the producer then makes wait for its own.
+  if (dlpack && is_on_cuda(value))
+    return import_dlpack(value.attr("__dlpack__")("stream"_a = 1)).tensor;
   const nb::object array = numpy().attr(dlpack ? "from_dlpack" : "asarray")(value);
   if (std::optional<Tensor> tensor = from_buffer(array)) return std::move(*tensor);
   return load(array.attr("astype")(holding_type(array)));
@@ -176,11 +218,13 @@ void bind_tensor(nb::module_& m) {
       .def_prop_ro(
           "read_only", [](Self self) { return self.tensor.read_only(); },
           "Whether it views memory that may not be written.")
-      .def("__dlpack__", &export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
-           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
-           "A capsule that shares the memory. Read-only data is flagged, or copied for a consumer "
-           "older than DLPack 1.")
-      .def("__dlpack_device__", [](Self /*self*/) { return Extents{nb::device::cpu::value, 0}; })
+      .def(
+          "__dlpack__", &export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
+          "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),
+          "A capsule that shares the memory. Read-only data is flagged, or copied for a consumer "
+          "older than DLPack 1. CUDA data is ready for any stream. OpenCL data can only be copied, "
+          "which takes the CPU as `dl_device`.")
+      .def("__dlpack_device__", [](Self self) { return dlpack_device(self.tensor); })
       .def("numpy", on_host, "The values as a NumPy array, which shares memory that is the CPU's.")
       .def(
           "__array__",

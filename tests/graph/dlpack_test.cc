@@ -76,7 +76,7 @@ TEST(DLPack, TheLastViewRunsTheDeleterOnceFromItsThread) {
 
 TEST(DLPack, ARefusalNamesItsCauseAndRunsTheDeleterOnce) {
   const std::vector<std::pair<void (*)(DLTensor&), const char*>> cases = {
-      {[](DLTensor& dl) { dl.device.device_type = kDLCUDA; }, "device type 2"},
+      {[](DLTensor& dl) { dl.device.device_type = kDLROCM; }, "device type 10"},
       {[](DLTensor& dl) { dl.dtype.code = kDLComplex; }, "no element type has code 5"},
       {[](DLTensor& dl) { dl.dtype.lanes = 4; }, "4 lanes"},
       {[](DLTensor& dl) { dl.data = nullptr; }, "data pointer is null"},
