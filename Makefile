@@ -3,6 +3,8 @@
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
 # make test-opencl  run the whole grids, all gradient checks and more random graphs on OpenCL
 # make oclgrind   run every kernel case under Oclgrind, which finds races and uninitialised reads
+# make cuda-check compile the cuda module, and its kernels for sm_80 and sm_90; this needs no GPU
+# make bundle     pack the command and its checks in build/bundle, to be copied to a GPU machine
 # make test-arm   cross-compile the kernel tests for AArch64, and run them under qemu-user
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
@@ -31,7 +33,7 @@ CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 
 .PHONY: build packages setup test test-opencl oclgrind test-arm demo demo-photo lint format fuzz peers peer-test bench \
-  clean
+  cuda-check bundle clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -69,6 +71,15 @@ oclgrind: build
 	FALTUNG_CACHE_DIR=build/oclgrind oclgrind --data-races --uniform-writes --uninitialized \
 	  --check-api --log build/oclgrind.log faltung_tests --gtest_filter='GpuKernels.*'
 	@cat build/oclgrind.log; test ! -s build/oclgrind.log
+
+cuda-check: build
+	cmake --build $(BUILD) --parallel $(JOBS) --target cuda_check
+	rm -rf build/cuda-check
+	compile_kernels build/cuda-check
+
+bundle: build
+	rm -rf build/bundle
+	$(VENV)/python tools/bundle/pack.py $(BUILD) build/bundle
 
 $(ARM)/sysroot/installed: tools/arm-sysroot
 	tools/arm-sysroot $(@D)

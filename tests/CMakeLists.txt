@@ -10,3 +10,5 @@ target_link_libraries(faltung_tests PRIVATE faltung_objects GTest::gmock GTest::
 # The library does the tests' work, so optimising them only slows the build.
 target_compile_options(faltung_tests PRIVATE -O0)
 add_test(NAME faltung_tests COMMAND faltung_tests --gtest_brief=1)
+
+add_subdirectory(cuda)

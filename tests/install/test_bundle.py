@@ -1,0 +1,25 @@
+"""`make bundle` gives a folder that needs nothing of the build."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def test_a_moved_bundle_runs_its_selftest(tmp_path):
+    run(sys.executable, ROOT / "tools/bundle/pack.py", ROOT / "build/dev", tmp_path / "made")
+    bundle = (tmp_path / "made").rename(tmp_path / "moved here")
+    bare = {"cwd": tmp_path, "env": {"PATH": "/usr/bin:/bin"}}
+    for program in [bundle / "bin" / "faltung", *bundle.glob("lib/libfaltung*")]:
+        if program.name != "libfaltung_mpi.so":
+            found = re.findall(r"(lib[^.]+)\S* => (.*)", run("ldd", program, **bare))
+            outside = {name for name, path in found if not path.startswith(str(bundle))}
+            assert outside <= {"libc", "libm", "libpthread", "libgcc_s", "libstdc++"}, program
+    printed = run(sys.executable, bundle / "check.py", "cpu", "selftest", **bare)
+    assert len(re.findall(r"^ok: \d+ cases", printed, re.MULTILINE)) == 4
