@@ -16,15 +16,9 @@ DATA = Path("/usr/share/datasets/fashion-mnist")
 COUNT = 1000
 
 
-@pytest.mark.parametrize(
-    ("program", "data_flag"),
-    [
-        ([sys.executable, ROOT / "examples/fashion_mnist.py"], ["--data"]),
-        ([ROOT / "build/dev/bin/fashion_mnist"], []),
-    ],
-    ids=["python", "cpp"],
-)
-def test_it_learns_and_saves(program, data_flag, tmp_path):
+@pytest.fixture
+def test_set(tmp_path):
+    """Writes the slice to tmp_path, and gives its test images and labels."""
     test = []
     for kind, header, size in [("images-idx3", 16, 28 * 28), ("labels-idx1", 8, 1)]:
         for part in ("train", "t10k"):
@@ -33,13 +27,37 @@ def test_it_learns_and_saves(program, data_flag, tmp_path):
                 content = whole.read(header + COUNT * size)
             (tmp_path / name).write_bytes(gzip.compress(content, 1))
         test.append(np.frombuffer(content, np.uint8, offset=header))
+    return test
 
+
+@pytest.mark.parametrize(
+    ("program", "data_flag"),
+    [
+        ([sys.executable, ROOT / "examples/fashion_mnist.py"], ["--data"]),
+        ([ROOT / "build/dev/bin/fashion_mnist"], []),
+    ],
+    ids=["python", "cpp"],
+)
+def test_it_learns_and_saves(program, data_flag, test_set, tmp_path):
     model = tmp_path / "model.onnx"
     printed = subprocess.check_output([*program, model, *data_flag, tmp_path], text=True)
     accuracy = float(re.findall(r"accuracy ([\d.]+)%", printed)[-1])
     assert accuracy > 60
 
     onnx.checker.check_model(model, full_check=True)
-    images = test[0].reshape(-1, 1, 28, 28) / np.float32(255)
+    images = test_set[0].reshape(-1, 1, 28, 28) / np.float32(255)
     (logits,) = onnxruntime.InferenceSession(model).run(None, {"image": images})
-    assert 100 * np.mean(logits.argmax(1) == test[1]) == pytest.approx(accuracy, abs=0.15)
+    assert 100 * np.mean(logits.argmax(1) == test_set[1]) == pytest.approx(accuracy, abs=0.15)
+
+
+@pytest.mark.usefixtures("test_set")
+def test_it_follows_the_cpus_losses_on_opencl(tmp_path):
+    def losses(device):
+        program = [sys.executable, ROOT / "examples/fashion_mnist.py", tmp_path / "model.onnx"]
+        options = ["--data", tmp_path, "--device", device]
+        printed = subprocess.check_output([*program, *options], text=True)
+        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
+
+    expected = losses("cpu")
+    assert len(expected) == 2
+    assert losses("opencl") == pytest.approx(expected, rel=0.02)

@@ -85,7 +85,12 @@ def test_logits_and_top_five(network, exporter, batch, photo, folder, request):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [("resnet50.a1_in1k", []), ("resnet18.a1_in1k", ["--grad"])]
+    ("name", "options"),
+    [
+        ("resnet50.a1_in1k", []),
+        ("resnet18.a1_in1k", ["--grad"]),
+        ("resnet18.a1_in1k", ["--grad", "--device", "opencl"]),
+    ],
 )
 def test_verify_raises_no_false_alarm(name, options, photo, folder):
     network = timm.create_model(name, pretrained=True).eval()
@@ -97,4 +102,4 @@ def test_verify_raises_no_false_alarm(name, options, photo, folder):
         after.children_user + after.children_system - before.children_user - before.children_system
     )
     print(f"\n{report}{name}: {cpu:.1f} s of CPU, {after.elapsed - before.elapsed:.1f} s", end=" ")
-    assert [line[:3] for line in report.splitlines()[1:]] == ["ok:"] * (1 + len(options))
+    assert [line[:3] for line in report.splitlines()[1:]] == ["ok:"] * (2 if options else 1)
