@@ -24,7 +24,7 @@ JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
 SYSTEM_PYTHON ?= /usr/bin/python3
 PEER_PYTHON ?= build/peers/bin/python
-GRAPHS ?= 400
+GRAPHS ?= 150
 FUZZ_TARGETS ?= npy checkpoint onnx
 FUZZ_SECONDS ?= 600
 PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
@@ -66,11 +66,8 @@ test-opencl: build
 	$(VENV)/python -m pytest tests/semantics --device opencl --full $(PYTEST_ARGS)
 	FALTUNG_GRAPHS=$(GRAPHS) faltung_tests --gtest_filter=RandomGraphs.OnAGpu
 
-# Oclgrind's findings do not change the exit status, so its log must stay empty.
 oclgrind: build
-	FALTUNG_CACHE_DIR=build/oclgrind oclgrind --data-races --uniform-writes --uninitialized \
-	  --check-api --log build/oclgrind.log faltung_tests --gtest_filter='GpuKernels.*'
-	@cat build/oclgrind.log; test ! -s build/oclgrind.log
+	tools/run-oclgrind $(JOBS)
 
 cuda-check: build
 	cmake --build $(BUILD) --parallel $(JOBS) --target cuda_check

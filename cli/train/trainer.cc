@@ -32,8 +32,7 @@ Graph build(const Model& model, const Recipe& recipe, const Random& rng, bool tr
 }
 
 Function compile_score(const Graph& graph, const FunctionOptions& options) {
-  return function({graph.images, graph.labels},
-                  {graph.losses.astype(DType::float64), argmax(graph.logits, {.axis = 1})},
+  return function({graph.images, graph.labels}, {graph.losses, argmax(graph.logits, {.axis = 1})},
                   options);
 }
 
@@ -70,8 +69,7 @@ Trainer::Trainer(const Model& model, const Dataset& data, const Recipe& recipe, 
 
   FunctionOptions with = options;
   with.updates = accumulates ? optimizer_.accumulate(loss) : optimizer_.updates(loss, how);
-  training_.push_back(
-      function({graph.images, graph.labels}, group.mean({loss.astype(DType::float64)}), with));
+  training_.push_back(function({graph.images, graph.labels}, group.mean({loss}), with));
   if (!accumulates) return;
   with.updates = optimizer_.apply_accumulated(how);
   training_.push_back(function({}, {}, with));
@@ -87,7 +85,8 @@ double Trainer::step(Int number) {
   double loss = 0;
   for (Int done = 0; done < recipe_.share; done += recipe_.pass) {
     const Batch batch = batches_.training(epoch, first + done, recipe_.pass);
-    loss += training_[0]({batch.images, batch.labels})[0].values<double>()[0];
+    loss +=
+        training_[0]({batch.images, batch.labels})[0].astype(DType::float64).values<double>()[0];
   }
   if (training_.size() > 1) training_[1]({});
   return loss * recipe_.pass / recipe_.share;
@@ -98,8 +97,9 @@ Score Trainer::validate() const {
   for (Int first = 0; first < validation_images_; first += recipe_.pass) {
     const Batch batch = batches_.validation(first, recipe_.pass);
     const std::vector<Tensor> results = score_({batch.images, batch.labels});
+    const Tensor losses = results[0].astype(DType::float64);
     for (Int row = 0; row < std::min(recipe_.pass, validation_images_ - first); ++row) {
-      total.loss += results[0].values<double>()[row];
+      total.loss += losses.values<double>()[row];
       total.accuracy += results[1].values<Int>()[row] == batch.labels.values<Int>()[row];
     }
   }

@@ -172,7 +172,8 @@ Tensor load_npy(const std::filesystem::path& path) {
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
   in_context(path.string(), [&] {
     if (!tensor) fail("the tensor holds nothing");
-    const std::string_view elements(static_cast<const char*>(tensor.data()), tensor.bytes());
+    const Tensor values = tensor.to("cpu");
+    const std::string_view elements(static_cast<const char*>(values.data()), tensor.bytes());
     io::write_file(path, {make_header(tensor), elements});
   });
 }

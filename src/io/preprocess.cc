@@ -78,7 +78,7 @@ Tensor preprocess_imagenet(const Tensor& image, Int height, Int width) {
   const std::vector<Filter> down = make_filters(shape[1], full_height, height);
   const std::vector<Filter> across = make_filters(shape[2], full_width, width);
 
-  const Tensor source = image.astype(DType::float32);
+  const Tensor source = image.to("cpu").astype(DType::float32);
   const float* row = source.values<float>().data();
   float* out = result.mutable_values<float>().data();
   std::vector<float> narrowed(shape[1] * width);

@@ -4,6 +4,7 @@
 #include <chrono>
 #include <unordered_set>
 
+#include "ops/map.h"
 #include "passes/fused.h"
 #include "passes/passes.h"
 
@@ -25,6 +26,14 @@ struct Buffers {
     return result;
   }
 };
+
+/// A stored float64 value that is only converted, such as a learning rate, is converted before it
+/// is uploaded. So it can serve a device that has no float64.
+Expr narrow_on_host(const Expr& x, Exprs operands) {
+  if (as<Cast>(x) && operands[0].dtype() == DType::float64 && is_stored(operands[0].node()))
+    return constant(stored_value(operands[0].node()).astype(x.dtype()));
+  return with_inputs(x, std::move(operands));
+}
 
 void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) {
   if (task.banded) return;
@@ -96,7 +105,9 @@ Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> 
 Plan Plan::of_fixed(const Expr& source, const DevicePtr& device, Math math) {
   Trace trace;
   const PassContext context{math, {}, trace};
-  const Exprs outputs = fuse_elementwise(fuse_epilogues({source}, context), context);
+  Exprs outputs = {source};
+  if (&device->memory() != &DeviceMemory::host()) outputs = transform(outputs, narrow_on_host);
+  outputs = fuse_elementwise(fuse_epilogues(outputs, context), context);
   return {{{}, outputs, {}}, device, math, std::make_shared<ArenaPool>(), trace, false};
 }
 

@@ -77,7 +77,8 @@ Tensor Weight::compute() const {
 
 Int Weight::bytes() const {
   if (packing_) return packing_->bytes;
-  return is_stored(source_.node()) ? 0 : faltung::bytes(source_);
+  const bool is_shared = is_stored(source_.node()) && &device_->memory() == &DeviceMemory::host();
+  return is_shared ? 0 : faltung::bytes(source_);
 }
 
 std::vector<Int> versions_of(const std::vector<std::shared_ptr<Variable>>& variables) {

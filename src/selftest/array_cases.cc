@@ -105,6 +105,11 @@ void add_products(std::vector<KernelCase>& cases) {
                      },
                      dtype == DType::float32});
   }
+  // Libraries keep another kernel for large products. No tile divides these sizes.
+  const auto large = [](Leaves& leaves) {
+    return Exprs{matmul(leaves.random({1056, 1001}), leaves.random({1001, 1040}))};
+  };
+  cases.push_back({.name = "large product", .build = large, .is_large = true});
   cases.push_back({"matmul in batches, with broadcasts and epilogues", [](Leaves& leaves) {
                      const Expr a = leaves.random({2, 3, 16, 32});
                      const Expr dense = matmul(a, leaves.weights({32, 21})) + leaves.weights({21});

@@ -35,6 +35,8 @@ struct KernelCase {
   /// Whether it is one of the few that a GPU must pass at its first use.
   bool is_probe = false;
   bool is_cpu_only = false;
+  /// Too much work for a simulator.
+  bool is_large = false;
 
   bool needs_float64() const { return name.find("float64") != std::string::npos; }
   std::pair<Graph, std::vector<Tensor>> graph_and_arguments() const;

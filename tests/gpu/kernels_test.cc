@@ -3,10 +3,14 @@
 #include "gpu/device.h"
 #include "gpu/discovery.h"
 #include "gpu/lower.h"
-#include "runtime/verify/checks.h"
+#include "runtime/function_impl.h"
 #include "selftest/cases.h"
 #include "selftest/run.h"
 #include "support/testing.h"
+
+namespace faltung {
+void PrintTo(const KernelCase& each, std::ostream* out) { *out << each.name; }
+}  // namespace faltung
 
 namespace faltung::test {
 namespace {
@@ -32,18 +36,25 @@ std::vector<Tensor> run_on(const DevicePtr& device, const Graph& graph, Values a
                            {.device = gpu_under_test()});
 }
 
-// With no poison, so that Oclgrind sees what is uninitialised.
-TEST(GpuKernels, GiveTheCpusResultsInFreshMemory) {
-  const DevicePtr device = open_gpu([](gpu::Target& /*target*/) {});
-  for (const KernelCase& each : kernel_cases()) {
-    if (each.is_cpu_only) continue;
-    const auto [graph, arguments] = each.graph_and_arguments();
-    const std::vector<Tensor> actual = run_on(device, graph, arguments);
-    const std::vector<Tensor> expected = run_on(cpu::open({}), graph, arguments);
-    for (std::size_t i = 0; i < actual.size(); ++i)
-      EXPECT_TRUE(close(actual[i], expected[i], 2e-5)) << each.name << ", output " << i;
-  }
+using GpuCase = ::testing::TestWithParam<KernelCase>;
+
+// Oclgrind runs each in a process of its own. With no poison and no buffer that another case has
+// written, it then sees what is uninitialised.
+TEST_P(GpuCase, GivesTheCpusResults) {
+  const auto [graph, arguments] = GetParam().graph_and_arguments();
+  const std::vector<Tensor> actual =
+      run_on(open_gpu([](gpu::Target& /*target*/) {}), graph, arguments);
+  const std::vector<Tensor> expected = run_on(cpu::open({}), graph, arguments);
+  for (std::size_t i = 0; i < actual.size(); ++i)
+    EXPECT_TRUE(close(actual[i], expected[i], 2e-5)) << GetParam().name << ", output " << i;
 }
+
+std::vector<KernelCase> small_cases() {
+  std::vector<KernelCase> cases = kernel_cases();
+  std::erase_if(cases, [](const KernelCase& each) { return each.is_cpu_only || each.is_large; });
+  return cases;
+}
+INSTANTIATE_TEST_SUITE_P(Each, GpuCase, ::testing::ValuesIn(small_cases()));
 
 TEST(GpuKernels, ConvolveInChunks) {
   for (const Int bytes : {1, 3000, 20000}) {
@@ -79,6 +90,19 @@ TEST(GpuLowering, ADeviceWithoutFloat64RefusesItByName) {
                "has no float64");
   EXPECT_TRUE(close(run_on(device, {{x}, {-x}, {}}, leaves.arguments)[0],
                     evaluate(-constant(leaves.arguments[0])), 0));
+}
+
+TEST(GpuLowering, OptimizersNeedNoFloat64) {
+  const DevicePtr device = open_gpu([](gpu::Target& target) { target.float64 = false; });
+  const Parameter w = parameter(floats({1, -2, 3}, {3}));
+  for (const Updates& updates :
+       {optim::SGD({w}, 0.1, {.momentum = 0.9}).updates(sum(square(w))),
+        optim::AdamW({w}, 0.1).updates(sum(square(w)), {.clip_norm = 1})}) {
+    const Graph graph = with_updates({}, {}, updates);
+    const std::vector<Tensor> actual = run_on(device, graph, {});
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      EXPECT_TRUE(close(actual[i], evaluate(graph.outputs[i]), 1e-6));
+  }
 }
 
 TEST(GpuLimits, PositionsBeyondInt32) {

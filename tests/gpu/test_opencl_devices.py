@@ -107,7 +107,8 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(process):
         kept = f([1, 2, 3])
         if os.fork() == 0:
             signal.alarm(60)
-            for use in (lambda: f([1, 2, 3]), kept.numpy, lambda: ft.function([], [], device="opencl")):
+            open_it = lambda: ft.function([], [], device="opencl")
+            for use in (lambda: f([1, 2, 3]), kept.numpy, open_it):
                 try:
                     use()
                 except ft.DeviceError as error:
@@ -127,7 +128,8 @@ def test_work_group_limits_change_no_bit(process):
         data = normal(2, 8, 21, 19)
         x = ft.input("x", data.shape)
         y = ft.conv(x, normal(24, 8, 3, 3), padding="same")
-        f = ft.function([x], [ft.sum(ft.max_pool(y, 2), axis=(0, 2, 3)), ft.argmax(x)], device="opencl")
+        outputs = [ft.sum(ft.max_pool(y, 2), axis=(0, 2, 3)), ft.argmax(x)]
+        f = ft.function([x], outputs, device="opencl")
         assert f.verify(data).ok
         print([zlib.crc32(result.tobytes()) for result in f(data)])
     """

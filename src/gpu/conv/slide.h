@@ -31,7 +31,7 @@ struct Slide {
 
   static Slide of(const Grid& in, const Grid& out, const Shape& kernel, const Window& window);
   /// From each pixel to itself.
-  static Slide pointwise(const Grid& grid) { return {grid, grid, 2}; }
+  static Slide pointwise(const Grid& grid) { return {grid, grid, grid.size[0] > 1 ? 3 : 2}; }
   /// The slide of the input's gradient. Its taps are in the reverse order.
   Slide backward() const;
   Int taps() const { return product(kernel); }

@@ -53,4 +53,10 @@ T device_info(cl_device_id device, cl_device_info what) {
   return info<T>("clGetDeviceInfo", clGetDeviceInfo, device, what);
 }
 
+/// A simulator that claims every type counts as a GPU.
+inline bool is_cpu(cl_device_id device) {
+  const auto type = device_info<cl_device_type>(device, CL_DEVICE_TYPE);
+  return (type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+}
+
 }  // namespace faltung::gpu::opencl

@@ -6,6 +6,8 @@
 
 #include <clblast.h>
 
+#include <numeric>
+
 namespace faltung::gpu::opencl {
 namespace {
 
@@ -14,8 +16,7 @@ using Parameters = std::unordered_map<std::string, std::size_t>;
 
 // CLBlast's own choices for a GPU need work-groups of up to this size.
 constexpr std::size_t kTunedGroupSize = 256;
-// The side of a product's tile on a CPU: two AVX2 vectors of float32.
-constexpr std::size_t kTile = 16;
+// Of float32, in an AVX2 vector.
 constexpr std::size_t kLanes = 8;
 
 void check_blas(clblast::StatusCode status, std::string_view call) {
@@ -36,15 +37,15 @@ void use_register_tiles(cl_device_id device, Precision precision) {
              "OverrideParameters");
 }
 
-/// Matrices as a buffer that starts with them: their own, a sub-buffer, or failing that a copy.
+/// Matrices as a buffer of their own: a sub-buffer, or failing that a copy. Never the whole buffer,
+/// since a kernel may not be given that together with a part of it.
 class Operand {
  public:
   Operand(cl_context context, cl_command_queue queue, Int alignment, Address at, std::size_t bytes)
       : queue_(queue),
         whole_(static_cast<cl_mem>(at.buffer)),
-        region_{std::size_t(at.offset), bytes} {
-    if (at.offset == 0) return;
-    is_copy_ = at.offset % alignment != 0;
+        region_{std::size_t(at.offset), bytes},
+        is_copy_(at.offset % alignment != 0) {
     if (is_copy_) {
       own_.reset(
           create("clCreateBuffer", clCreateBuffer, context, CL_MEM_READ_WRITE, bytes, nullptr));
@@ -55,7 +56,7 @@ class Operand {
     }
   }
 
-  cl_mem get() const { return own_ ? own_.get() : whole_; }
+  cl_mem get() const { return own_.get(); }
   void write_back() const {
     if (is_copy_) copy(own_.get(), 0, whole_, region_.origin);
   }
@@ -70,54 +71,75 @@ class Operand {
   cl_command_queue queue_;
   cl_mem whole_;
   cl_buffer_region region_;
-  bool is_copy_ = false;
+  bool is_copy_;
   Buffer own_;
 };
 
 }  // namespace
 
-void prepare_blas(cl_device_id device, Target& target) {
-  const bool is_gpu = (device_info<cl_device_type>(device, CL_DEVICE_TYPE) &
-                       ~CL_DEVICE_TYPE_DEFAULT) != CL_DEVICE_TYPE_CPU;
+Blas::Blas(cl_device_id device, cl_context context, cl_command_queue queue, Target& target)
+    : context_(context),
+      queue_(queue),
+      alignment_(device_info<cl_uint>(device, CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8) {
   const bool is_tuned =
-      is_gpu && device_info<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= kTunedGroupSize;
-  if (!is_tuned) {
-    // In this form CLBlast needs none of its other kernels, with their larger work-groups.
-    target.m_multiple = target.n_multiple = kTile;
-    target.transposes = false;
-  }
+      !is_cpu(device) &&
+      device_info<std::size_t>(device, CL_DEVICE_MAX_WORK_GROUP_SIZE) >= kTunedGroupSize;
+  // In that form CLBlast needs none of its other kernels, with their larger work-groups.
+  target.transposes = is_tuned;
   for (const Precision precision : {Precision::kSingle, Precision::kDouble}) {
     if (precision == Precision::kDouble && !target.float64) continue;
     if (!is_tuned) use_register_tiles(device, precision);
     Parameters used;
     check_blas(clblast::RetrieveParameters(device, "Xgemm", precision, used), "RetrieveParameters");
     if (used["GEMMK"] == 0) continue;
+    wants_rows_[precision == Precision::kDouble ? 1 : 0] = true;
+    target.m_multiple = target.n_multiple =
+        std::lcm<Int, Int>(target.m_multiple, std::lcm(used["MWG"], used["NWG"]));
     target.k_multiple =
-        std::max<Int>({target.k_multiple, Int(used["KWG"] * used["KREG"]), Int(used["VWM"])});
+        std::lcm<Int, Int>(target.k_multiple, std::lcm(used["KWG"] * used["KREG"], used["VWM"]));
   }
 }
 
-void multiply(cl_context context, cl_command_queue queue, Int alignment, const Gemm& gemm,
-              Address a, Address b, Address c) {
-  const auto [dtype, batch, m, n, k, transpose_a, transpose_b, accumulates, allows_tf32] = gemm;
-  if (batch * std::max({m * k, k * n, m * n}) > std::numeric_limits<int>::max()) {
+std::string Blas::version() {
+  return text("CLBlast {}.{}.{}", CLBLAST_VERSION_MAJOR, CLBLAST_VERSION_MINOR,
+              CLBLAST_VERSION_PATCH);
+}
+
+void Blas::multiply(const Gemm& gemm, Address a, Address b, Address c) const {
+  const Int k = gemm.k;
+  if (gemm.batch * std::max({gemm.m * k, k * gemm.n, gemm.m * gemm.n}) >
+      std::numeric_limits<int>::max()) {
     fail<DeviceError>(
-        "CLBlast takes under 2^31 elements, but these are {} products of {}x{} by {}x{}", batch, m,
-        k, k, n);
+        "CLBlast takes under 2^31 elements, but these are {} products of {}x{} by {}x{}",
+        gemm.batch, gemm.m, k, k, gemm.n);
   }
-  const std::size_t each = batch * (dtype == DType::float64 ? sizeof(double) : sizeof(float));
-  const Operand left(context, queue, alignment, a, each * gemm.m * gemm.k);
-  const Operand right(context, queue, alignment, b, each * gemm.k * gemm.n);
-  const Operand result(context, queue, alignment, c, each * gemm.m * gemm.n);
-  const auto run = [&, &g = gemm]<class T>(T one) {
-    using clblast::Transpose;
-    return clblast::GemmStridedBatched<T>(
-        clblast::Layout::kRowMajor, g.transpose_a ? Transpose::kYes : Transpose::kNo,
-        g.transpose_b ? Transpose::kYes : Transpose::kNo, g.m, g.n, g.k, one, left.get(), 0,
-        g.transpose_a ? g.m : g.k, g.m * g.k, right.get(), 0, g.transpose_b ? g.k : g.n, g.k * g.n,
-        g.accumulates ? one : 0, result.get(), 0, g.n, g.m * g.n, g.batch, &queue);
+  const bool is_double = gemm.dtype == DType::float64;
+  const std::size_t each = gemm.batch * (is_double ? sizeof(double) : sizeof(float));
+  const Operand a_buffer(context_, queue_, alignment_, a, each * gemm.m * k);
+  const Operand b_buffer(context_, queue_, alignment_, b, each * k * gemm.n);
+  const Operand result(context_, queue_, alignment_, c, each * gemm.m * gemm.n);
+
+  struct Factor {
+    cl_mem buffer;
+    Int side, pitch;
+    clblast::Transpose transpose;
   };
-  check_blas(dtype == DType::float64 ? run(1.0) : run(1.0F), "GemmStridedBatched");
+  using enum clblast::Transpose;
+  Factor left{a_buffer.get(), gemm.m, gemm.transpose_a ? gemm.m : k, gemm.transpose_a ? kYes : kNo};
+  Factor right{b_buffer.get(), gemm.n, gemm.transpose_b ? k : gemm.n,
+               gemm.transpose_b ? kYes : kNo};
+  // A row-major a b is a column-major b a. In the order that it wants, CLBlast transposes least.
+  const bool by_rows = wants_rows_[is_double ? 1 : 0];
+  if (!by_rows) std::swap(left, right);
+  const auto run = [&]<class T>(T one) {
+    cl_command_queue queue = queue_;
+    return clblast::GemmStridedBatched<T>(
+        by_rows ? clblast::Layout::kRowMajor : clblast::Layout::kColMajor, left.transpose,
+        right.transpose, left.side, right.side, k, one, left.buffer, 0, left.pitch, left.side * k,
+        right.buffer, 0, right.pitch, right.side * k, gemm.accumulates ? one : 0, result.get(), 0,
+        gemm.n, gemm.m * gemm.n, gemm.batch, &queue);
+  };
+  check_blas(is_double ? run(1.0) : run(1.0F), "GemmStridedBatched");
   result.write_back();
 }
 

@@ -6,11 +6,22 @@
 
 namespace faltung::gpu::opencl {
 
-/// Chooses CLBlast's kernel for the device, and sets what it asks of a product in `target`.
-void prepare_blas(cl_device_id device, Target& target);
+class Blas {
+ public:
+  /// Chooses CLBlast's kernel for the device, and sets what it asks of a product in `target`.
+  Blas(cl_device_id device, cl_context context, cl_command_queue queue, Target& target);
+  static std::string version();
 
-/// `alignment` is that of the device's sub-buffers.
-void multiply(cl_context context, cl_command_queue queue, Int alignment, const Gemm& gemm,
-              Address a, Address b, Address c);
+  /// Matrices at other offsets than its multiples have to be copied.
+  Int alignment() const { return alignment_; }
+  void multiply(const Gemm& gemm, Address a, Address b, Address c) const;
+
+ private:
+  cl_context context_;
+  cl_command_queue queue_;
+  Int alignment_;
+  /// For float32 and float64, whether the kernel wants a row-major result.
+  std::array<bool, 2> wants_rows_{};
+};
 
 }  // namespace faltung::gpu::opencl

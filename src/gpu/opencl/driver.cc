@@ -90,22 +90,22 @@ class ClDriver final : public Driver {
     target.float64 =
         ask<std::string>(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
     const auto largest = static_cast<Int>(ask<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
-    if (ask<cl_device_type>(CL_DEVICE_TYPE) == CL_DEVICE_TYPE_CPU)
-      target.chunk_bytes = kCpuChunkBytes;
+    if (is_cpu(device)) target.chunk_bytes = kCpuChunkBytes;
     target.chunk_bytes = std::min(target.chunk_bytes, largest / 8);
-    prepare_blas(device, target);
+    blas_.emplace(device, context_.get(), queue_.get(), target);
 
     const auto floats = ask<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG);
     dialect_ = text("{}{}", kDialect, target.float64 ? kFloat64 : "");
     options_ = "-cl-std=CL1.2 -w";
     if ((floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
       options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
-    properties_ = {.target = target,
-                   .identity = text("{}\n{}\n{}", description, options_, dialect_),
-                   .memory_bytes = static_cast<Int>(ask<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE)),
-                   .largest_buffer = largest,
-                   .alignment = ask<cl_uint>(CL_DEVICE_MEM_BASE_ADDR_ALIGN) / 8,
-                   .subnormals = (floats & CL_FP_DENORM) != 0};
+    properties_ = {
+        .target = target,
+        .identity = text("{}\n{}\n{}\n{}", description, Blas::version(), options_, dialect_),
+        .memory_bytes = static_cast<Int>(ask<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE)),
+        .largest_buffer = largest,
+        .alignment = blas_->alignment(),
+        .subnormals = (floats & CL_FP_DENORM) != 0};
   }
 
   const Properties& properties() const override { return properties_; }
@@ -159,7 +159,7 @@ class ClDriver final : public Driver {
   }
 
   void gemm(const Gemm& product, Address a, Address b, Address c) override {
-    multiply(context_.get(), queue_.get(), properties_.alignment, product, a, b, c);
+    blas_->multiply(product, a, b, c);
   }
 
   void finish() override { check(clFinish(queue_.get()), "clFinish"); }
@@ -181,6 +181,7 @@ class ClDriver final : public Driver {
   cl_device_id device_;
   Owned<cl_context, clReleaseContext> context_;
   Owned<cl_command_queue, clReleaseCommandQueue> queue_;
+  std::optional<Blas> blas_;
   std::string dialect_, options_;
   Properties properties_;
 };

@@ -19,10 +19,6 @@ std::vector<Id> list(std::string_view call, Get function, Args... args) {
   return ids;
 }
 
-bool is_gpu(cl_device_id device) {
-  return (device_info<cl_device_type>(device, CL_DEVICE_TYPE) & CL_DEVICE_TYPE_GPU) != 0;
-}
-
 std::string describe(cl_device_id device) {
   const auto ask = [&](cl_device_info what) { return device_info<std::string>(device, what); };
   auto* platform = static_cast<cl_platform_id>(device_info<void*>(device, CL_DEVICE_PLATFORM));
@@ -46,7 +42,7 @@ void find_devices(std::vector<Found>& found) {
     }
   }
   if (devices.empty()) throw DeviceError(trouble);
-  std::ranges::stable_sort(devices, std::greater{}, is_gpu);
+  std::ranges::stable_sort(devices, {}, is_cpu);
   for (cl_device_id device : devices) {
     const std::string description = describe(device);
     found.push_back({description, [=] { return open(device, description); }});
