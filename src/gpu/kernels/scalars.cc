@@ -49,7 +49,8 @@ Bodies bodies(Scalar op) {
   const std::string_view name = rule(op).name;
   switch (op) {
     case Scalar::negative: return {"-a", "0 - (U)a"};
-    case Scalar::abs: return {"fabs(a)", "a < 0 ? 0 - (U)a : (U)a"};
+    // Oclgrind cannot run what a compiler makes of the usual forms.
+    case Scalar::abs: return {"fabs(a)", "(U)a * (U)((a > 0) - (a < 0))"};
     case Scalar::sign: return both("a > 0 ? 1 : a < 0 ? -1 : a");
     case Scalar::square: return {"a * a", "(U)a * (U)a"};
     case Scalar::relu: return both("a < 0 ? 0 : a");
