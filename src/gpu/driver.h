@@ -95,7 +95,7 @@ struct ConvProblem {
   Array x, w, y;
   /// The padding is the same on both sides.
   Extents stride, dilation, padding;
-  /// Only for y: relu(y + residual + bias), which keeps a NaN. The residual lies as y does.
+  /// Only for y: relu(y + residual + bias). The residual lies as y does.
   bool has_residual = false, has_bias = false, has_relu = false;
   bool allows_tf32 = false;
   Int most_workspace_bytes = 0;

@@ -24,7 +24,8 @@ using Calls = std::vector<std::function<void()>>;
 /// Solves a problem by its definition, on the host.
 class Loops final : public gpu::Convolution {
  public:
-  Loops(gpu::Driver& driver, ConvProblem problem) : driver_(driver), p_(std::move(problem)) {}
+  Loops(gpu::Driver& driver, ConvProblem problem, std::function<double(double)> relu)
+      : driver_(driver), p_(std::move(problem)), relu_(std::move(relu)) {}
 
   void launch(const std::array<Address, kRoles>& buffers) override {
     const Int outputs = product(p_.y.shape);
@@ -60,7 +61,7 @@ class Loops final : public gpu::Convolution {
       });
       if (p_.has_residual) out += v[residual][dot(at, p_.y.strides)];
       if (p_.has_bias) out += v[bias][at[1]];
-      if (p_.has_relu && out < 0) out = 0;
+      if (p_.has_relu) out = relu_(out);
     });
     const Tensor done = Tensor::from(v[result], {sizes[result]}).astype(p_.dtype);
     driver_.upload(done.data(), buffers[result], done.bytes());
@@ -69,6 +70,7 @@ class Loops final : public gpu::Convolution {
  private:
   gpu::Driver& driver_;
   ConvProblem p_;
+  std::function<double(double)> relu_;
 };
 
 /// While it records, it keeps the calls that it would pass on.
@@ -102,7 +104,7 @@ class Wrapped final : public gpu::Driver {
       EXPECT_EQ(p.y.shape[2 + i], (p.x.shape[2 + i] + 2 * p.padding[i] - span) / p.stride[i] + 1);
     }
     if (!takes(p)) return "not this one";
-    return std::make_unique<Loops>(inner_, p);
+    return std::make_unique<Loops>(inner_, p, relu);
   }
 
   bool records() const override { return true; }
@@ -115,6 +117,7 @@ class Wrapped final : public gpu::Driver {
   }
 
   std::function<bool(const ConvProblem&)> takes;
+  std::function<double(double)> relu;
   int recorded = 0, replayed = 0, destroyed = 0, copied = 0;
 
  private:
@@ -156,6 +159,7 @@ class GpuHooks : public ::testing::Test {
   GpuHooks() {
     driver.recorded = driver.replayed = driver.destroyed = 0;
     driver.takes = [](const ConvProblem& /*problem*/) { return true; };
+    driver.relu = [](double v) { return v < 0 ? 0 : v; };
   }
   static gpu::Context& context() {
     static auto* const one = new gpu::Context("wrapped", std::make_unique<Wrapped>(), getpid());
@@ -298,6 +302,24 @@ TEST_F(GpuHooks, StepsSayWhetherTheLibraryServes) {
   EXPECT_EQ(step(Algorithm::automatic).algorithm, "gemm");
   EXPECT_EQ(step(Algorithm::automatic).detail, "cuDNN declined: not this one");
   EXPECT_ERROR(Error, step(Algorithm::cudnn), "cannot serve this convolution: not this one");
+}
+
+TEST_F(GpuHooks, AReluThatLosesNanOrInfIsNotFused) {
+  Leaves leaves;
+  const Expr x = leaves.random({1, 8, 5, 5});
+  const Expr y = relu(conv(x, leaves.weights({8, 8, 2, 2}), leaves.weights({8})));
+  const auto is_fused = [&] {
+    const Step step = compile({x}, {y}).steps(leaves.arguments).at(0);
+    EXPECT_EQ(step.algorithm, "cudnn");
+    return step.detail.find("fused") != std::string::npos;
+  };
+  EXPECT_TRUE(is_fused());
+  driver.relu = [](double v) { return std::fmax(v, 0); };
+  EXPECT_FALSE(is_fused());
+  driver.relu = [](double v) {
+    return std::clamp<double>(v, 0, std::numeric_limits<float>::max());
+  };
+  EXPECT_FALSE(is_fused());
 }
 
 TEST(GpuExchange, CompactArraysAreSharedAndOthersCopied) {

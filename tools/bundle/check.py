@@ -91,7 +91,8 @@ def commands(stage: str, args: argparse.Namespace, folder: Path) -> Iterator[Com
         for variant in variants:
             yield [*variant, *pytest, BUNDLE / "tests" / "semantics", *shlex.split(args.pytest)]
     else:
-        yield [*BESIDE_PYTORCH, *device, *shlex.split(args.bench)]
+        for variant in variants:
+            yield [*variant, *BESIDE_PYTORCH, *device, *shlex.split(args.bench)]
 
 
 def main() -> int:

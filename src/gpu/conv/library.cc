@@ -193,6 +193,29 @@ bool suits_library(const Conv& op, const Node& node, Math math) {
   return !is_product || math == Math::fast;
 }
 
+/// Whether NaN and Inf in the bias come out of a fused ReLU. cuDNN promises that only of its
+/// slowest engine, so each is tried, on zeros. The caller has the queue.
+bool keeps_non_finite(const Context& context, const ConvProblem& problem,
+                      Convolution& convolution) {
+  constexpr Int kChecked = 4096;
+  const Int outputs = product(problem.y.shape);
+  const Int most = std::max({product(problem.x.shape), product(problem.w.shape), outputs});
+  const Tensor zeros = context.fetch(Tensor::zeros(DType::float32, {most}));
+  const Tensor y = context.allocate(DType::float32, {outputs});
+  const Tensor workspace = context.allocate(DType::uint8, {convolution.workspace_bytes});
+  return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float value) {
+    const Int channels = problem.y.shape[1];
+    const Tensor bias = context.fetch(Tensor::from(std::vector(channels, value), {channels}));
+    const Address zero = Address::of(zeros);
+    convolution.launch(
+        {zero, zero, Address::of(y), zero, Address::of(bias), Address::of(workspace)});
+    const Tensor first = on_host(y.part(0, {std::min(outputs, kChecked)}));
+    return std::ranges::all_of(first.values<float>(), [&](float result) {
+      return std::fpclassify(result) == std::fpclassify(value);
+    });
+  });
+}
+
 class LibraryLauncher {
  public:
   LibraryLauncher(Context& context, const Node& node, LibraryCall& call,
@@ -265,9 +288,9 @@ std::vector<LibraryCall> library_calls(const Node& node, const Target& target, M
 
   std::vector<LibraryCall> calls;
   const WithEpilogue none{fused.product};
-  const bool is_relu = fused.low == 0 && fused.high == HUGE_VAL;
+  const bool is_biased_relu = fused.has_bias && fused.low == 0 && fused.high == HUGE_VAL;
   if (op->pass == ConvPass::forward && node.type.dtype == DType::float32 && !is_plain(fused) &&
-      (is_relu || !fused.clamps()) && translation.operands[Role::y].lies_alike())
+      (is_biased_relu || !fused.clamps()) && translation.operands[Role::y].lies_alike())
     calls.push_back(arrange(translation, op->pass, target, fused, none));
   calls.push_back(arrange(translation, op->pass, target, none, fused));
   return calls;
@@ -293,6 +316,7 @@ LibraryStep through_library(Context& context, const Node& node, const Target& ta
       continue;
     }
     const std::shared_ptr convolution = on_queue(context, std::move(std::get<0>(offer)));
+    if (call.problem.has_relu && !keeps_non_finite(context, call.problem, *convolution)) continue;
     call.buffers[Role::workspace] =
         call.lowered.recipe.scratch(convolution->workspace_bytes, DType::uint8);
     call.lowered.detail = convolution->engine + (call.problem.has_epilogue() ? ", fused" : "");

@@ -141,9 +141,6 @@ std::vector<Descriptor> proposals(const Descriptor& graph, cudnnBackendHeurMode_
 }
 
 bool is_acceptable(const std::vector<Note>& notes, const ConvProblem& problem) {
-  // A fused ReLU may otherwise turn NaN into 0.
-  if (problem.has_relu && std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP) == 0)
-    return false;
   return std::ranges::all_of(notes, [&](Note note) {
     // Both operands and result have the type of the sums, so no reduction is less precise.
     return note == CUDNN_NUMERICAL_NOTE_STRICT_NAN_PROP ||
