@@ -274,7 +274,8 @@ TEST_F(GpuHooks, TheLibraryGetsOneLayoutEqualPaddingAndAlignedBuffers) {
   const Expr y = minimum(relu(conv(x, w, leaves.random({6}), options)), 1.5);
   Exprs results = grad(sum(square(max_pool(y, 2))), {x, w});
   // Both the operand and the result lie an odd number of elements into their buffers.
-  const Expr part = leaves.random({3, 1, 9})[{Range{1, 3}}];
+  Rng rng(4);
+  const Expr part = leaves.given(context().fetch(random_tensor(rng, {19})).part(1, {2, 1, 9}));
   const Expr inside = conv(part, leaves.random({1, 1, 3}), {.algorithm = Algorithm::cudnn});
   results.push_back(concat({tanh(leaves.random({1, 1, 7})), inside}));
   EXPECT_EQ(fault_of({leaves.inputs, results, {}}, leaves.arguments), "");

@@ -55,11 +55,11 @@ class Descriptor {
 
   template <class T>
   Descriptor& set(Name name, const T& value) {
-    return set(name, tag_of<T>(), 1, &value);
+    return set(name, tag_of<T>(), 1, static_cast<const void*>(&value));
   }
   template <class T>
   Descriptor& set(Name name, const std::vector<T>& values) {
-    return set(name, tag_of<T>(), std::ssize(values), values.data());
+    return set(name, tag_of<T>(), std::ssize(values), static_cast<const void*>(values.data()));
   }
   Descriptor& set(Name name, const std::vector<Descriptor>& parts);
   Descriptor& set(Name name, const Descriptor& part) { return set(name, std::vector{part}); }
