@@ -1,10 +1,9 @@
-// Reductions and the matrix product.
+// Reductions and running sums.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
 #include "functions/promote.h"
 #include "ops/annotations.h"
-#include "ops/matmul.h"
 #include "ops/reduce.h"
 
 namespace faltung {
@@ -39,25 +38,6 @@ Expr arg_reduce(bool largest, const Expr& x, const ReduceOptions& options) {
     const Expr y = make(ArgReduce{largest, axes[0]}, {values});
     return options.keepdims ? y : squeeze(y, axes);
   });
-}
-
-/// The product of two operands of at least two axes each.
-Expr matrix_product(const Expr& a, const Expr& b) {
-  Shape batch_a(a.shape().begin(), a.shape().end() - 2);
-  const Shape batch_b(b.shape().begin(), b.shape().end() - 2);
-  if (batch_b.empty() && !batch_a.empty()) {
-    // One tall product, so that b is not repeated.
-    batch_a.push_back(a.shape(-2));
-    const Expr y = make(Matmul{}, {a.reshape({element_count(batch_a), a.shape(-1)}), b});
-    batch_a.push_back(b.shape(-1));
-    return y.reshape(batch_a);
-  }
-  const auto over_batch = [batch = broadcast_shapes(batch_a, batch_b)](const Expr& x) {
-    Shape shape = batch;
-    shape.insert(shape.end(), x.shape().end() - 2, x.shape().end());
-    return stretch(x, shape);
-  };
-  return make(Matmul{}, {over_batch(a), over_batch(b)});
 }
 
 }  // namespace
@@ -120,21 +100,6 @@ Expr cumsum(const Expr& x, std::optional<int> axis) {
     const Expr values = source.astype(compute_type(source.dtype()));
     const Scan op{normalize_axis(axis.value_or(0), source.ndim()), false};
     return make(op, {ones_like(values), values}).astype(source.dtype());
-  });
-}
-
-Expr matmul(const Expr& a, const Expr& b) {
-  return in_context("matmul", [&] {
-    if (a.ndim() == 0 || b.ndim() == 0) fail<ShapeError>("an operand is a scalar ({}, {})", a, b);
-    const DType dtype = result_type(Exprs{a, b});
-    // 8-bit types and bool wrap to the same result from int32.
-    const DType compute = item_size(dtype) == 1 ? DType::int32 : compute_type(dtype);
-    const Expr y = matrix_product((a.ndim() == 1 ? expand_dims(a, {0}) : a).astype(compute),
-                                  (b.ndim() == 1 ? expand_dims(b, {1}) : b).astype(compute));
-    Axes added;
-    if (a.ndim() == 1) added.push_back(-2);
-    if (b.ndim() == 1) added.push_back(-1);
-    return squeeze(y, added).astype(dtype);
   });
 }
 
