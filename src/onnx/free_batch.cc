@@ -117,7 +117,7 @@ void open_reshapes(Model::Impl& model) {
     reshapes.push_back(&node);
     results.push_back(node.outputs[0]);
   }
-  const Exprs values = onnx::build(model, onnx::declared_inputs(model.inputs), results);
+  const Exprs values = onnx::build_as_declared(model, results);
   for (std::size_t i = 0; i < reshapes.size(); ++i) {
     Shape target = values[i].shape();
     if (target.empty()) continue;
@@ -143,7 +143,7 @@ void open_resizes(Model::Impl& model) {
     resizes.push_back(&node);
     ends.insert(ends.end(), {node.inputs[0], node.outputs[0], node.inputs[3]});
   }
-  const Exprs values = onnx::build(model, onnx::declared_inputs(model.inputs), ends);
+  const Exprs values = onnx::build_as_declared(model, ends);
   for (std::size_t i = 0; i < resizes.size(); ++i) {
     const Shape& shape = values[3 * i + 1].shape();
     const auto policy = resizes[i]->attributes.find("keep_aspect_ratio_policy");
@@ -181,7 +181,7 @@ Model::Impl freed(Model::Impl model) {
   for (Model::Value& input : model.inputs) {
     if (input.shape) input.shape->front() = batch;
   }
-  const Exprs results = onnx::build(model, onnx::declared_inputs(model.inputs), model.output_names);
+  const Exprs results = onnx::build_as_declared(model, model.output_names);
   Proof(batch).check(results);
   for (std::size_t i = 0; i < results.size(); ++i) model.outputs[i].shape = results[i].shape();
   return model;

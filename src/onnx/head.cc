@@ -40,7 +40,7 @@ std::size_t source_of(const Model::Impl& model, const std::string& value) {
 std::vector<Shape> score_shapes(const Model::Impl& model, const std::vector<std::string>& names,
                                 const Size& classes) {
   std::vector<Shape> shapes;
-  for (const Expr& y : build(model, declared_inputs(model.inputs), names)) {
+  for (const Expr& y : build_as_declared(model, names)) {
     const Shape& shape = y.shape();
     if (y.ndim() < 2 || shape[1] != classes ||
         element_count({shape.begin() + 2, shape.end()}) != 1) {
@@ -101,7 +101,7 @@ Found find_head(const Model::Impl& model) {
     return to_extents(model.weights.parameters.at(name).shape());
   };
   // Building checks the nodes' inputs and attributes, which loading may have put off.
-  build(model, declared_inputs(model.inputs), model.output_names);
+  build_as_declared(model, model.output_names);
   const Extents w = shape_of(layer.inputs[1]);
   if (w.size() < 2 || element_count({w.begin() + 2, w.end()}) != 1 ||
       integer(layer, "group", 1) != 1) {
@@ -114,7 +114,7 @@ Found find_head(const Model::Impl& model) {
     const Node& adder = model.nodes[found.bias->first];
     const Int axes = std::ssize(shape_of(adder.inputs[found.bias->second]));
     // Conv's is a vector. The others broadcast against (batch, classes, ...).
-    const int sum_axes = build(model, declared_inputs(model.inputs), adder.outputs)[0].ndim();
+    const int sum_axes = build_as_declared(model, adder.outputs)[0].ndim();
     found.bias_axis = adder.op == "Conv" ? 0 : axes - sum_axes + 1;
   }
   score_shapes(model, {found.head.logits, model.output_names[0]}, found.head.classes);

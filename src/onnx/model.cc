@@ -1,26 +1,16 @@
+// Applying and compiling a model.
 #include "onnx/model.h"
 
 #include <faltung/array.h>
 
 #include <algorithm>
 
+#include "graph/check.h"
 #include "onnx/interpreter.h"
-#include "onnx/operators.h"
-#include "ops/leaves.h"
 
 namespace faltung {
 
 namespace {
-
-Model::Value declare(std::string_view kind, const onnx::Declaration& declared) {
-  return in_context(text("{} \"{}\"", kind, declared.name), [&] {
-    if (declared.shape) onnx::check_limits(Shape(declared.shape->size(), 1));
-    if (!declared.other_type.empty())
-      fail<ModelError>("it is not a tensor, which is not supported");
-    if (declared.element_type == 0) fail<ModelError>("it is not declared as a tensor of any type");
-    return Model::Value{declared.name, onnx::element_type(declared.element_type), declared.shape};
-  });
-}
 
 /// What the model's named sizes stand for in one application.
 using NamedSizes = std::map<std::string, Size>;
@@ -74,6 +64,13 @@ onnx::Values bind_inputs(const Model::Impl& model, const std::vector<Expr>& inpu
   return values;
 }
 
+std::vector<Expr> build(const Model::Impl& model, const std::vector<Expr>& inputs,
+                        const std::vector<std::string>& wanted, const Random* training = nullptr) {
+  return onnx::Interpreter(model.nodes, model.weights, bind_inputs(model, inputs), wanted,
+                           training != nullptr ? *training : model.rng, training != nullptr)
+      .finish();
+}
+
 /// Builds as much as the sizes decide. The rest is left for each call.
 StagedBuilder::Result build_for_call(const std::shared_ptr<const Model::Impl>& model,
                                      const std::vector<Expr>& inputs) {
@@ -104,139 +101,6 @@ Function function_of(const Model::Impl& model, StagedBuilder builder, FunctionOp
   return staged_function(std::move(inputs), std::move(builder), std::move(options));
 }
 
-/// Builds the graph from the declared inputs, so that a faulty node is refused when the file is
-/// loaded. Gives nothing if the graph needs to know more about its sizes, or its data.
-std::vector<Expr> rehearse(const Model::Impl& model) {
-  const auto is_fixed = [](const Model::Value& value) {
-    return value.shape && std::ranges::all_of(*value.shape, &Size::known);
-  };
-  try {
-    return onnx::build(model, onnx::declared_inputs(model.inputs), model.output_names);
-  } catch (const onnx::Undecided&) {
-    return {};
-  } catch (const ShapeError&) {
-    if (std::ranges::all_of(model.inputs, is_fixed)) throw;
-    return {};
-  }
-}
-
-/// The optional input through which a call may replace this stored value, if there is one.
-auto input_behind(const Model::Impl& model, const std::string& name) {
-  const auto& origins = model.weights.origins;
-  return std::ranges::find(model.optional_inputs, origins.contains(name) ? origins.at(name) : name,
-                           &Model::Value::name);
-}
-
-bool has_modes(const onnx::Node& node) {
-  return node.op == "BatchNormalization" || node.op == "Dropout";
-}
-
-/// The caller decides the mode, and not the file. A node whose further outputs are read stays as it
-/// is, and is then refused.
-void leave_training_mode(Model::Impl& model) {
-  onnx::Names read(model.output_names.begin(), model.output_names.end());
-  const std::vector<onnx::Node*> nodes = onnx::all_nodes(model.nodes);
-  for (const onnx::Node* node : nodes) {
-    for (const onnx::Graph* inner : node->subgraphs()) {
-      for (const onnx::Declaration& output : inner->outputs) read.insert(output.name);
-      read = onnx::needed_values(inner->nodes, std::move(read));
-    }
-  }
-  read = onnx::needed_values(model.nodes, std::move(read));
-  const auto is_read = [&](const std::string& name) { return read.contains(name); };
-  for (onnx::Node* each : nodes) {
-    onnx::Node& node = *each;
-    if (!has_modes(node) || node.outputs.empty() ||
-        std::any_of(node.outputs.begin() + 1, node.outputs.end(), is_read)) {
-      continue;
-    }
-    if (node.opset < 7) node.attributes["is_test"] = onnx::Int{1};
-    if (node.op == "BatchNormalization") {
-      node.outputs.resize(1);
-      if (node.opset >= 14) node.attributes.erase("training_mode");
-    } else if (node.inputs.size() == 3 && model.weights.values.contains(node.inputs[2]) &&
-               input_behind(model, node.inputs[2]) == model.optional_inputs.end()) {
-      node.inputs.pop_back();
-    }
-  }
-}
-
-Model::Impl read_model(onnx::Graph graph, const std::string& file) {
-  onnx::flatten_graph(graph);
-  onnx::check_operators(graph);
-  onnx::sort_nodes(graph);
-  if (graph.outputs.empty()) fail<ModelError>("the model has no outputs");
-
-  Model::Impl model;
-  model.file = file;
-  std::vector<onnx::Declaration> optional;
-  for (const onnx::Declaration& input : graph.inputs) {
-    if (graph.initializers.contains(input.name)) {
-      optional.push_back(input);
-    } else {
-      model.inputs.push_back(declare("input", input));
-    }
-  }
-  for (const onnx::Declaration& output : graph.outputs) model.output_names.push_back(output.name);
-  model.weights = onnx::take_weights(graph);
-  onnx::Names origins;
-  for (const auto& [copy, origin] : model.weights.origins) origins.insert(origin);
-  for (const onnx::Declaration& input : optional) {
-    // Old files list every initializer, whether it is read or not.
-    if (!model.weights.values.contains(input.name) && !origins.contains(input.name)) continue;
-    model.optional_inputs.push_back(declare("input", input));
-  }
-  model.nodes = std::move(graph.nodes);
-  model.header = std::move(graph.header);
-  leave_training_mode(model);
-
-  const std::vector<Expr> results = rehearse(model);
-  for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
-    const onnx::Declaration& output = graph.outputs[i];
-    model.outputs.push_back(results.empty()
-                                ? declare("output", output)
-                                : Model::Value{output.name, results[i].dtype(), output.shape});
-  }
-  return model;
-}
-
-/// The reverse of read_model. The tensors are shared, not copied.
-onnx::Graph graph_of(const Model::Impl& model) {
-  onnx::Graph graph;
-  graph.header = model.header;
-  const auto declaration = [](const Model::Value& value) {
-    return onnx::Declaration{value.name, onnx::element_number(value.dtype), value.shape};
-  };
-  std::ranges::transform(model.inputs, std::back_inserter(graph.inputs), declaration);
-  std::ranges::transform(model.outputs, std::back_inserter(graph.outputs), declaration);
-  onnx::Names used(model.output_names.begin(), model.output_names.end());
-  for (const onnx::Node* node : onnx::all_nodes(model.nodes)) {
-    used.insert(node->inputs.begin(), node->inputs.end());
-    if (const onnx::Int opset = model.header.opsets.at(""); node->opset != opset) {
-      fail<ModelError>("node \"{}\" is from a function at opset {}, and cannot be written at {}",
-                       node->name, node->opset, opset);
-    }
-  }
-  for (const auto& [name, value] : model.weights.values) {
-    if (!used.contains(name)) continue;
-    const onnx::StoredTensor stored = [held = stored_value(value.expr().node())] { return held; };
-    if (model.weights.from_nodes.contains(name)) {
-      graph.nodes.push_back({"Constant", "", name, {}, {name}, {{"value", stored}}});
-    } else {
-      graph.initializers[name] = stored;
-    }
-  }
-  // An input would no longer reach the copies that are stored apart from it.
-  onnx::Names untied;
-  for (const auto& [copy, origin] : model.weights.origins) untied.insert(origin);
-  for (const Model::Value& input : model.optional_inputs) {
-    if (!graph.initializers.contains(input.name) || untied.contains(input.name)) continue;
-    graph.inputs.push_back(declaration(input));
-  }
-  graph.nodes.insert(graph.nodes.end(), model.nodes.begin(), model.nodes.end());
-  return graph;
-}
-
 /// Whether the first input differs from a fixed declaration on its first axis.
 bool has_other_batch(const Model::Impl& model, const std::vector<Expr>& inputs) {
   if (inputs.empty() || model.inputs.empty() || inputs[0].ndim() < 2) return false;
@@ -245,32 +109,23 @@ bool has_other_batch(const Model::Impl& model, const std::vector<Expr>& inputs) 
          declared[0] != inputs[0].shape(0);
 }
 
-Model load_from(const std::string& file, const std::function<onnx::Graph()>& read) {
-  try {
-    return Model(std::make_shared<const Model::Impl>(read_model(read(), file)));
-  } catch (const Error& error) {
-    fail<ModelError>("{}: {}", file, error.what());
-  } catch (const std::filesystem::filesystem_error& error) {
-    fail<ModelError>("{}: {}", file, error.what());
-  }
-}
-
 }  // namespace
 
-std::vector<Expr> onnx::build(const Model::Impl& model, const std::vector<Expr>& inputs,
-                              const std::vector<std::string>& wanted, const Random* training) {
-  return Interpreter(model.nodes, model.weights, bind_inputs(model, inputs), wanted,
-                     training != nullptr ? *training : model.rng, training != nullptr)
-      .finish();
-}
-
-std::vector<Expr> onnx::declared_inputs(const std::vector<Model::Value>& declared) {
+std::vector<Expr> onnx::build_as_declared(const Model::Impl& model,
+                                          const std::vector<std::string>& wanted) {
   std::vector<Expr> inputs;
-  for (const auto& [name, dtype, shape] : declared) {
+  for (const auto& [name, dtype, shape] : model.inputs) {
     if (!shape) fail<ShapeError>("input \"{}\" does not declare its number of axes", name);
     inputs.push_back(input(name, *shape, dtype));
   }
-  return inputs;
+  return build(model, inputs, wanted);
+}
+
+std::vector<Model::Value>::const_iterator onnx::input_behind(const Model::Impl& model,
+                                                             const std::string& name) {
+  const auto& origins = model.weights.origins;
+  return std::ranges::find(model.optional_inputs, origins.contains(name) ? origins.at(name) : name,
+                           &Model::Value::name);
 }
 
 std::string onnx::store(Model::Impl& model, const std::string& name, const Tensor& value) {
@@ -304,16 +159,15 @@ const std::map<std::string, Parameter>& Model::statistics() const {
 const std::map<std::string, std::string>& Model::metadata() const { return impl_->header.metadata; }
 bool Model::has_training_mode() const {
   return std::ranges::any_of(onnx::all_nodes(impl_->nodes),
-                             [](const onnx::Node* node) { return has_modes(*node); });
+                             [](const onnx::Node* node) { return onnx::has_modes(*node); });
 }
 
 std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
                                     const ApplyOptions& options) const {
   const Random rng = options.rng.value_or(impl_->rng);
   const auto apply = [&](const Impl& model) {
-    return onnx::build(model, inputs,
-                       options.outputs.empty() ? model.output_names : options.outputs,
-                       options.training ? &rng : nullptr);
+    return build(model, inputs, options.outputs.empty() ? model.output_names : options.outputs,
+                 options.training ? &rng : nullptr);
   };
   return in_context(impl_->file, [&] {
     if (!has_other_batch(*impl_, inputs)) return apply(*impl_);
@@ -324,14 +178,6 @@ std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
     fail<ShapeError>("input \"{}\" has the shape {}, but the model takes {}; {}",
                      impl_->inputs[0].name, inputs[0].shape(),
                      impl_->inputs[0].shape.value_or(Shape()), std::get<std::string>(freed));
-  });
-}
-
-void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
-  in_context(path.string(), [&] {
-    onnx::Graph graph = graph_of(*impl_);
-    for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
-    onnx::write_graph(graph, path, options.external_data);
   });
 }
 
@@ -352,14 +198,6 @@ std::vector<Expr> Model::graph(const Function::Arguments& arguments) const {
   };
   function_of(*impl_, {build}, {}).steps(arguments);
   return outputs;
-}
-
-Model load(const std::filesystem::path& path) {
-  return load_from(path.string(), [&] { return onnx::read_graph(path); });
-}
-
-Model load_bytes(std::string_view bytes) {
-  return load_from("<bytes>", [&] { return onnx::parse_graph(bytes); });
 }
 
 }  // namespace faltung

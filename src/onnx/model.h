@@ -1,4 +1,4 @@
-// What a Model holds, for the files that apply it and that make changed copies of it.
+// What a Model holds, for the files that load it, apply it and make changed copies of it.
 #pragma once
 
 #include <faltung/model.h>
@@ -22,10 +22,17 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
 
 namespace onnx {
 
-/// The values named in `wanted`, once the inputs are known to fit their declarations.
-std::vector<Expr> build(const Model::Impl& model, const std::vector<Expr>& inputs,
-                        const std::vector<std::string>& wanted, const Random* training = nullptr);
-std::vector<Expr> declared_inputs(const std::vector<Model::Value>& declared);
+/// The values named in `wanted`, built on inputs as the model declares them.
+std::vector<Expr> build_as_declared(const Model::Impl& model,
+                                    const std::vector<std::string>& wanted);
+
+/// Whether the node computes something else in training.
+inline bool has_modes(const Node& node) {
+  return node.op == "BatchNormalization" || node.op == "Dropout";
+}
+/// The optional input through which a call may replace this stored value, or else their end.
+std::vector<Model::Value>::const_iterator input_behind(const Model::Impl& model,
+                                                       const std::string& name);
 
 /// Adds a parameter, or a constant if it is not of floats. Returns `name`, made unique.
 std::string store(Model::Impl& model, const std::string& name, const Tensor& value);
