@@ -16,13 +16,7 @@ bool HostArray::suits(DType dtype, const Shape& shape) {
 HostArray HostArray::generate(DType dtype, const Extents& shape,
                               const std::function<Size(Extents index)>& element) {
   HostArray array{dtype, shape, {}};
-  Extents index(shape.size(), 0);
-  for (Int left = element_count(to_shape(shape)).value(); left > 0; --left) {
-    array.elements.push_back(element(index));
-    for (std::size_t axis = shape.size(); axis-- > 0 && ++index[axis] == shape[axis];) {
-      index[axis] = 0;
-    }
-  }
+  for_each_index(shape, [&](const Extents& index) { array.elements.push_back(element(index)); });
   return array;
 }
 

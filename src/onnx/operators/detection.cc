@@ -44,11 +44,8 @@ Expr non_zero(Call& in) {
 }
 
 Expr non_max_suppression(Call& in) {
-  const auto is_given = [&](std::size_t i) {
-    return in.has(i) && element_count(in[i].shape()) != 0;
-  };
   const auto threshold = [&](std::size_t i, double otherwise) {
-    return is_given(i) ? one_element(in, i).astype(DType::float32) : full({}, otherwise);
+    return is_given(in, i) ? one_element(in, i).astype(DType::float32) : full({}, otherwise);
   };
   const Expr boxes = floats(in, 0).astype(DType::float32);
   if (boxes.ndim() != 3 || provably_differ(boxes.shape(2), 4)) {
@@ -57,7 +54,7 @@ Expr non_max_suppression(Call& in) {
   Exprs pair = split(boxes, 2, 2);
   if (in.flag("center_point_box")) pair = {pair[0] - pair[1] / 2, pair[0] + pair[1] / 2};
   const Expr corners = concat({minimum(pair[0], pair[1]), maximum(pair[0], pair[1])}, 2);
-  const Suppress op{is_given(2) ? std::max<Int>(one_size(in, 2).value(), 0) : 0};
+  const Suppress op{is_given(in, 2) ? std::max<Int>(one_size(in, 2).value(), 0) : 0};
   const Expr kept = make(op, {corners, floats(in, 1).astype(DType::float32), threshold(3, 0),
                               threshold(4, std::nan(""))});
   const Expr flat = true_positions(in, greater_equal(kept, 0));

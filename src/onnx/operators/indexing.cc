@@ -5,7 +5,9 @@
 
 #include <algorithm>
 
+#include "graph/node.h"
 #include "onnx/operators.h"
+#include "onnx/operators/inputs.h"
 
 namespace faltung::onnx {
 namespace {
@@ -15,8 +17,6 @@ using Sides = std::vector<std::pair<Size, Size>>;
 bool is_known(const Value& x) {
   return x.host() != nullptr && std::ranges::all_of(x.host()->elements, &Size::known);
 }
-
-bool is_negative(const Size& size) { return size.known() && size.value() < 0; }
 
 /// `axes` counted from the first; without them, the first `count`.
 Axes axes_or_leading(const std::optional<Shape>& axes, std::size_t count, int ndim) {
@@ -104,11 +104,7 @@ Value concatenate(Call& in) {
 }
 
 PadOptions pad_options(Call& in) {
-  const std::string mode = in.choice("mode", {"constant", "edge", "reflect", "wrap"});
-  PadOptions options;
-  if (mode == "edge") options.mode = PadMode::edge;
-  if (mode == "reflect") options.mode = PadMode::reflect;
-  if (mode == "wrap") options.mode = PadMode::wrap;
+  PadOptions options{enumerator<PadMode>(in, "mode", {"constant", "edge", "reflect", "wrap"})};
   if (in.opset() < 11) {
     options.constant_values = in.real("value", 0);
   } else if (in.has(2)) {
@@ -124,7 +120,7 @@ Expr crop(const Expr& x, const Sides& pads) {
   for (int axis = 0; axis < x.ndim(); ++axis) {
     const Size start = maximum(-pads[axis].first, 0);
     const Size stop = x.shape(axis) - maximum(-pads[axis].second, 0);
-    if (is_negative(stop - start)) fail<ShapeError>("the pads crop more than all of {}", x);
+    if (provably_negative(stop - start)) fail<ShapeError>("the pads crop more than all of {}", x);
     crops = crops || stop - start != x.shape(axis);
     kept.emplace_back(Range{start, stop});
   }

@@ -4,6 +4,8 @@
 
 namespace faltung::onnx {
 
+bool is_given(Call& in, std::size_t i) { return in.has(i) && element_count(in[i].shape()) != 0; }
+
 Size one_size(Call& in, std::size_t i) {
   const Shape given = in.sizes(i);
   if (given.size() != 1) fail<ModelError>("input {} is {}, but must be one number", i, given);

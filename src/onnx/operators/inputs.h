@@ -1,10 +1,14 @@
-// Kinds of input that several families of operators have.
+// Kinds of input and attribute that several families of operators have.
 #pragma once
+
+#include <algorithm>
 
 #include "onnx/call.h"
 
 namespace faltung::onnx {
 
+/// Whether an optional input is there. Exporters also leave one out by giving an empty one.
+bool is_given(Call& in, std::size_t i);
 /// The integer in an input of one element, which decides a shape or an axis.
 Size one_size(Call& in, std::size_t i);
 
@@ -19,6 +23,13 @@ Expr integers(Call& in, std::size_t i);
 
 /// An integer attribute that must be given, and be at least 1.
 Int positive(Call& in, const std::string& name);
+/// A string attribute as the enumerator at its place among `names`.
+template <class Enum>
+Enum enumerator(Call& in, const std::string& attribute, const std::vector<std::string>& names,
+                Enum otherwise = {}) {
+  if (!in.find<std::string>(attribute)) return otherwise;
+  return static_cast<Enum>(std::ranges::find(names, in.choice(attribute, names)) - names.begin());
+}
 
 /// Indices for an axis of `size`, where ONNX does not let negative ones count from the end. Those
 /// are moved out of range, so that they are refused at the call.

@@ -20,17 +20,6 @@ struct Target {
   Expr start{}, end{};
 };
 
-/// A string attribute as the enumerator at its place among `names`.
-template <class Enum>
-Enum enumerator(Call& in, const std::string& attribute, const std::vector<std::string>& names,
-                std::size_t otherwise = 0) {
-  if (!in.find<std::string>(attribute)) return static_cast<Enum>(otherwise);
-  return static_cast<Enum>(std::ranges::find(names, in.choice(attribute, names)) - names.begin());
-}
-
-/// Exporters leave out an input by giving an empty one, too.
-bool is_given(Call& in, std::size_t i) { return in.has(i) && element_count(in[i].shape()) != 0; }
-
 std::vector<double> numbers(Call& in, std::size_t i) {
   const Tensor wide = in.evaluate(floats(in, i)).astype(DType::float64);
   return {wide.values<double>().begin(), wide.values<double>().end()};
@@ -214,7 +203,8 @@ Expr resize_operator(Call& in) {
 Expr sample_grid(Call& in) {
   const std::string prefix = in.opset() < 20 ? "bi" : "";
   const GridSampleOptions options{
-      enumerator<Interpolation>(in, "mode", {"nearest", prefix + "linear", prefix + "cubic"}, 1),
+      enumerator(in, "mode", {"nearest", prefix + "linear", prefix + "cubic"},
+                 Interpolation::linear),
       enumerator<GridPadding>(in, "padding_mode", {"zeros", "border", "reflection"}),
       in.flag("align_corners")};
   const Expr x = in[0];
