@@ -1,7 +1,11 @@
 #include "output_files.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <cctype>
+#include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <set>
 #include <system_error>
@@ -70,6 +74,30 @@ std::vector<std::vector<std::string>> prepare_output_files(const std::string& di
     paths[i / outputs.size()].push_back(path);
   }
   return paths;
+}
+
+void check_writable(const std::string& path, const std::string& model) {
+  std::error_code error;
+  // PyTorch's exporter keeps the weights in the second of these.
+  if (fs::equivalent(path, model, error) || fs::equivalent(path, model + ".data", error)) {
+    fail("{}: this would overwrite the model that is being trained; choose another name for -o",
+         path);
+  }
+  const auto check = [&](bool succeeded) {
+    if (!succeeded) fail("{}: cannot write it: {}", path, std::generic_category().message(errno));
+  };
+  check(access(path.c_str(), W_OK) == 0 || errno == ENOENT);
+  if (fs::exists(path) && !fs::is_regular_file(path)) {
+    fail("{}: cannot write it: it is not a regular file", path);
+  }
+  // Only making a file shows that the folder allows it.
+  fs::path target = fs::absolute(path);
+  while (fs::is_symlink(target)) target = target.parent_path() / fs::read_symlink(target);
+  std::string probe = fs::weakly_canonical(target).replace_filename(".faltung-XXXXXX");
+  const int file = mkstemp(probe.data());
+  check(file >= 0);
+  close(file);
+  unlink(probe.c_str());
 }
 
 }  // namespace faltung::cli

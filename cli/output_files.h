@@ -1,4 +1,4 @@
-// Where `-o DIR` puts each output.
+// Where `-o` writes.
 #pragma once
 
 #include <faltung/model.h>
@@ -15,5 +15,8 @@ namespace faltung::cli {
 std::vector<std::vector<std::string>> prepare_output_files(const std::string& directory,
                                                            const std::vector<Model::Value>& outputs,
                                                            const std::vector<CallFiles>& calls);
+
+/// An Error unless a file can be written at `path`, which must not be the file `model`.
+void check_writable(const std::string& path, const std::string& model);
 
 }  // namespace faltung::cli

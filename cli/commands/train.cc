@@ -11,7 +11,8 @@
 #include "json.h"
 #include "metadata.h"
 #include "model_options.h"
-#include "train/files.h"
+#include "output_files.h"
+#include "train/checkpoint.h"
 #include "train/progress.h"
 
 namespace faltung::cli {

@@ -1,4 +1,4 @@
-// A run's files: its checkpoint, and the place of its output.
+// What a run keeps so that it can be resumed.
 #pragma once
 
 #include <faltung/function.h>
@@ -34,8 +34,5 @@ struct Checkpoint {
   /// Restores the functions' state. An Error names a setting that differs.
   Journal load() const;
 };
-
-/// An Error unless a file can be written at `path`, which must not be the file `model`.
-void check_writable(const std::string& path, const std::string& model);
 
 }  // namespace faltung::cli
