@@ -11,7 +11,7 @@ constexpr Int kFirstValues = 10;
 /// The range and mean of the finite values, and the number of the others.
 struct Statistics {
   double min = HUGE_VAL, max = -HUGE_VAL, mean = 0;
-  Int finite = 0, not_finite = 0;
+  Int finite = 0, non_finite = 0;
 };
 
 Statistics measure(const Tensor& tensor) {
@@ -23,7 +23,7 @@ Statistics measure(const Tensor& tensor) {
     result.max = std::max(result.max, value);
     result.mean += (value - result.mean) / static_cast<double>(++result.finite);
   }
-  result.not_finite = tensor.size() - result.finite;
+  result.non_finite = tensor.size() - result.finite;
   return result;
 }
 
@@ -83,8 +83,8 @@ void print(const Result& result) {
     if (result.top.size() > 1) fmt::print("  row {}\n", row);
     print_ranking(result.top[row]);
   }
-  if (statistics.not_finite > 0) {
-    fmt::print("  NaN or infinite: {} of {}\n", statistics.not_finite, result.value.size());
+  if (statistics.non_finite > 0) {
+    fmt::print("  NaN or infinite: {} of {}\n", statistics.non_finite, result.value.size());
   }
 }
 
@@ -97,7 +97,7 @@ Json to_json(const Result& result) {
       {"shape", value.shape()},
       {"first", is_float(value.dtype()) ? Json(first_values<double>(value))
                                         : Json(first_values<Int>(value))},
-      {"not_finite", statistics.not_finite},
+      {"non_finite", statistics.non_finite},
   };
   if (statistics.finite > 0) {
     fields.insert(fields.end(),

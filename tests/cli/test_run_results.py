@@ -38,7 +38,7 @@ def test_summarises_each_output(cli, models):
             "dtype": "float32",
             "shape": [12],
             "first": [-2, "nan", 0.5, "inf", 0, 1, 2, 3, 4, 5],
-            "not_finite": 2,
+            "non_finite": 2,
             "min": -2,
             "max": 7,
             "mean": pytest.approx(2.65),
