@@ -64,12 +64,13 @@ void bind_size(nb::module_& m) {
   bind_operator(type, "pow", nullptr, power);
 
   // These come before the elementwise functions of the same names, which take all other operands.
-  const auto extreme = [&](const char* name, SizeRule rule) {
+  const auto on_sizes = [&](const char* name, SizeRule rule) {
     m.def(name, [=](const SizeObject& a, const Size& b) { return rule(a.size, b); }, "a"_a, "b"_a);
     m.def(name, [=](const Size& a, const SizeObject& b) { return rule(a, b.size); }, "a"_a, "b"_a);
   };
-  extreme("minimum", minimum);
-  extreme("maximum", maximum);
+  on_sizes("floor_divide", floor_divide);
+  on_sizes("minimum", minimum);
+  on_sizes("maximum", maximum);
 }
 
 }  // namespace faltung::python

@@ -154,6 +154,7 @@ def test_shapes_hold_ints_and_sizes():
     assert (2 * n + 1 - n, n - n) == (n + 1, 0)
     assert ((7 - n) // 2 * 3 % 4).substitute({"n": 12}) == (7 - 12) // 2 * 3 % 4
     assert ft.minimum(n, 5).substitute({"n": 9}) == ft.maximum(5, n).substitute({"n": 2}) == 5
+    assert ft.floor_divide(n, 2).substitute({"n": 9}) == 4
     with pytest.raises(ft.ShapeError, match="n is not known"):
         int(n)
     with pytest.raises(TypeError, match="expected a size"):
