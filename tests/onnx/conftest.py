@@ -1,6 +1,12 @@
+import numpy as np
 import pytest
 
 import faltung as ft
+
+
+@pytest.fixture
+def random(rng):
+    return lambda *shape: rng.standard_normal(shape, np.float32)
 
 
 @pytest.fixture

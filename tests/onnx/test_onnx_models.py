@@ -9,10 +9,7 @@ import faltung as ft
 
 
 @pytest.fixture
-def network(rng):
-    def random(*shape):
-        return rng.standard_normal(shape, np.float32)
-
+def network(random):
     nodes = [
         node("Identity", "scale", "var"),
         node("Identity", "scale", "scale2"),

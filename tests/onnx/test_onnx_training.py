@@ -13,11 +13,6 @@ import faltung as ft
 pytestmark = pytest.mark.filterwarnings("error")
 
 
-@pytest.fixture
-def random(rng):
-    return lambda *shape: rng.standard_normal(shape, np.float32)
-
-
 def apply(loaded, x, **options):
     symbol = ft.input("x", x.shape)
     return ft.function([symbol], loaded(symbol, **options))(x)[0]
