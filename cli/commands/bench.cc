@@ -84,7 +84,7 @@ void measure(const Function& function, const Function::Arguments& arguments, con
   result.peak_resident = peak_resident();
   if (options.profile) {
     result.profile =
-        function.profile(arguments, std::min(static_cast<int>(result.runs.size()), 50));
+        function.profile(arguments, {.runs = std::min(static_cast<int>(result.runs.size()), 50)});
   }
 }
 

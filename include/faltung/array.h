@@ -4,6 +4,7 @@
 #include <faltung/expr.h>
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <string>
 #include <utility>
@@ -11,8 +12,20 @@
 
 namespace FALTUNG_API faltung {
 
-/// `value` at every position. Without a type: float32 for a float, int64 for an integer.
-Expr full(const Shape& shape, const Operand& value, std::optional<DType> dtype = {});
+/// One axis, several, or by default all.
+class AxisSet {
+ public:
+  AxisSet() = default;
+  AxisSet(int axis) : axes_(Axes{axis}) {}
+  AxisSet(std::initializer_list<int> axes) : axes_(axes) {}
+  AxisSet(Axes axes) : axes_(std::move(axes)) {}
+  const std::optional<Axes>& axes() const { return axes_; }
+
+ private:
+  std::optional<Axes> axes_;
+};
+/// `fill_value` at every position. Without a type: float32 for a float, int64 for an integer.
+Expr full(const Shape& shape, const Operand& fill_value, std::optional<DType> dtype = {});
 /// All zeros.
 Expr zeros(const Shape& shape, DType dtype = DType::float32);
 /// All ones.
@@ -26,18 +39,22 @@ Expr arange(const Size& stop);
 /// start, start + step, ... short of stop, as int64.
 Expr arange(const Size& start, const Size& stop, std::int64_t step = 1);
 
+/// The same elements under another shape, in which one size may be -1.
+inline Expr reshape(const Expr& x, Shape shape) { return x.reshape(std::move(shape)); }
+/// x with its axes in the given order; reversed if none is given.
+inline Expr transpose(const Expr& x, Axes axes = {}) { return x.transpose(std::move(axes)); }
 /// x repeated along new leading axes and along axes of size 1.
 Expr broadcast_to(const Expr& x, const Shape& shape);
 /// x with axes of size 1 at these positions of the result.
 Expr expand_dims(const Expr& x, const Axes& axis);
 /// x without these axes of size 1; without all that are known to be 1 if none is given.
-Expr squeeze(const Expr& x, const std::optional<Axes>& axis = {});
+Expr squeeze(const Expr& x, const AxisSet& axis = {});
 /// x with one axis moved, and the others in their order.
 Expr moveaxis(const Expr& x, int source, int destination);
 /// x with two axes exchanged.
 Expr swapaxes(const Expr& x, int axis1, int axis2);
 /// x reversed along these axes; along all if none is given.
-Expr flip(const Expr& x, const std::optional<Axes>& axis = {});
+Expr flip(const Expr& x, const AxisSet& axis = {});
 /// x repeated whole, `reps[i]` times along axis i.
 Expr tile(const Expr& x, const Shape& reps);
 /// The parts joined along an axis that they have.
@@ -65,10 +82,13 @@ Expr take(const Expr& x, const Expr& indices, std::optional<int> axis = {});
 Expr take_along_axis(const Expr& x, const Expr& indices, int axis);
 
 enum class PutMode : std::uint8_t { replace, add, multiply, minimum, maximum };
+struct PutOptions {
+  PutMode mode = PutMode::replace;
+};
 /// A copy of x with `values` where take_along_axis would read. They replace what is there, the last
 /// of several for one place winning, or else are all combined with it.
 Expr put_along_axis(const Expr& x, const Expr& indices, const Operand& values, int axis,
-                    PutMode mode = PutMode::replace);
+                    const PutOptions& options = {});
 
 struct TopKOptions {
   int axis = -1;
@@ -81,20 +101,13 @@ struct TopK {
 /// elements keep their order, and NaN is larger than any number.
 TopK top_k(const Expr& x, const Size& k, const TopKOptions& options = {});
 
-/// A reduction's axes: one, several, or by default all.
-class AxisSet {
- public:
-  AxisSet() = default;
-  AxisSet(int axis) : axes_(Axes{axis}) {}
-  AxisSet(std::initializer_list<int> axes) : axes_(axes) {}
-  AxisSet(Axes axes) : axes_(std::move(axes)) {}
-  const std::optional<Axes>& axes() const { return axes_; }
-
- private:
-  std::optional<Axes> axes_;
-};
 struct ReduceOptions {
   AxisSet axis{};
+  bool keepdims = false;
+};
+struct VarOptions {
+  AxisSet axis{};
+  double ddof = 0;
   bool keepdims = false;
 };
 
@@ -105,7 +118,7 @@ Expr prod(const Expr& x, const ReduceOptions& options = {});
 /// The mean. Integers give float32.
 Expr mean(const Expr& x, const ReduceOptions& options = {});
 /// The mean squared distance from the mean. Its divisor is the count less `ddof`.
-Expr var(const Expr& x, const ReduceOptions& options = {}, double ddof = 0);
+Expr var(const Expr& x, const VarOptions& options = {});
 /// The smallest element; NaN if any is. Ties share the gradient.
 Expr min(const Expr& x, const ReduceOptions& options = {});
 /// The largest element; NaN if any is. Ties share the gradient.

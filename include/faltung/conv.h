@@ -52,8 +52,6 @@ class Padding {
   static Padding same() { return {Mode::same, {}}; }
   /// K - 1 before and none after.
   static Padding causal() { return {Mode::causal, {}}; }
-  /// The padding called "valid", "half", "full", "same" or "causal".
-  static Padding parse(std::string_view name);
 
   Mode mode() const { return mode_; }
   const Pairs& sides() const { return pairs_; }
@@ -63,6 +61,8 @@ class Padding {
   Mode mode_;
   Pairs pairs_;
 };
+/// The padding called "valid", "half", "full", "same" or "causal".
+Padding parse_padding(std::string_view name);
 
 /// How a convolution is computed. Forcing one that cannot serve the problem is an Error.
 enum class Algorithm : std::uint8_t {

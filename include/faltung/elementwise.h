@@ -32,8 +32,8 @@ Expr minimum(const Operand& a, const Operand& b);
 Expr maximum(const Operand& a, const Operand& b);
 /// (a - b) squared.
 Expr squared_difference(const Operand& a, const Operand& b);
-/// x limited to [low, high].
-Expr clip(const Operand& x, const Operand& low, const Operand& high);
+/// x limited to [min, max].
+Expr clip(const Operand& x, const Operand& min, const Operand& max);
 /// a where the condition is true, else b.
 Expr where(const Operand& condition, const Operand& a, const Operand& b);
 

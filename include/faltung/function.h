@@ -73,6 +73,10 @@ struct Profile {
 /// The profile as a table.
 std::string to_string(const Profile& profile);
 
+struct ProfileOptions {
+  int runs = 10;
+};
+
 struct Verification;
 struct VerifyOptions {
   /// Also checks the gradients of the outputs, for every float input and parameter.
@@ -111,7 +115,7 @@ class Function {
   /// The steps, rewrites and memory as text.
   std::string explain(const Arguments& arguments) const;
   /// Times each step over `runs` runs.
-  Profile profile(const Arguments& arguments, int runs = 10) const;
+  Profile profile(const Arguments& arguments, const ProfileOptions& options = {}) const;
   /// Runs with poisoned buffers, and checks every step and every rewrite against the reference.
   Verification verify(const Arguments& arguments, const VerifyOptions& options = {}) const;
 

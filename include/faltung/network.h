@@ -16,10 +16,6 @@ Expr log_softmax(const Expr& x, int axis = -1);
 /// integer class ids, shaped like the result, or float weights, shaped like the logits.
 Expr cross_entropy(const Expr& logits, const Expr& labels);
 
-struct NormOptions {
-  double epsilon = 1e-5;
-};
-
 struct BatchNormOptions {
   double epsilon = 1e-5;
   /// Uses the batch's statistics. mean and var must then be parameters, and each call moves them
@@ -40,9 +36,13 @@ struct LayerNormOptions {
 /// Normalises the trailing axes to mean 0 and variance 1; scale and bias broadcast against x.
 Expr layer_norm(const Expr& x, const Expr& scale = {}, const Expr& bias = {},
                 const LayerNormOptions& options = {});
+
+struct GroupNormOptions {
+  double epsilon = 1e-5;
+};
 /// Normalises each sample's groups of channels; scale and bias have an entry for every channel.
 Expr group_norm(const Expr& x, const Size& groups, const Expr& scale = {}, const Expr& bias = {},
-                const NormOptions& options = {});
+                const GroupNormOptions& options = {});
 
 enum class Interpolation : std::uint8_t { nearest, linear, cubic };
 /// Where output position o lies in the input, for a scale s of output over input.

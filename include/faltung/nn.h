@@ -71,6 +71,8 @@ struct ConvLayerOptions {
   int rank = 2;
   PerAxis stride = 1;
   Padding padding = Padding::valid();
+  /// For ConvTranspose: the positions that are added at the end of each axis.
+  PerAxis output_padding = 0;
   PerAxis dilation = 1;
   std::int64_t groups = 1;
   bool flip = false;
@@ -98,7 +100,7 @@ class Conv : public Layer {
 class ConvTranspose : public Layer {
  public:
   ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel,
-                const ConvLayerOptions& options = {}, const PerAxis& output_padding = 0);
+                const ConvLayerOptions& options = {});
   const Parameter& weight() const { return weight_; }
   const Parameter& bias() const { return bias_; }
 

@@ -48,6 +48,10 @@ struct ProbMaxPoolOptions {
   std::optional<Random> rng{};
 };
 
+struct ProbMaxPoolChannelsOptions {
+  /// With a source, samples are drawn too.
+  std::optional<Random> rng{};
+};
 struct ProbMaxPool {
   /// The probability that each block is on, and that each of its units is.
   Expr p, h;
@@ -62,6 +66,6 @@ ProbMaxPool prob_max_pool(const Expr& z, const PerAxis& window, const Expr& top_
                           const ProbMaxPoolOptions& options = {});
 /// The same over runs of `size` adjacent features of z, which is (batch, features).
 ProbMaxPool prob_max_pool_channels(const Expr& z, std::int64_t size, const Expr& top_down = {},
-                                   const std::optional<Random>& rng = {});
+                                   const ProbMaxPoolChannelsOptions& options = {});
 
 }  // namespace FALTUNG_API faltung

@@ -78,7 +78,7 @@ void bind_movement(nb::module_& m) {
          const std::string& name) {
         const auto mode =
             parse_enum<PutMode>("mode", name, {"replace", "add", "multiply", "minimum", "maximum"});
-        return put_along_axis(x, indices, values, axis, mode);
+        return put_along_axis(x, indices, values, axis, {mode});
       },
       "x"_a, "indices"_a, "values"_a, "axis"_a, nb::kw_only(), "mode"_a = "replace");
   def(
@@ -131,7 +131,7 @@ void bind_array(nb::module_& m) {
   def(
       m, "var",
       [](const Expr& x, const AxisSet& axis, MaybeType dtype, double ddof, bool keepdims) {
-        return converted(var(converted(x, dtype), {axis, keepdims}, ddof), dtype);
+        return converted(var(converted(x, dtype), {axis, ddof, keepdims}), dtype);
       },
       "x"_a, axis, dtype, nb::kw_only(), "ddof"_a = 0, "keepdims"_a = false);
   def(

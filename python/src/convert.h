@@ -208,13 +208,6 @@ struct Convert<Optional> {
 /// A (before, after) pair of sizes, or one size for both.
 std::pair<Size, Size> load_sides(nb::handle value);
 
-/// The library's `parse_enum`, for names in braces.
-template <class Enum>
-Enum parse_enum(std::string_view what, std::string_view name,
-                std::initializer_list<std::string_view> names) {
-  return faltung::parse_enum<Enum>(what, name, names);
-}
-
 /// A nanobind caster may not throw while it tests an argument, so this one converts it on first
 /// use. Do not nest these types in nanobind's own casters of containers.
 template <class T>

@@ -380,7 +380,7 @@ void bind_function(nb::module_& m) {
           "profile",
           [](const FunctionObject& self, const nb::args& args, int runs, const nb::kwargs& kwargs) {
             const Function::Arguments given = arguments(self, args, kwargs);
-            return unlocked([&] { return self.function.profile(given, runs); });
+            return unlocked([&] { return self.function.profile(given, {runs}); });
           },
           "args"_a, "runs"_a = 10, "kwargs"_a,
           nb::sig(signature("profile", "faltung._core.Profile", "runs: int = 10, ").c_str()),

@@ -76,7 +76,7 @@ void bind_prob_max_pool(nb::module_& m) {
       m, "prob_max_pool_channels",
       [](const Expr& z, std::int64_t size, const Optional& top_down,
          const std::optional<Random>& rng) {
-        return prob_max_pool_channels(z, size, top_down, rng);
+        return prob_max_pool_channels(z, size, top_down, {rng});
       },
       "z"_a, "size"_a, top_down, nb::kw_only(), rng);
 }
@@ -84,7 +84,7 @@ void bind_prob_max_pool(nb::module_& m) {
 void bind_norms(nb::module_& m) {
   const auto scale = "scale"_a = nb::none();
   const auto bias = "bias"_a = nb::none();
-  const auto epsilon = "epsilon"_a = NormOptions().epsilon;
+  const auto epsilon = "epsilon"_a = BatchNormOptions().epsilon;
   def(
       m, "batch_norm",
       [](const Expr& x, const Optional& scale, const Optional& bias, const Optional& mean,

@@ -63,7 +63,7 @@ nb::class_<T, nn::Layer> weighted_class(nb::module_& m, const char* name) {
           "The bias, if there is one.");
 }
 
-/// Binds a convolution, with any keywords that it alone has at the end.
+/// Binds a convolution, with `output_padding` at the end if it has that.
 template <class T, class... Own, class... Names>
 void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
   weighted_class<T>(m, name).def(
@@ -72,10 +72,19 @@ void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
          const PerAxis& stride, const Padding& padding, const PerAxis& dilation, Int groups,
          bool flip, const std::string& algorithm, bool bias, const std::string& init,
          const MaybeRandom& rng, const std::string& name, const Own&... own) {
-        new (self) T(in_channels, out_channels, kernel,
-                     {rank, stride, padding, dilation, groups, flip, parse_algorithm(algorithm),
-                      bias, parse_init(init), rng, name},
-                     own...);
+        nn::ConvLayerOptions options{.rank = rank,
+                                     .stride = stride,
+                                     .padding = padding,
+                                     .dilation = dilation,
+                                     .groups = groups,
+                                     .flip = flip,
+                                     .algorithm = parse_algorithm(algorithm),
+                                     .bias = bias,
+                                     .init = parse_init(init),
+                                     .rng = rng,
+                                     .name = name};
+        ((options.output_padding = own), ...);
+        new (self) T(in_channels, out_channels, kernel, options);
       },
       "in_channels"_a, "out_channels"_a, "kernel"_a, nb::kw_only(), "rank"_a = 2, "stride"_a = 1,
       "padding"_a = "valid", "dilation"_a = 1, "groups"_a = 1, "flip"_a = false,

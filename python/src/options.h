@@ -18,7 +18,7 @@ template <>
 struct Convert<Padding> {
   static constexpr auto Name = const_name("faltung.typing.PaddingLike");
   static Padding load(nb::handle value) {
-    if (nb::isinstance<nb::str>(value)) return Padding::parse(python::load<std::string>(value));
+    if (nb::isinstance<nb::str>(value)) return parse_padding(python::load<std::string>(value));
     if (!is_collection(value)) return python::load<std::int64_t>(value);
     Padding::Pairs pairs;
     for (const nb::handle entry : value) pairs.push_back(load_sides(entry));

@@ -80,7 +80,7 @@ struct Clip {
 
 }  // namespace
 
-Expr clip(const Operand& x, const Operand& low, const Operand& high) {
+Expr clip(const Operand& x, const Operand& min, const Operand& max) {
   const auto number = [](const Operand& bound) -> std::optional<double> {
     if (const auto* real = std::get_if<double>(&bound.value())) return *real;
     const auto* whole = std::get_if<Size>(&bound.value());
@@ -88,11 +88,11 @@ Expr clip(const Operand& x, const Operand& low, const Operand& high) {
                                               : std::nullopt;
   };
   const auto* values = std::get_if<Expr>(&x.value());
-  const std::optional<double> least = number(low);
-  const std::optional<double> most = number(high);
+  const std::optional<double> least = number(min);
+  const std::optional<double> most = number(max);
   if (values != nullptr && is_float(values->dtype()) && least && most)
     return make(Clip{*least, *most}, {*values});
-  return minimum(maximum(x, low), high);
+  return minimum(maximum(x, min), max);
 }
 
 Expr where(const Operand& condition, const Operand& a, const Operand& b) {

@@ -100,10 +100,10 @@ Expr Expr::operator[](const std::vector<Index>& index) const {
   });
 }
 
-Expr flip(const Expr& x, const std::optional<Axes>& axis) {
+Expr flip(const Expr& x, const AxisSet& axis) {
   return in_context("flip", [&] {
     Slice op{Shape(x.ndim(), 0), Extents(x.ndim(), 1), x.shape()};
-    for (const int i : normalize_axes(axis.value_or(axis_range(0, x.ndim())), x.ndim())) {
+    for (const int i : normalize_axes(axis.axes().value_or(axis_range(0, x.ndim())), x.ndim())) {
       op.start[i] = x.shape(i) - 1;
       op.step[i] = -1;
     }
@@ -196,8 +196,9 @@ Expr take_along_axis(const Expr& x, const Expr& indices, int axis) {
 }
 
 Expr put_along_axis(const Expr& x, const Expr& indices, const Operand& values, int axis,
-                    PutMode mode) {
+                    const PutOptions& options) {
   return in_context("put_along_axis", [&] {
+    const PutMode mode = options.mode;
     const int along = normalize_axis(axis, x.ndim());
     const Expr places = take_along_axis(x, indices, along);
     const DType dtype = result_type(std::array<Operand, 2>{x, values});

@@ -149,7 +149,7 @@ Expr layer_norm(const Expr& x, const Expr& scale, const Expr& bias,
 }
 
 Expr group_norm(const Expr& x, const Size& groups, const Expr& scale, const Expr& bias,
-                const NormOptions& options) {
+                const GroupNormOptions& options) {
   return in_context("group_norm", [&] {
     require_channels(x);
     if (provably_negative(groups - 1) ||

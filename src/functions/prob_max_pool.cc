@@ -120,10 +120,10 @@ ProbMaxPool prob_max_pool(const Expr& z, const PerAxis& window, const Expr& top_
 }
 
 ProbMaxPool prob_max_pool_channels(const Expr& z, Int size, const Expr& top_down,
-                                   const std::optional<Random>& rng) {
+                                   const ProbMaxPoolChannelsOptions& options) {
   return in_context("prob_max_pool_channels", [&] {
     if (z.ndim() != 2) fail<ShapeError>("z is {}, but must be (batch, features)", z);
-    return pool_axes(z, 1, {size}, top_down, rng);
+    return pool_axes(z, 1, {size}, top_down, options.rng);
   });
 }
 

@@ -64,12 +64,13 @@ Expr mean(const Expr& x, const ReduceOptions& options) {
   });
 }
 
-Expr var(const Expr& x, const ReduceOptions& options, double ddof) {
+Expr var(const Expr& x, const VarOptions& options) {
+  const ReduceOptions over{options.axis, options.keepdims};
   return in_real_type(x, [&](const Expr& v) {
     const Expr squares = square(v - mean(v, {.axis = options.axis, .keepdims = true}));
-    if (ddof == 0) return mean(squares, options);
-    const Size terms = element_count(permuted(x.shape(), reduced_axes(x, options)));
-    return sum(squares, options) / maximum(full({}, terms, v.dtype()) - ddof, 0);
+    if (options.ddof == 0) return mean(squares, over);
+    const Size terms = element_count(permuted(x.shape(), reduced_axes(x, over)));
+    return sum(squares, over) / maximum(full({}, terms, v.dtype()) - options.ddof, 0);
   });
 }
 

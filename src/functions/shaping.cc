@@ -8,9 +8,9 @@
 
 namespace faltung {
 
-Expr full(const Shape& shape, const Operand& value, std::optional<DType> dtype) {
+Expr full(const Shape& shape, const Operand& fill_value, std::optional<DType> dtype) {
   return in_context("full", [&] {
-    return broadcast_to(to_expr(value, dtype.value_or(result_type({&value, 1}))), shape);
+    return broadcast_to(to_expr(fill_value, dtype.value_or(result_type({&fill_value, 1}))), shape);
   });
 }
 
@@ -69,13 +69,13 @@ Expr expand_dims(const Expr& x, const Axes& axis) {
   });
 }
 
-Expr squeeze(const Expr& x, const std::optional<Axes>& axis) {
+Expr squeeze(const Expr& x, const AxisSet& axis) {
   return in_context("squeeze", [&] {
-    const Axes named = normalize_axes(axis.value_or(Axes{}), x.ndim());
+    const Axes named = normalize_axes(axis.axes().value_or(Axes{}), x.ndim());
     Shape expected = x.shape();
     Shape kept;
     for (int i = 0; i < x.ndim(); ++i) {
-      if (axis ? contains(named, i) : x.shape(i) == 1) {
+      if (axis.axes() ? contains(named, i) : x.shape(i) == 1) {
         expected[i] = 1;
       } else {
         kept.push_back(x.shape(i));

@@ -7,6 +7,8 @@
 
 #include <concepts>
 #include <cstddef>
+#include <initializer_list>
+#include <iterator>
 #include <span>
 #include <string>
 #include <string_view>
@@ -60,11 +62,10 @@ template <class... Args>
 }
 
 /// The enumerator whose name is `name`, given the names in the enumeration's order.
-template <class Enum>
-Enum parse_enum(std::string_view what, std::string_view name,
-                std::span<const std::string_view> names) {
+template <class Enum, class Names = std::initializer_list<std::string_view>>
+Enum parse_enum(std::string_view what, std::string_view name, const Names& names) {
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) return static_cast<Enum>(i);
+    if (std::data(names)[i] == name) return static_cast<Enum>(i);
   }
   fail("{} \"{}\" is not one of: {}", what, name, join(names, ", "));
 }

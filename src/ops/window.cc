@@ -38,10 +38,11 @@ Padding::Padding(std::initializer_list<Int> each) : mode_(Mode::pairs) {
   for (const Int both : each) pairs_.emplace_back(both, both);
 }
 
-Padding Padding::parse(std::string_view name) {
-  constexpr std::array<std::string_view, 5> kNames = {"valid", "half", "full", "same", "causal"};
-  return std::array{valid(), half(), full(), same(),
-                    causal()}[parse_enum<std::size_t>("padding", name, kNames)];
+Padding parse_padding(std::string_view name) {
+  const std::array paddings = {Padding::valid(), Padding::half(), Padding::full(), Padding::same(),
+                               Padding::causal()};
+  return paddings[parse_enum<std::size_t>("padding", name,
+                                          {"valid", "half", "full", "same", "causal"})];
 }
 
 Window Window::from(const Shape& input, const Shape& kernel, const PerAxis& stride,

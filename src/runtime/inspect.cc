@@ -123,7 +123,8 @@ std::string Function::explain(const Arguments& arguments) const {
               applied.empty() ? "none" : join(applied, ", "));
 }
 
-Profile Function::profile(const Arguments& arguments, int runs) const {
+Profile Function::profile(const Arguments& arguments, const ProfileOptions& options) const {
+  const int runs = options.runs;
   if (runs < 1) fail("profile: runs is {}, but must be at least 1", runs);
   Profile profile{{}, 0, memory(arguments)};
   impl_->for_each_plan(arguments, [&](const auto& plan, const Arguments& operands) {

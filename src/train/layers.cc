@@ -24,6 +24,10 @@ train::Weights conv_weights(std::int64_t in_channels, std::int64_t out_channels,
     if (options.rank < 1 || options.rank > 3) {
       fail<ShapeError>("rank is {}, but must be 1, 2 or 3", options.rank);
     }
+    if (!transposed &&
+        options.output_padding.expand(options.rank, "output_padding") != Extents(options.rank, 0)) {
+      fail("output_padding is only for ConvTranspose");
+    }
     Extents shape{positive(out_channels, "out_channels"), positive(in_channels, "in_channels")};
     if (in_channels % positive(options.groups, "groups") != 0 ||
         out_channels % options.groups != 0) {
@@ -94,16 +98,14 @@ Conv::Conv(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& k
 }
 
 ConvTranspose::ConvTranspose(std::int64_t in_channels, std::int64_t out_channels,
-                             const PerAxis& kernel, const ConvLayerOptions& options,
-                             const PerAxis& output_padding)
+                             const PerAxis& kernel, const ConvLayerOptions& options)
     : Layer("conv_transpose", options.name) {
   const train::Weights first = conv_weights(in_channels, out_channels, kernel, options, true);
   weight_ = add_parameter("weight", first.weight);
   if (options.bias) bias_ = add_parameter("bias", first.bias);
-  set_forward([w = weight_, b = bias_, output_padding, how = geometry(options)](const Expr& x,
-                                                                                bool /*training*/) {
-    return conv_transpose(x, w, b, output_padding, how);
-  });
+  set_forward(
+      [w = weight_, b = bias_, extra = options.output_padding, how = geometry(options)](
+          const Expr& x, bool /*training*/) { return conv_transpose(x, w, b, extra, how); });
 }
 
 Linear::Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options)

@@ -78,8 +78,9 @@ Outputs layer_normalization(Call& in) {
       layer_norm(x, in[1].astype(x.dtype()), in.has(2) ? in[2].astype(x.dtype()) : Expr(), options);
   const ReduceOptions over = from_axis(in, x.ndim());
   const DType stash = element_type(in.integer("stash_type", 1));
-  return {y.astype(in[0].dtype()), mean(x, over).astype(stash),
-          (1 / sqrt(var(x, over) + options.epsilon)).astype(stash)};
+  return {
+      y.astype(in[0].dtype()), mean(x, over).astype(stash),
+      (1 / sqrt(var(x, {.axis = over.axis, .keepdims = true}) + options.epsilon)).astype(stash)};
 }
 
 Expr rms_normalization(Call& in) {

@@ -54,12 +54,12 @@ Expr put(Call& in, const Expr& x, const Expr& indices, const Expr& updates, int 
   const std::string name = in.choice("reduction", names);
   if (name != "mean") {
     const auto mode = static_cast<PutMode>(std::ranges::find(names, name) - names.begin());
-    return put_along_axis(x, indices, updates, axis, mode);
+    return put_along_axis(x, indices, updates, axis, {mode});
   }
   const DType wide = is_float(x.dtype()) ? compute_type(x.dtype()) : DType::int64;
   const Expr total =
-      put_along_axis(x.astype(wide), indices, updates.astype(wide), axis, PutMode::add);
-  const Expr count = put_along_axis(ones(x.shape(), wide), indices, 1, axis, PutMode::add);
+      put_along_axis(x.astype(wide), indices, updates.astype(wide), axis, {PutMode::add});
+  const Expr count = put_along_axis(ones(x.shape(), wide), indices, 1, axis, {PutMode::add});
   return (is_float(wide) ? total / count : floor_divide(total, count)).astype(x.dtype());
 }
 
