@@ -10,12 +10,16 @@
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
 # make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
+# make wheel      build a self-contained wheel in dist/
+# make install-test  install the wheel, and from source with pip, and use both; it needs root
+# make fresh-test run `make demo` and `make test` on the last commit in a minimal Debian 12 tree;
+#                 it needs root (FRESH_CACHES='ccache pocl' copies those in from ~/.cache)
 # make peer-test  compare results with PyTorch
 # make bench      measure speed and memory beside the peers, which takes about 15 minutes
 #                 (BENCH_ARGS='inference resnet18 --threads 2' picks some; '--help' lists them)
 #
-# The last two install the peers in build/peers, unless PEER_PYTHON names an interpreter of the
-# same Python version that has requirements/peers.txt.
+# The last two and install-test install the peers in build/peers, unless PEER_PYTHON names an
+# interpreter of the same Python version that has requirements/peers.txt.
 
 BUILD := build/dev
 ARM := build/arm
@@ -31,6 +35,8 @@ PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
 CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '*.cc' '*.h'))
 
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
+# With relative paths in the cache, a build of another copy of the sources reuses these objects.
+export CCACHE_BASEDIR ?= $(CURDIR)
 
 .PHONY: build packages setup test test-opencl oclgrind test-arm demo demo-photo lint format fuzz peers peer-test bench \
   cuda-check bundle clean
@@ -128,6 +134,28 @@ fuzz: build
 	  $(VENV)/python tests/fuzz/seeds.py $$name build/fuzz/corpus/$$name; \
 	  build/fuzz/bin/fuzz_$$name build/fuzz/corpus/$$name -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=30 -artifact_prefix=build/fuzz/$$name-; done
+
+# The compiler, the flags and the folder's depth are those of `make build`, to share its objects.
+wheel install-test: export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
+wheel install-test: export CMAKE_ARGS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DFALTUNG_WERROR=ON
+wheel install-test: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+.PHONY: wheel install-test fresh-test
+
+wheel: setup
+	PATH="$(CURDIR)/$(VENV):$$PATH" python tools/make_wheel.py build/wheel dist
+
+install-test: wheel peers
+	@tools/install-packages tests/install/packages.txt
+	PEER_PYTHON=$(PEER_PYTHON) $(VENV)/python -m pytest tests/install/packages $(PYTEST_ARGS)
+
+fresh-test:
+	@tools/install-packages tests/install/packages.txt
+	tools/minimal-debian new build/fresh git make
+	git clone --quiet --no-hardlinks . build/fresh/faltung
+	mkdir build/fresh/root/.cache
+	$(if $(FRESH_CACHES),cp --archive $(FRESH_CACHES:%=~/.cache/%) build/fresh/root/.cache)
+	tools/minimal-debian run build/fresh make -C /faltung demo JOBS=$(JOBS)
+	tools/minimal-debian run build/fresh make -C /faltung test JOBS=$(JOBS)
 
 peers: build $(if $(filter build/peers/%,$(PEER_PYTHON)),build/peers/installed)
 
