@@ -48,7 +48,7 @@ def pip_install(python, *arguments, **options):
 
 def prepare_user(folder, rng):
     shutil.copy(Path(__file__).with_name("user.py"), folder)
-    for channel, name in enumerate(("red", "green")):
+    for channel, name in enumerate(("red", "green", "blue")):
         (folder / "photos" / name).mkdir(parents=True)
         for i in range(12):
             pixels = rng.integers(0, 100, (24, 32, 3), np.uint8)
