@@ -68,10 +68,8 @@ def debian_notices(patterns: list[str]) -> Iterator[tuple[str, str]]:
         text = Path("/usr/share/doc", package, "copyright").read_text()
         # Debian leaves out the common licences, and gives their paths.
         common = sorted(set(re.findall(r"/usr/share/common-licenses/[\w.-]*\w", text)))
-        yield (
-            source,
-            "\n".join([text, *(f"{path}:\n\n{Path(path).read_text()}" for path in common)]),
-        )
+        licences = [f"{path}:\n\n{Path(path).read_text()}" for path in common]
+        yield source, "\n".join([text, *licences])
 
 
 def add_notices(wheel: Path, build: Path) -> None:
