@@ -9,6 +9,7 @@
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
+# make sanitize   run the C++ tests under ASan with UBSan, then under TSan (TEST_ARGS picks some)
 # make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
 # make wheel      build a self-contained wheel in dist/
 # make install-test  install the wheel, and from source with pip, and use both; it needs root
@@ -123,6 +124,20 @@ format: setup
 	@clang-format-19 -i $(CXX_FILES)
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
+
+.PHONY: sanitize sanitize-address sanitize-thread
+sanitize: sanitize-address sanitize-thread
+
+sanitize-address: SANITIZERS := address,undefined
+sanitize-thread: SANITIZERS := thread
+sanitize-address sanitize-thread: packages
+	@tools/install-packages tests/fuzz/packages.txt
+	cmake -S . -B build/$@ -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
+	  -DCMAKE_BUILD_TYPE=None -DFALTUNG_TESTS=ON -DFALTUNG_SANITIZE=ON \
+	  -DCMAKE_CXX_FLAGS='-g1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all'
+	cmake --build build/$@ --parallel $(JOBS) --target faltung_tests
+	TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 UBSAN_OPTIONS=print_stacktrace=1 \
+	  build/$@/bin/faltung_tests $(TEST_ARGS)
 
 # A finding ends the run, and its input is left in build/fuzz.
 fuzz: build

@@ -4,7 +4,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc pass
      gpu/kernels/*.cc selftest/*.cc io/file.cc io/atomic_file.cc)
 add_library(faltung_objects OBJECT ${sources})
 target_include_directories(faltung_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy ${PTHREADPOOL} Threads::Threads)
+target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy Threads::Threads)
 # The kernels keep vectors in arrays, which SVE's sizeless types do not allow.
 target_compile_definitions(faltung_objects PUBLIC
                            "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

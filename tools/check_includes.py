@@ -25,10 +25,10 @@ ALLOWED = {
     "src/gpu/cuda/": ["graph/", "gpu/driver.h"],
     "src/mpi/": ["graph/", "ops/communicator.h"],
     "src/selftest/": CORE,
-    "src/train/": ["graph/", "io/"],
+    "src/train/": ["graph/", "ops/leaves.h", "io/"],
     "src/onnx/": [*CORE, "io/"],
     "src/": [*CORE, "cpu/", "gpu/", "selftest/", "module.h"],
-    "python/src/": ["graph/check.h"],
+    "python/src/": ["graph/check.h", "runtime/float_mode.h"],
     "cli/": [],
     "examples/": [],
 }

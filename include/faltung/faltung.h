@@ -11,6 +11,7 @@
 #include <faltung/function.h>
 #include <faltung/grad.h>
 #include <faltung/group.h>
+#include <faltung/interrupt.h>
 #include <faltung/io.h>
 #include <faltung/model.h>
 #include <faltung/network.h>

@@ -29,7 +29,12 @@ void bind_random(nb::module_& m);
 void bind_network(nb::module_& m);
 void bind_grad(nb::module_& m);
 void bind_group(nb::module_& m);
+void bind_reports(nb::module_& m);
+void bind_verify(nb::module_& m);
+void bind_selftest(nb::module_& m);
 void bind_function(nb::module_& m);
+void bind_checkpoint(nb::module_& m);
+void bind_model(nb::module_& m);
 void bind_nn(nb::module_ m);
 void bind_optim(nb::module_ m);
 

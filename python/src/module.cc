@@ -2,6 +2,7 @@
 #include <map>
 
 #include "bind.h"
+#include "unlocked.h"
 
 namespace faltung::python {
 
@@ -62,6 +63,7 @@ NB_MODULE(_core, m) {
   namespace python = faltung::python;
   // Objects that a traceback or a daemon thread keeps until exit are no news to the user.
   nanobind::set_leak_warnings(false);
+  python::find_main_thread();
   python::bind_errors(m);
   python::bind_size(m);
   python::bind_tensor(m);
@@ -72,7 +74,12 @@ NB_MODULE(_core, m) {
   python::bind_network(m);
   python::bind_grad(m);
   python::bind_group(m);
+  python::bind_reports(m);
+  python::bind_verify(m);
+  python::bind_selftest(m);
   python::bind_function(m);
+  python::bind_checkpoint(m);
+  python::bind_model(m);
   python::bind_io(m);
   python::bind_nn(python::package_module(m, "nn", "Layers that own their parameters."));
   python::bind_optim(python::package_module(m, "optim", "Optimisers, with PyTorch's conventions."));

@@ -11,7 +11,7 @@ namespace {
 // A block of 64 x 64 floats is 16 kB, so both sides of a transposition stay in L1.
 constexpr Int kBlock = 64;
 // Longer rows are left to memcpy.
-constexpr Int kShortRow = 256;
+constexpr Int kShortCopy = 256;
 
 template <class Bits>
 void copy_elements(const void* source, void* target, CopyAxis outer, CopyAxis inner) {
@@ -60,7 +60,7 @@ void copy_matrix(Int item, const void* from, void* to, CopyAxis a, CopyAxis b) {
     return;
   }
   if (item == 4 && b.to == 1 && b.size >= 4 &&
-      (b.from == 0 || (b.from == 1 && b.size <= kShortRow))) {
+      (b.from == 0 || (b.from == 1 && b.size <= kShortCopy))) {
     const simd::Copies copies = simd::copies();
     (b.from == 0 ? copies.repeat : copies.copy)(static_cast<const float*>(from), a.from,
                                                 static_cast<float*>(to), a.to, a.size, b.size);

@@ -1,66 +1,20 @@
 #include "cpu/threads.h"
 
-#include <pthread.h>
-#include <pthreadpool.h>
 #include <sched.h>
 
-#include <atomic>
+#include <array>
 #include <exception>
-#include <filesystem>
 #include <fstream>
 #include <map>
-#include <mutex>
-#include <thread>
 
+#include "cpu/workers.h"
 #include "graph/check.h"
-
-#if defined(__x86_64__)
-#include <xmmintrin.h>
-#endif
+#include "graph/host_limits.h"
+#include "runtime/float_mode.h"
+#include "runtime/mutex.h"
 
 namespace faltung::cpu {
 namespace {
-
-/// Rounds to nearest and traps nothing, whatever the caller had set, until it goes out of scope.
-class FloatMode {
- public:
-  explicit FloatMode(bool flush_subnormals) : saved_(read()) {
-    write(kStandard | (flush_subnormals ? kFlush : 0));
-  }
-  ~FloatMode() { write(saved_); }
-  FloatMode(const FloatMode&) = delete;
-  FloatMode& operator=(const FloatMode&) = delete;
-
- private:
-#if defined(__x86_64__)
-  static constexpr unsigned kStandard = 0x1f80;  // MXCSR with every exception masked
-  static constexpr unsigned kFlush = 0x8040;     // flush-to-zero and denormals-are-zero
-  static unsigned read() { return _mm_getcsr(); }
-  static void write(unsigned mode) { _mm_setcsr(mode); }
-#elif defined(__aarch64__)
-  static constexpr unsigned kStandard = 0;
-  static constexpr unsigned kFlush = 1U << 24U;  // FPCR.FZ
-  static unsigned read() { return __builtin_aarch64_get_fpcr(); }
-  static void write(unsigned mode) { __builtin_aarch64_set_fpcr(mode); }
-#else
-#error "Faltung runs on x86-64 and AArch64"
-#endif
-  unsigned saved_;
-};
-
-/// The CPUs that one control group may use, rounded up; 0 if it sets no limit.
-Int quota_of(const std::filesystem::path& group) {
-  Int quota = 0;
-  Int period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? ceil_div(quota, period) : 0;
-}
-
-// A forked child has none of its parent's workers, so pools from before a fork are left alone.
-std::atomic<int> forks = 0;
 
 thread_local bool workers_awake = false;
 
@@ -68,16 +22,14 @@ thread_local bool workers_awake = false;
 
 int cpu_quota(std::istream& groups, const std::filesystem::path& root) {
   Int least = std::numeric_limits<int>::max();
-  // Each line is "id:controllers:path". Version 2 names no controller.
-  for (std::string id, controllers, path; std::getline(groups, id, ':') &&
-                                          std::getline(groups, controllers, ':') &&
-                                          std::getline(groups, path);) {
-    if (!controllers.empty() && text(",{},", controllers).find(",cpu,") == std::string::npos)
-      continue;
-    for (auto group = std::filesystem::path(path).relative_path();; group = group.parent_path()) {
-      if (const Int quota = quota_of(root / controllers / group)) least = std::min(least, quota);
-      if (group.empty()) break;
+  for (const auto& group : control_groups(groups, root, "cpu")) {
+    Int quota = 0;
+    Int period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
+    if (quota > 0 && period > 0) least = std::min(least, ceil_div(quota, period));
   }
   return static_cast<int>(least);
 }
@@ -95,51 +47,41 @@ int available_threads() {
 }
 
 struct Threads::Pool {
-  explicit Pool(int count) : count(count) {}
-  ~Pool() {
-    if (generation == forks) pthreadpool_destroy(handle);
-  }
+  Pool() = default;
+  ~Pool() { delete started(); }
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
 
-  /// Starts the workers at first use, and again in a forked child.
-  pthreadpool_t get() {
-    if (generation == forks) return handle;
-    const std::scoped_lock lock(mutex);
-    if (generation != forks) {
-      handle = pthreadpool_create(count);
-      if (handle == nullptr) fail<DeviceError>("cpu: cannot start {} threads", count);
-      generation = forks.load();
+  /// A forked child has none of its parent's threads, so it leaves their object alone.
+  Workers* started() const { return generation == fork_count() ? workers : nullptr; }
+
+  void run(int count, const std::function<void(int)>& job) {
+    const std::lock_guard turn(mutex);
+    if (started() == nullptr) {
+      workers = new Workers(count);
+      generation = fork_count();
     }
-    return handle;
+    workers->run(job);
   }
 
-  int count;
-  std::mutex mutex;
+  Mutex mutex;
+  Workers* workers = nullptr;
   std::atomic<int> generation = -1;
-  pthreadpool_t handle = nullptr;
 };
 
 Threads::Threads(int count, bool flush_subnormals)
     : count_(count), flush_subnormals_(flush_subnormals) {
-  static std::once_flag watching;
-  std::call_once(watching, [] { pthread_atfork(nullptr, nullptr, [] { ++forks; }); });
-  static std::mutex mutex;
-  static std::map<int, std::weak_ptr<Pool>> pools;
-  const std::scoped_lock lock(mutex);
-  pool_ = pools[count].lock();
-  if (!pool_) pools[count] = pool_ = std::make_shared<Pool>(count);
+  static auto& all = *new Cache<std::map<int, std::weak_ptr<Pool>>>;
+  const auto pools = all.lock();
+  pool_ = (*pools)[count].lock();
+  if (!pool_) (*pools)[count] = pool_ = std::make_shared<Pool>();
 }
 
 void Threads::session(const std::function<void()>& work) const {
   const FloatMode mode(flush_subnormals_);
   work();
-  // Otherwise they would spin for tens of milliseconds.
-  if (std::exchange(workers_awake, false)) {
-    pthreadpool_parallelize_1d(
-        pool_->get(), [](void* /*context*/, std::size_t /*i*/) {}, nullptr, count_,
-        PTHREADPOOL_FLAG_YIELD_WORKERS);
-  }
+  if (!std::exchange(workers_awake, false)) return;
+  if (Workers* workers = pool_->started()) workers->rest();
 }
 
 void Threads::distribute(Int tasks, const std::function<void(Int, int)>& f) const {
@@ -157,7 +99,8 @@ void Threads::distribute(Int tasks, const std::function<void(Int, int)>& f) cons
   }
   std::exception_ptr error;
   std::atomic_flag failed;
-  auto work = [&](int worker) {
+  const auto work = [&](int worker) {
+    if (worker >= workers) return;
     const FloatMode mode(flush_subnormals_);
     try {
       for (int i = 0; i < workers; ++i) {
@@ -168,11 +111,8 @@ void Threads::distribute(Int tasks, const std::function<void(Int, int)>& f) cons
       if (!failed.test_and_set()) error = std::current_exception();
     }
   };
-  const auto call = [](void* context, std::size_t worker) {
-    (*static_cast<decltype(work)*>(context))(static_cast<int>(worker));
-  };
   workers_awake = true;
-  pthreadpool_parallelize_1d(pool_->get(), call, &work, workers, 0);
+  pool_->run(count_, std::cref(work));
   if (error) std::rethrow_exception(error);
 }
 

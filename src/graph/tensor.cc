@@ -1,10 +1,10 @@
 #include <faltung/tensor.h>
 
-#include <cstdlib>
 #include <cstring>
 
 #include "graph/check.h"
 #include "graph/device_memory.h"
+#include "graph/host_limits.h"
 #include "graph/indexing.h"
 
 namespace faltung {
@@ -36,7 +36,7 @@ Int checked_bytes(DType dtype, const Extents& shape) {
 Tensor Tensor::empty(DType dtype, Extents shape) {
   const Int bytes = checked_bytes(dtype, shape);
   // malloc with our own rounding: glibc's aligned_alloc bypasses its fast per-thread cache.
-  const std::shared_ptr<void> block(std::malloc(bytes + kAlignment), std::free);
+  const std::shared_ptr<void> block = allocate_on_host(bytes + kAlignment);
   if (!block) fail("out of memory: {}{} needs {} bytes", dtype, shape, bytes);
   void* start = block.get();
   std::size_t space = bytes + kAlignment;

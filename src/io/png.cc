@@ -9,7 +9,7 @@
 namespace faltung::io {
 namespace {
 
-[[noreturn]] void on_error(png_structp /*png*/, const char* message) {
+[[noreturn]] void on_png_error(png_structp /*png*/, const char* message) {
   fail("cannot decode the PNG image: {}", message);
 }
 
@@ -29,7 +29,7 @@ struct Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
-  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_error, on_warning);
+  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_png_error, on_warning);
   png_infop info = png_create_info_struct(png);
 };
 

@@ -14,24 +14,13 @@ void Constant::evaluate(const Node& /*node*/, Values /*in*/, Tensor& out) const 
   out = value.astype(out.dtype());
 }
 
-Variable::Snapshot Variable::load() const {
-  const std::scoped_lock lock(mutex_);
-  return {value_, version_};
-}
-
-void Variable::store(Tensor value) {
-  const std::scoped_lock lock(mutex_);
-  std::swap(value_, value);
-  ++version_;
-}
-
 Type State::infer(Operands /*in*/) const {
-  const Tensor value = variable->load().value;
+  const Tensor value = variable->load();
   return {value.dtype(), to_shape(value.shape())};
 }
 
 void State::evaluate(const Node& /*node*/, Values /*in*/, Tensor& out) const {
-  out = on_host(variable->load().value).astype(out.dtype());
+  out = on_host(variable->load()).astype(out.dtype());
 }
 
 std::string Literal::attributes() const {
@@ -63,7 +52,7 @@ void Iota::evaluate(const Node& /*node*/, Values /*in*/, Tensor& out) {
 Tensor stored_value(const Node& node) {
   if (const auto* constant = as<Constant>(node)) return constant->value;
   if (const auto* literal = as<Literal>(node)) return literal->tensor();
-  if (const auto* state = as<State>(node)) return on_host(state->variable->load().value);
+  if (const auto* state = as<State>(node)) return on_host(state->variable->load());
   return {};
 }
 
@@ -111,7 +100,7 @@ void Parameter::assign(const Tensor& value) const {
     if (converted.shape() != extents(*this)) {
       fail<ShapeError>("cannot assign {} to {}", value, static_cast<const Expr&>(*this));
     }
-    as<State>(*this)->variable->store(converted.copy());
+    Variable::store({{&variable_of(*this), converted.copy()}});
   });
 }
 

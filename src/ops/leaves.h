@@ -1,12 +1,11 @@
 // The nodes without operands.
 #pragma once
 
-#include <atomic>
-#include <mutex>
 #include <optional>
 #include <variant>
 
 #include "graph/node.h"
+#include "ops/variable.h"
 
 namespace faltung {
 
@@ -30,26 +29,6 @@ struct Constant {
   std::string identity() const { return std::to_string(id); }
   Type infer(Operands /*in*/) const { return {value.dtype(), to_shape(value.shape())}; }
   void evaluate(const Node& node, Values in, Tensor& out) const;
-};
-
-/// A parameter's current value, on the device that made it. A value is never written again once
-/// stored, so a running call keeps a consistent one.
-class Variable {
- public:
-  struct Snapshot {
-    Tensor value;
-    Int version;
-  };
-
-  explicit Variable(Tensor value) : value_(std::move(value)) {}
-  Snapshot load() const;
-  void store(Tensor value);
-  Int version() const { return version_; }
-
- private:
-  mutable std::mutex mutex_;
-  Tensor value_;
-  std::atomic<Int> version_ = 0;
 };
 
 struct State {
@@ -86,6 +65,8 @@ struct Iota {
   void bind(const Bindings& values) { size = size.substitute(values); }
   static void evaluate(const Node& node, Values in, Tensor& out);
 };
+
+inline Variable& variable_of(const Parameter& x) { return *as<State>(x)->variable; }
 
 inline bool is_stored(const Node& node) {
   return as<Constant>(node) || as<Literal>(node) || as<State>(node);

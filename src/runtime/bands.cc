@@ -35,7 +35,7 @@ std::optional<std::size_t> handover(const std::vector<Task>& tasks,
 }
 
 /// Makes the last of the tasks launch the kernel in place of them all.
-void join(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetime>& lifetimes) {
+void join_chain(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetime>& lifetimes) {
   Task& last = tasks.back();
   Lifetime& scratch = lifetimes[last.scratch.index];
   std::vector<Place> in;
@@ -69,7 +69,7 @@ void join_in_bands(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
       if (!longer) break;
       kernel = std::move(longer);
     }
-    if (kernel) join(std::span(tasks).subspan(first, end - first), *kernel, lifetimes);
+    if (kernel) join_chain(std::span(tasks).subspan(first, end - first), *kernel, lifetimes);
     first = end;
   }
 }

@@ -4,6 +4,7 @@
 #include "functions/promote.h"
 #include "ops/annotations.h"
 #include "passes/passes.h"
+#include "runtime/float_mode.h"
 #include "runtime/function_impl.h"
 #include "runtime/reference.h"
 
@@ -166,7 +167,8 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
   }
   if (call.converted) std::erase_if(*call.converted, [](const Tensor& x) { return !x; });
 
-  const std::scoped_lock lock(cache_mutex);
+  const auto access = plans.lock();
+  auto& cache = *access;
   const auto found = std::ranges::find_if(cache, [&](const auto& entry) {
     return entry->optional_given == optional_given &&
            std::ranges::equal(entry->shapes, call.arguments(), {}, {}, &Tensor::shape);
@@ -193,16 +195,23 @@ void Function::Impl::deliver(std::span<Tensor> results) const {
 }
 
 std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
+  const FloatMode mode;
   const Impl::Call call = impl_->prepare(arguments);
-  if (call.target->rest) return impl_->run_stages(call, {});
+  if (call.target->rest) return impl_->run_stages(call);
   const std::vector<Parameter>& updated = call.target->graph.updated;
   std::unique_lock lock(impl_->update_mutex, std::defer_lock);
   if (!updated.empty()) lock.lock();
-  std::vector<Tensor> outputs = call.executable().run(call.arguments(), nullptr);
-  impl_->deliver(std::span(outputs).first(outputs.size() - updated.size()));
-  for (std::size_t i = updated.size(); i-- > 0; outputs.pop_back()) {
-    as<State>(updated[i])->variable->store(std::move(outputs.back()));
+  std::vector<Tensor> outputs;
+  {
+    const Moment moment;
+    outputs = call.executable().run(call.arguments(), nullptr);
   }
+  impl_->deliver(std::span(outputs).first(outputs.size() - updated.size()));
+  Variable::Stores stores;
+  for (std::size_t i = updated.size(); i-- > 0; outputs.pop_back()) {
+    stores.emplace_back(&variable_of(updated[i]), std::move(outputs.back()));
+  }
+  Variable::store(std::move(stores));
   return outputs;
 }
 
@@ -213,8 +222,8 @@ int Function::threads() const { return impl_->device ? impl_->device->threads() 
 std::vector<Parameter> Function::state() const {
   std::vector<Graph> graphs;
   if (impl_->per_shape) {
-    const std::scoped_lock lock(impl_->cache_mutex);
-    for (const auto& entry : impl_->cache) entry->add_graphs(graphs);
+    const auto plans = impl_->plans.lock();
+    for (const auto& entry : *plans) entry->add_graphs(graphs);
   }
   if (graphs.empty()) {
     try {

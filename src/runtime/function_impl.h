@@ -2,8 +2,6 @@
 
 #include <faltung/function.h>
 
-#include <mutex>
-
 #include "runtime/plan.h"
 #include "runtime/stages.h"
 
@@ -15,10 +13,7 @@ struct Function::Impl {
 
   /// The function at one set of argument shapes, or one stage of it.
   struct Specialization {
-    struct History {
-      std::mutex mutex;
-      std::shared_ptr<const std::vector<Stage>> stages;
-    };
+    using History = Cache<std::shared_ptr<const std::vector<Stage>>>;
 
     Graph graph;
     std::shared_ptr<const Executable> executable{};
@@ -54,12 +49,13 @@ struct Function::Impl {
   DevicePtr device;
   std::shared_ptr<ArenaPool> arenas = std::make_shared<ArenaPool>();
 
-  std::mutex cache_mutex;
   /// The most recently used first.
-  std::vector<std::shared_ptr<const Specialization>> cache;
-  std::shared_ptr<StagePlans> stage_plans;
+  Cache<std::vector<std::shared_ptr<const Specialization>>> plans;
+  std::shared_ptr<Cache<StagePlans>> stage_plans;
   /// Held through a call that has updates, so that none is lost.
-  std::mutex update_mutex;
+  Mutex update_mutex;
+  /// Whether a call in stages is known to have some.
+  std::atomic<bool> stages_update = !options.updates.empty();
 
   /// With a builder, that makes the outputs instead.
   Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, StagedBuilder builder = {});
@@ -68,8 +64,8 @@ struct Function::Impl {
   /// Moves a call's results to where the caller wants them.
   void deliver(std::span<Tensor> results) const;
 
-  /// Makes a call whose graph depends on data. With a visitor, it changes no state.
-  std::vector<Tensor> run_stages(const Call& call, const Visit& visit);
+  /// Makes a call whose graph depends on data.
+  std::vector<Tensor> run_stages(const Call& call);
   /// Shows each plan of a call with its operands. If there are several, it has to run them.
   void for_each_plan(const Arguments& arguments, const Visit& visit);
 

@@ -2,17 +2,19 @@
 
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <unordered_set>
 
+#include "graph/host_limits.h"
 #include "ops/map.h"
 #include "passes/fused.h"
 #include "passes/passes.h"
+#include "runtime/interrupt.h"
 
 namespace faltung {
-namespace {
 
 /// The buffers of one call, by kind of place.
-struct Buffers {
+struct Plan::Buffers {
   std::array<std::span<const Tensor>, 5> of_kind;
 
   Address operator[](const Place& place) const {
@@ -27,6 +29,8 @@ struct Buffers {
   }
 };
 
+namespace {
+
 /// A stored float64 value that is only converted, such as a learning rate, is converted before it
 /// is uploaded. So it can serve a device that has no float64.
 Expr narrow_on_host(const Expr& x, Exprs operands) {
@@ -35,7 +39,7 @@ Expr narrow_on_host(const Expr& x, Exprs operands) {
   return with_inputs(x, std::move(operands));
 }
 
-void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Address>& in) {
+void launch(const Schedule::Task& task, const auto& buffers, std::vector<Address>& in) {
   if (task.banded) return;
   try {
     if (task.packed && task.kernel.packing) {
@@ -50,32 +54,36 @@ void launch(const Schedule::Task& task, const Buffers& buffers, std::vector<Addr
   }
 }
 
+/// It stops short of overflowing, far beyond any memory.
+Int add_bytes(Int a, Int b) { return std::min(a + b, Int{1} << 61); }
+
 }  // namespace
 
-ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes) {
+ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes, Int result_bytes) {
   Arena arena;
-  if (const std::scoped_lock lock(mutex_); !idle_.empty()) {
-    arena = std::move(idle_.back());
-    idle_.pop_back();
+  if (const auto idle = idle_.lock(); !idle->empty()) {
+    arena = std::move(idle->back());
+    idle->pop_back();
   }
   arena.resize(bytes.size());
+  Int needed = result_bytes;
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     if (arena[i] && arena[i].size() >= bytes[i]) continue;
     arena[i] = {};
-    arena[i] = device.allocate(DType::uint8, {bytes[i]});
+    needed = add_bytes(needed, bytes[i]);
+  }
+  // Asking costs a hundredth of writing to so much new memory.
+  if (needed > 4 * kUncheckedBytes && &device.memory() == &DeviceMemory::host())
+    expect_room(needed, "a call, for its intermediate values and results,");
+  for (std::size_t i = 0; i < bytes.size(); ++i) {
+    if (!arena[i]) arena[i] = device.allocate(DType::uint8, {bytes[i]});
   }
   return arena;
 }
 
-void ArenaPool::give_back(Arena arena) {
-  const std::scoped_lock lock(mutex_);
-  idle_.push_back(std::move(arena));
-}
+void ArenaPool::give_back(Arena arena) { idle_.lock()->push_back(std::move(arena)); }
 
-void ArenaPool::clear() {
-  const std::scoped_lock lock(mutex_);
-  idle_.clear();
-}
+void ArenaPool::clear() { idle_.lock()->clear(); }
 
 Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
                 std::span<const Rule> extra) {
@@ -95,6 +103,7 @@ Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> 
   for (const Trace::Entry& entry : trace.entries()) ++rewrites_[entry.rewrite];
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
+  for (const Expr& x : schedule_.results) result_bytes_ = add_bytes(result_bytes_, bytes(x));
   for (const auto& weight : schedule_.weights) {
     variables_.insert(variables_.end(), weight->variables().begin(), weight->variables().end());
   }
@@ -111,42 +120,27 @@ Plan Plan::of_fixed(const Expr& source, const DevicePtr& device, Math math) {
   return {{{}, outputs, {}}, device, math, std::make_shared<ArenaPool>(), trace, false};
 }
 
-std::shared_ptr<const Plan::Weights> Plan::current_weights() const {
-  const std::scoped_lock lock(mutex_);
-  if (!weights_ ||
-      !std::ranges::equal(weights_->versions, variables_, {}, {}, &Variable::version)) {
-    weights_ = nullptr;
-    Weights fresh{versions_of(variables_), {}};
-    for (const auto& weight : schedule_.weights) fresh.values.push_back(weight->value());
-    weights_ = std::make_shared<const Weights>(std::move(fresh));
+Plan::Weights Plan::current_weights() const {
+  const auto cached = weights_.lock();
+  if (!cached->value ||
+      !std::ranges::equal(cached->versions, variables_, {}, {}, &Variable::version)) {
+    *cached = {versions_of(variables_), nullptr};
+    std::vector<Tensor> values;
+    for (const auto& weight : schedule_.weights) {
+      check_interrupt();
+      values.push_back(weight->value());
+    }
+    cached->value = std::make_shared<const std::vector<Tensor>>(std::move(values));
   }
-  return weights_;
+  return cached->value;
 }
 
-std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
-                                      const Watcher& watcher) const {
-  const std::shared_ptr<const Weights> weights = current_weights();
-  const DeviceMemory& memory = device_->memory();
-  std::vector<Tensor> fetched;
-  if (!std::ranges::all_of(arguments, [&](const Tensor& x) { return memory.holds(x); })) {
-    for (const Tensor& x : arguments) fetched.push_back(memory.fetch(x));
-    arguments = fetched;
-  }
-  std::vector<Tensor> states;
-  states.reserve(graph_.updated.size());
-  for (const Parameter& updated : graph_.updated)
-    states.push_back(memory.fetch(as<State>(updated)->variable->load().value));
-  std::vector<Tensor> results;
-  results.reserve(result_shapes_.size());
-  for (std::size_t i = 0; i < result_shapes_.size(); ++i) {
-    results.push_back(device_->allocate(schedule_.results[i].dtype(), result_shapes_[i]));
-  }
-  ArenaPool::Arena arena = arenas_->take(*device_, schedule_.arena_bytes);
-
-  const Buffers buffers{{{arena, arguments, states, weights->values, results}}};
-  const auto launch_all = [&] {
+void Plan::execute(const Buffers& buffers, const Watcher& watcher) const {
+  std::span<const Schedule::Task> tasks = schedule_.tasks;
+  const auto launch_tasks = [&] {
     std::vector<Address> in;
-    for (const Schedule::Task& task : schedule_.tasks) {
+    for (const Schedule::Task& task : tasks) {
+      check_interrupt();
       in.resize(task.in.size());
       for (std::size_t i = 0; i < in.size(); ++i) in[i] = buffers[task.in[i]];
       if (!watcher) {
@@ -158,11 +152,53 @@ std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
               [&] { launch(task, buffers, in); });
     }
   };
-  if (replay_ && !watcher) {
-    replay_->execute(buffers.all(), std::cref(launch_all));
-  } else {
-    device_->execute(std::cref(launch_all));
+  const auto execute_tasks = [&] {
+    if (replay_ && !watcher && tasks.size() == schedule_.tasks.size()) {
+      replay_->execute(buffers.all(), std::cref(launch_tasks));
+    } else {
+      device_->execute(std::cref(launch_tasks));
+    }
+  };
+  if (&device_->memory() == &DeviceMemory::host() || !is_interruptible()) {
+    execute_tasks();
+    return;
   }
+
+  // Launches run far ahead of a GPU, and hold its queue, for which the user's code may be waiting.
+  // So it gets pieces that take about this long by the last call's time, with the checks between.
+  constexpr std::chrono::duration<double> kPiece(0.2);
+  const auto start = std::chrono::steady_clock::now();
+  const std::size_t piece = watcher ? 1 : piece_.load();
+  for (auto rest = tasks; !rest.empty(); rest = rest.subspan(tasks.size())) {
+    check_interrupt();
+    const InterruptScope unasked({});
+    tasks = rest.first(std::min(piece, rest.size()));
+    execute_tasks();
+  }
+  const double pieces = std::max(1.0, (std::chrono::steady_clock::now() - start) / kPiece);
+  piece_ = static_cast<Int>(std::ceil(static_cast<double>(schedule_.tasks.size()) / pieces));
+}
+
+std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
+                                      const Watcher& watcher) const {
+  const Weights weights = current_weights();
+  const DeviceMemory& memory = device_->memory();
+  std::vector<Tensor> fetched;
+  if (!std::ranges::all_of(arguments, [&](const Tensor& x) { return memory.holds(x); })) {
+    for (const Tensor& x : arguments) fetched.push_back(memory.fetch(x));
+    arguments = fetched;
+  }
+  std::vector<Tensor> states;
+  states.reserve(graph_.updated.size());
+  for (const Parameter& updated : graph_.updated)
+    states.push_back(memory.fetch(variable_of(updated).load()));
+  ArenaPool::Arena arena = arenas_->take(*device_, schedule_.arena_bytes, result_bytes_);
+  std::vector<Tensor> results;
+  results.reserve(result_shapes_.size());
+  for (std::size_t i = 0; i < result_shapes_.size(); ++i) {
+    results.push_back(device_->allocate(schedule_.results[i].dtype(), result_shapes_[i]));
+  }
+  execute({{{arena, arguments, states, *weights, results}}}, watcher);
   arenas_->give_back(std::move(arena));
 
   std::vector<Tensor> outputs;

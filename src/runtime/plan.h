@@ -12,14 +12,14 @@ class ArenaPool {
  public:
   /// An arena's segments.
   using Arena = std::vector<Tensor>;
-  Arena take(const Device& device, const Extents& bytes);
+  /// An Error unless there is room for it and for the `result_bytes` of its call together.
+  Arena take(const Device& device, const Extents& bytes, Int result_bytes);
   void give_back(Arena arena);
   /// Frees them, as the plan that needed the largest may be gone.
   void clear();
 
  private:
-  std::mutex mutex_;
-  std::vector<Arena> idle_;
+  Cache<std::vector<Arena>> idle_;
 };
 
 class Plan final : public Executable {
@@ -42,11 +42,10 @@ class Plan final : public Executable {
   Memory memory() const override;
 
  private:
-  struct Weights {
-    std::vector<Int> versions;
-    std::vector<Tensor> values;
-  };
-  std::shared_ptr<const Weights> current_weights() const;
+  using Weights = std::shared_ptr<const std::vector<Tensor>>;
+  Weights current_weights() const;
+  struct Buffers;
+  void execute(const Buffers& buffers, const Watcher& watcher) const;
 
   Graph graph_;
   DevicePtr device_;
@@ -56,11 +55,13 @@ class Plan final : public Executable {
   /// Null unless the device can repeat these tasks.
   std::unique_ptr<Replay> replay_;
   std::vector<Extents> result_shapes_, output_shapes_;
+  Int result_bytes_ = 0;
   /// Those that any weight depends on.
   std::vector<std::shared_ptr<Variable>> variables_;
 
-  mutable std::mutex mutex_;
-  mutable std::shared_ptr<const Weights> weights_;
+  mutable Cache<Versioned<Weights>> weights_;
+  /// How many tasks a device with a queue is given at once, if the call may be interrupted.
+  mutable std::atomic<Int> piece_ = 1;
 };
 
 /// The graph after every pass for this device.

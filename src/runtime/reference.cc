@@ -4,6 +4,7 @@
 
 #include "graph/device_memory.h"
 #include "graph/walk.h"
+#include "runtime/interrupt.h"
 
 namespace faltung {
 namespace {
@@ -77,6 +78,7 @@ std::vector<Tensor> evaluate(const Exprs& outputs, const Exprs& inputs, Values v
       topological_order(outputs, [&](const Expr& x) { return known.contains(&x.node()); });
   NodeMap<int> uses = count_uses(order, outputs);
   for (const Expr& x : order) {
+    check_interrupt();
     known[&x.node()] = evaluate_node(x, lookup(known, x.node().inputs));
     for (const Expr& in : x.node().inputs) {
       if (--uses[&in.node()] == 0) known[&in.node()] = {};

@@ -10,6 +10,7 @@
 #include "ops/leaves.h"
 #include "ops/map.h"
 #include "ops/movement.h"
+#include "runtime/float_mode.h"
 #include "runtime/function_impl.h"
 
 namespace faltung {
@@ -35,7 +36,6 @@ class Function::Impl::StagePlans {
               const std::function<Specialization()>& compile) {
     // As many as 16 plans of a large network have.
     constexpr std::size_t kMostNodes = 16'000;
-    const std::scoped_lock lock(mutex_);
     if (const auto found = index_.find(signature); found != index_.end()) {
       entries_.splice(entries_.begin(), entries_, found->second);
       return entries_.front().plan;
@@ -55,7 +55,6 @@ class Function::Impl::StagePlans {
     std::size_t nodes;
     PlanPtr plan;
   };
-  std::mutex mutex_;
   std::list<Entry> entries_;
   std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
   std::size_t nodes_ = 0;
@@ -103,14 +102,14 @@ std::string signature(const Exprs& operands, const Exprs& order, const Exprs& ou
 class StagedCall {
  public:
   StagedCall(Function::Impl& function, const Function::Impl::Call& call,
-             const Function::Impl::Visit& visit)
+             Function::Impl::Visit visit)
       : function_(function),
         target_(*call.target),
-        visit_(visit),
-        slots_(call.arguments()),
-        updating_(function.update_mutex, std::defer_lock) {}
+        visit_(std::move(visit)),
+        slots_(call.arguments()) {}
 
-  std::vector<Tensor> run() {
+  void run() {
+    const Moment moment;
     if (!repeat(target_.last_stages())) {
       for (const Expr& x : target_.graph.inputs) known_.emplace(&x.node(), known_.size());
       next_slot_ = known_.size();
@@ -119,10 +118,17 @@ class StagedCall {
       execute(stage_for(outputs, true));
       target_.keep_stages(std::move(done_));
     }
-    // Looking inside changes no state.
-    if (visit_) return {};
+  }
+
+  bool has_updates() const { return !updates_.empty(); }
+
+  /// Applies the updates, and gives the results.
+  std::vector<Tensor> finish() {
     function_.deliver(results_);
-    for (auto& [state, value] : updates_) as<State>(state)->variable->store(std::move(value));
+    Variable::Stores stores;
+    for (auto& [state, value] : updates_)
+      stores.emplace_back(&variable_of(state), std::move(value));
+    Variable::store(std::move(stores));
     return std::move(results_);
   }
 
@@ -141,7 +147,6 @@ class StagedCall {
     for (const std::size_t slot : stage.operands) operands.push_back(slots_[slot]);
     if (stage.plan) {
       const std::vector<Parameter>& updated = stage.plan->graph.updated;
-      if (!updated.empty() && !updating_) updating_.lock();
       if (visit_) visit_(*stage.plan, operands);
       results_ = stage.plan->executable->run(operands, nullptr);
       for (std::size_t i = updated.size(); i-- > 0; results_.pop_back()) {
@@ -202,7 +207,8 @@ class StagedCall {
                                             is_last ? function_.options.updates : Updates()));
     };
     const std::string key = signature(operands, order, outputs) + (is_last ? "." : "");
-    return {.plan = function_.stage_plans->get(key, order.size() + operands.size() + 1, compile),
+    const std::size_t nodes = order.size() + operands.size() + 1;
+    return {.plan = function_.stage_plans->lock()->get(key, nodes, compile),
             .operands = lookup(known_, operands),
             .is_last = is_last};
   }
@@ -238,13 +244,12 @@ class StagedCall {
 
   Function::Impl& function_;
   const Specialization& target_;
-  const Function::Impl::Visit& visit_;
+  Function::Impl::Visit visit_;
 
   std::vector<Stage> done_;
   std::vector<Tensor> slots_;
   std::vector<Tensor> results_;
   std::vector<std::pair<Parameter, Tensor>> updates_;
-  std::unique_lock<std::mutex> updating_;
 
   // The builder's side, which catches up with the stages that were repeated.
   std::size_t asked_ = 0;
@@ -256,15 +261,24 @@ class StagedCall {
 
 }  // namespace
 
-std::vector<Tensor> Function::Impl::run_stages(const Call& call, const Visit& visit) {
-  return StagedCall(*this, call, visit).run();
+std::vector<Tensor> Function::Impl::run_stages(const Call& call) {
+  std::unique_lock lock(update_mutex, std::defer_lock);
+  if (stages_update) lock.lock();
+  StagedCall staged(*this, call, nullptr);
+  staged.run();
+  if (lock || !staged.has_updates()) return staged.finish();
+  // Only now is it known that calls must take turns, and this one may have read too early.
+  stages_update = true;
+  return run_stages(call);
 }
 
 void Function::Impl::for_each_plan(const Arguments& arguments, const Visit& visit) {
+  const FloatMode mode;
   const Call call = prepare(arguments);
   if (call.target->rest) {
-    run_stages(call, visit);
+    StagedCall(*this, call, visit).run();
   } else {
+    const Moment moment;
     visit(*call.target, call.arguments());
   }
 }
@@ -279,20 +293,18 @@ void Specialization::add_graphs(std::vector<Graph>& graphs) const {
 }
 
 std::shared_ptr<const std::vector<Stage>> Specialization::last_stages() const {
-  const std::scoped_lock lock(history->mutex);
-  return history->stages;
+  return *history->lock();
 }
 
 void Specialization::keep_stages(std::vector<Stage> stages) const {
   auto kept = std::make_shared<const std::vector<Stage>>(std::move(stages));
-  const std::scoped_lock lock(history->mutex);
-  history->stages.swap(kept);
+  history->lock()->swap(kept);
 }
 
 Function staged_function(Exprs inputs, StagedBuilder builder, FunctionOptions options) {
   auto impl = std::make_shared<Function::Impl>(std::move(inputs), Exprs{}, std::move(options),
                                                std::move(builder));
-  impl->stage_plans = std::make_shared<Function::Impl::StagePlans>();
+  impl->stage_plans = std::make_shared<Cache<Function::Impl::StagePlans>>();
   return Function(std::move(impl));
 }
 

@@ -9,7 +9,7 @@ namespace faltung {
 namespace {
 
 /// Text that two expressions share only if they compute the same from the same leaves.
-std::string signature(const Expr& x) {
+std::string weight_key(const Expr& x) {
   std::string result;
   NodeMap<std::size_t> numbers;
   for (const Expr& y : topological_order({x})) {
@@ -26,13 +26,16 @@ std::shared_ptr<Weight> Weight::shared(const Expr& source, const std::optional<P
   if (!packing && is_stored(source.node()) && &device->memory() == &DeviceMemory::host()) {
     return std::make_shared<Weight>(source, packing, device, math);
   }
-  static std::mutex mutex;
-  static std::unordered_map<std::string, std::weak_ptr<Weight>> living;
-  static std::size_t sweep_at = 0;
+  struct Living {
+    std::unordered_map<std::string, std::weak_ptr<Weight>> weights;
+    std::size_t sweep_at;
+  };
+  static auto& all = *new Cache<Living>;
 
   const std::string key =
-      text("{} {} {} {}", device->name(), math, packing ? packing->format : "", signature(source));
-  const std::scoped_lock lock(mutex);
+      text("{} {} {} {}", device->name(), math, packing ? packing->format : "", weight_key(source));
+  const auto access = all.lock();
+  auto& [living, sweep_at] = *access;
   if (living.size() >= sweep_at) {
     std::erase_if(living, [](const auto& entry) { return entry.second.expired(); });
     sweep_at = 2 * living.size() + 64;
@@ -53,20 +56,19 @@ Weight::Weight(Expr source, std::optional<Packing> packing, DevicePtr device, Ma
 }
 
 Tensor Weight::value() {
-  const std::scoped_lock lock(mutex_);
+  const auto cached = cached_.lock();
   // Read first: an assignment during the computation then causes another, not a stale value.
   std::vector<Int> versions = versions_of(variables_);
-  if (!value_ || versions != versions_) {
-    value_ = {};
-    value_ = compute();
-    versions_ = std::move(versions);
+  if (!cached->value || versions != cached->versions) {
+    cached->value = {};
+    *cached = {std::move(versions), compute()};
   }
-  return value_;
+  return cached->value;
 }
 
 Tensor Weight::compute() const {
   const auto* state = as<State>(source_);
-  Tensor plain = state != nullptr ? state->variable->load().value : stored_value(source_.node());
+  Tensor plain = state != nullptr ? state->variable->load() : stored_value(source_.node());
   plain = plain ? device_->memory().fetch(plain)
                 : Plan::of_fixed(source_, device_, math_).run({}, nullptr)[0];
   if (!packing_) return plain;

@@ -1,12 +1,18 @@
 // Values derived from constants and parameters: folded, packed or transformed weights.
 #pragma once
 
-#include <mutex>
-
 #include "ops/leaves.h"
 #include "runtime/device.h"
+#include "runtime/mutex.h"
 
 namespace faltung {
+
+/// A value, and the versions of the variables that it was computed from.
+template <class T>
+struct Versioned {
+  std::vector<Int> versions;
+  T value;
+};
 
 class Weight {
  public:
@@ -31,10 +37,7 @@ class Weight {
   DevicePtr device_;
   Math math_;
   std::vector<std::shared_ptr<Variable>> variables_;
-
-  std::mutex mutex_;
-  std::vector<Int> versions_;
-  Tensor value_;
+  Cache<Versioned<Tensor>> cached_;
 };
 
 /// The current version of each variable.

@@ -1,5 +1,6 @@
 #include "selftest/run.h"
 
+#include "runtime/float_mode.h"
 #include "runtime/verify/checks.h"
 #include "selftest/cases.h"
 #include "selftest/guarded.h"
@@ -8,6 +9,7 @@ namespace faltung {
 namespace {
 
 Selftest::Case run_case(const KernelCase& kernel_case, const DevicePtr& device, Math math) {
+  const FloatMode mode;
   auto [graph, arguments] = kernel_case.graph_and_arguments();
   Verification report;
   try {

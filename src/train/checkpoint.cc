@@ -7,6 +7,7 @@
 #include "graph/check.h"
 #include "io/file.h"
 #include "io/safetensors.h"
+#include "ops/leaves.h"
 #include "train/names.h"
 
 namespace faltung {
@@ -152,6 +153,7 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
     io::Safetensors contents{{}, metadata};
     std::vector<Tensor> values;  // keeps the entries' bytes alive
     const nn::NamedParameters state = named_state(functions);
+    const Moment moment;
     for (const auto& [name, x] : state) {
       contents.tensors[name] = io::safetensors_entry(values.emplace_back(x.value()));
     }
@@ -176,12 +178,14 @@ Metadata load_checkpoint(const std::filesystem::path& path,
   } catch (const Error& error) {
     fail<ModelError>("{}: {}", path.string(), error.what());
   }
+  Variable::Stores stores;
   for (const auto& [name, x] : state) {
     const io::Safetensors::Entry& entry = file.tensors.at(name);
     Tensor value = Tensor::empty(x.dtype(), entry.shape);
     std::ranges::copy(entry.bytes, static_cast<char*>(value.mutable_data()));
-    x.assign(value);
+    stores.emplace_back(&variable_of(x), std::move(value));
   }
+  Variable::store(std::move(stores));
   std::erase_if(file.metadata, is_reserved);
   return file.metadata;
 }

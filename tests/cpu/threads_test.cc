@@ -1,7 +1,6 @@
 #include "cpu/threads.h"
 
 #include <sched.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -21,18 +20,6 @@ class Threaded : public ::testing::Test {
   Tensor values = random_tensor(rng, {1, 16, 40, 40});
   Function f = function({x}, {y}, {.threads = 2});
   Tensor expected = f({values})[0];
-
-  /// Whether `check` holds in a forked child, which is killed if it hangs.
-  static bool holds_in_child(const std::function<bool()>& check) {
-    const pid_t child = fork();
-    if (child == 0) {
-      alarm(60);
-      _exit(check() ? 0 : 1);
-    }
-    int status = -1;
-    waitpid(child, &status, 0);
-    return status == 0;
-  }
 };
 
 TEST_F(Threaded, AForkedChildGetsTheSameResult) {
@@ -56,6 +43,28 @@ TEST_F(Threaded, SeveralCallersShareAFunction) {
   for (std::jthread& caller : callers) {
     caller = std::jthread([&] {
       for (int i = 0; i < 10; ++i) EXPECT_TRUE(close(f({values})[0], expected, 0));
+    });
+  }
+}
+
+TEST(Threads, EveryTaskRunsOnceAndNoWorkerRunsTwoAtATime) {
+  // More threads than most machines have cores, so that some come late or never.
+  const cpu::Threads threads(24, false);
+  std::vector<std::jthread> callers(2);
+  for (std::jthread& caller : callers) {
+    caller = std::jthread([&] {
+      for (Int tasks = 0; tasks < 400; ++tasks) {
+        std::vector<int> runs(tasks);
+        std::vector<Int> owned(std::min<Int>(tasks, threads.count()));
+        threads.session([&] {
+          threads.for_each(tasks, [&](Int task, int worker) {
+            owned.at(worker) = task;
+            if (task % 64 == 0) std::this_thread::yield();
+            runs[task] += owned[worker] == task ? 1 : 2;
+          });
+        });
+        ASSERT_EQ(std::ranges::count(runs, 1), tasks);
+      }
     });
   }
 }

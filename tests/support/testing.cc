@@ -1,5 +1,8 @@
 #include "support/testing.h"
 
+#include <sys/wait.h>
+#include <unistd.h>
+
 #include <cmath>
 #include <cstdlib>
 
@@ -84,6 +87,17 @@ AssertionResult matches_reference(const std::vector<Expr>& inputs, const std::ve
     }
   }
   return AssertionSuccess();
+}
+
+bool holds_in_child(const std::function<bool()>& check) {
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(check() ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status == 0;
 }
 
 }  // namespace faltung::test

@@ -32,6 +32,9 @@ std::vector<double> to_doubles(const Tensor& tensor);
 /// The value of an expression without inputs.
 Tensor evaluate(const Expr& x, const std::string& device = "reference");
 
+/// Whether `check` holds in a forked child, which is killed if it hangs.
+bool holds_in_child(const std::function<bool()>& check);
+
 /// Whether the device gives the reference's outputs.
 ::testing::AssertionResult matches_reference(const std::vector<Expr>& inputs,
                                              const std::vector<Expr>& outputs,

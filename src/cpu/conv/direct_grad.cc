@@ -5,13 +5,13 @@
 namespace faltung::cpu {
 namespace {
 
-constexpr Int kMostPixels = 384;  // one block of the micro-kernel's sum
+constexpr Int kMostGradPixels = 384;  // one block of the micro-kernel's sum
 constexpr Int kRowsAtOnce = 48;
 
 template <class T>
 Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
   const auto fits = [=](const Dims& size) {
-    return product(size) <= kMostPixels &&
+    return product(size) <= kMostGradPixels &&
            bytes_for<T>(staging.elements(conv.slide.box({}, size))) <= 4 * l2_bytes();
   };
   const auto cycles = [=, simd = simd::products<T>()](const Dims& size, double /*share*/) {

@@ -157,7 +157,7 @@ struct TiledChannelsGrad : Tiles {
 };
 
 template <class Kind>
-GradMethod<float> method_of(const Tiles& tiles) {
+GradMethod<float> grad_method_of(const Tiles& tiles) {
   const auto self = std::make_shared<const Kind>(Kind{tiles});
   const bool narrows = tiles.transform.algorithm == Algorithm::winograd_fp16;
   return {.algorithm = to_string(tiles.transform.algorithm),
@@ -178,7 +178,8 @@ GradMethod<float> method_of(const Tiles& tiles) {
 
 GradMethod<float> tiled_grad(const DenseConv& conv, const Transform& transform) {
   const Tiles tiles{conv, transform};
-  return tiles.channelwise() ? method_of<TiledChannelsGrad>(tiles) : method_of<TiledGrad>(tiles);
+  return tiles.channelwise() ? grad_method_of<TiledChannelsGrad>(tiles)
+                             : grad_method_of<TiledGrad>(tiles);
 }
 
 }  // namespace faltung::cpu

@@ -21,7 +21,7 @@ namespace {
 constexpr std::array kSteps = {1e-6, 1e-7, 1e-8, 1e-10, 1e-4};
 // Every element moves by at least this much of a step, so that small variables count too.
 constexpr double kLeastMove = 0.1;
-constexpr double kRelative = 1e-6;
+constexpr double kSlopeTolerance = 1e-6;
 constexpr double kRounding = 1e-14;
 constexpr double kJitter = 1e-3;
 
@@ -198,7 +198,7 @@ class DerivativeChecker {
       const double rounding = kRounding * std::max(magnitude, 1e-3) / step;
       // A step whose rounding error hides everything must not count as agreement.
       const double tolerance =
-          kRelative * typical +
+          kSlopeTolerance * typical +
           std::min(rounding, std::max(1e-3 * typical, rounding * step / kSteps[0]));
       if (step == kSteps[0]) first = {first.verdict, slope, estimate, tolerance};
       consistent +=

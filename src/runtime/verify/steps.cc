@@ -268,7 +268,9 @@ class StepChecker {
 }  // namespace
 
 void poison(const DeviceMemory& memory, Address address, Int bytes, DType dtype) {
-  memory.upload(std::string(bytes, is_float(dtype) ? '\xff' : '\xa5').data(), address, bytes);
+  Tensor pattern = Tensor::empty(DType::uint8, {bytes});
+  std::memset(pattern.mutable_data(), is_float(dtype) ? 0xff : 0xa5, bytes);
+  memory.upload(pattern.data(), address, bytes);
 }
 
 void check_steps(const Subject& subject, Verification& report) {

@@ -1,5 +1,6 @@
 #include <faltung/verify.h>
 
+#include "runtime/float_mode.h"
 #include "runtime/function_impl.h"
 #include "runtime/verify/checks.h"
 
@@ -48,6 +49,7 @@ Extents unravel(Int position, const Extents& shape) {
 Verification Function::verify(const Arguments& arguments, const VerifyOptions& options) const {
   if (!impl_->device && !options.grad)
     fail("verify: the reference device has nothing to be compared with; choose another device");
+  const FloatMode mode;
   Verification report;
   int first_step = 0;
   const bool is_staged = impl_->prepare(arguments).target->rest != nullptr;
@@ -73,7 +75,9 @@ Verification check_grad(const Exprs& inputs, const Exprs& outputs,
     if (options.order < 1) fail("the order is {}, but must be at least 1", options.order);
     Function::Impl impl(inputs, outputs, {.device = options.device});
     Verification report;
+    const FloatMode mode;
     const Function::Impl::Call call = impl.prepare(arguments);
+    const Moment moment;
     check_derivatives(subject_of(impl, *call.target, call.arguments()),
                       {.order = options.order, .nearby = false}, report);
     return report;

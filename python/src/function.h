@@ -1,0 +1,41 @@
+// What the bindings that make or take compiled functions share.
+#pragma once
+
+#include "bind.h"
+#include "options.h"
+
+namespace faltung::python {
+
+/// One array stands for a list of one, and not for its rows.
+template <>
+struct Convert<Function::Arguments> {
+  static constexpr auto Name =
+      const_name("collections.abc.Iterable[faltung.typing.ArrayLike] | faltung.typing.ArrayLike");
+  static Function::Arguments load(nb::handle value) {
+    if (is_array(value) || !is_collection(value)) return {python::load<Tensor>(value)};
+    return load_each<Tensor>(value);
+  }
+};
+
+struct FunctionObject {
+  Function function;
+  bool single;  ///< whether it returns its one result bare
+  bool keep_on_device;
+};
+
+/// Binds `compile(operands..., options)`, with the options as keywords after the named operands.
+template <class... Operands, class Scope, class Compile, class... Extra>
+void def_compile(Scope& scope, const char* name, Compile compile, const Extra&... extra) {
+  scope.def(
+      name,
+      [compile](const Operands&... operands, const std::optional<Updates>& updates,
+                const std::string& device, std::optional<int> threads, const std::string& math,
+                bool keep_on_device) {
+        return compile(operands..., FunctionOptions{updates.value_or(Updates()), device, threads,
+                                                    parse_math(math), keep_on_device});
+      },
+      extra..., nb::kw_only(), "updates"_a = nb::none(), "device"_a = "cpu",
+      "threads"_a = nb::none(), "math"_a = "default", "keep_on_device"_a = false);
+}
+
+}  // namespace faltung::python

@@ -1,0 +1,104 @@
+// ONNX models.
+#include <map>
+
+#include "function.h"
+#include "record.h"
+#include "unlocked.h"
+
+namespace faltung::python {
+namespace {
+
+using Metadata = std::map<std::string, std::string>;
+
+std::vector<Expr> apply_model(const Model& self, const nb::args& inputs, bool training,
+                              const std::optional<std::vector<std::string>>& outputs,
+                              const std::optional<Random>& rng) {
+  if (training && !self.has_training_mode()) {
+    nb::module_::import_("warnings")
+        .attr("warn")(
+            "training=True changes nothing: the model has no BatchNormalization or Dropout. "
+            "Exporters fold them away by default; docs/onnx.md gives the flags that keep them");
+  }
+  return self(load_each<Expr>(inputs),
+              {outputs.value_or(std::vector<std::string>()), training, rng});
+}
+
+}  // namespace
+
+void bind_model(nb::module_& m) {
+  nb::class_<Model> model(m, "Model", doc("Model"));
+  Record<Model::Value>(model, "Value", doc("Model.Value"))
+      .field("name", &Model::Value::name)
+      .field("dtype", &Model::Value::dtype)
+      .field("shape", &Model::Value::shape)
+      .printable();
+  Record<Model::Head>(model, "Head", doc("Model.Head"))
+      .field("classes", &Model::Head::classes)
+      .field("logits", &Model::Head::logits)
+      .field("parameters", &Model::Head::parameters)
+      .printable();
+  model.def_prop_ro("inputs", &Model::inputs, doc("Model.inputs"))
+      .def_prop_ro("outputs", &Model::outputs, "The outputs.")
+      .def_prop_ro("parameters", &Model::parameters, doc("Model.parameters"))
+      .def_prop_ro("statistics", &Model::statistics, doc("Model.statistics"))
+      .def_prop_ro("metadata", &Model::metadata, doc("Model.metadata"))
+      .def_prop_ro("has_training_mode", &Model::has_training_mode, doc("Model.has_training_mode"))
+      .def_prop_ro("takes_any_batch", &Model::takes_any_batch, doc("Model.takes_any_batch"))
+      .def("with_free_batch", &Model::with_free_batch, doc("Model.with_free_batch"))
+      .def(
+          "graph",
+          [](const Model& self, const nb::args& arguments) {
+            const Function::Arguments given = load_each<Tensor>(arguments);
+            return unlocked([&] { return self.graph(given); });
+          },
+          nb::sig(
+              "def graph(self, *arguments: faltung.typing.ArrayLike) -> list[faltung._core.Expr]"),
+          doc("Model.graph"))
+      .def("head", &Model::head, doc("Model.head"))
+      .def("with_head", &Model::with_head, "classes"_a, "seed"_a = 0, doc("Model.with_head"))
+      .def(
+          "save",
+          [](const Model& self, const std::filesystem::path& path,
+             const std::optional<Metadata>& metadata, bool external_data) {
+            unlocked([&] { self.save(path, {metadata.value_or(Metadata()), external_data}); });
+          },
+          "path"_a, nb::kw_only(), "metadata"_a = nb::none(), "external_data"_a = false,
+          doc("Model.save"))
+      .def("__call__", &apply_model, "inputs"_a, "training"_a = false, "outputs"_a = nb::none(),
+           "rng"_a = nb::none(),
+           nb::sig("def __call__(self, *inputs: faltung.typing.ExprLike, training: bool = False, "
+                   "outputs: collections.abc.Iterable[str] | None = None, "
+                   "rng: faltung._core.Random | None = None) -> list[faltung._core.Expr]"),
+           doc("Model.operator()"));
+  def_compile<Model>(
+      model, "compile",
+      [](const Model& self, const FunctionOptions& options) {
+        return FunctionObject{unlocked([&] { return self.compile(options); }), false,
+                              options.keep_on_device};
+      },
+      doc("Model.compile"));
+  def(
+      m, "save",
+      [](const std::filesystem::path& path, const Exprs& inputs, const Exprs& outputs,
+         const std::optional<Metadata>& metadata, bool external_data) {
+        const SaveOptions options{metadata.value_or(Metadata()), external_data};
+        unlocked([&] { save(path, inputs.list, outputs.list, options); });
+      },
+      "path"_a, "inputs"_a, "outputs"_a, nb::kw_only(), "metadata"_a = nb::none(),
+      "external_data"_a = false);
+  def(
+      m, "load",
+      [](const std::filesystem::path& path) {
+        return unlocked([&] { return faltung::load(path); });
+      },
+      "path"_a);
+  def(
+      m, "load_bytes",
+      [](const nb::bytes& data) {
+        const std::string_view bytes(data.c_str(), data.size());
+        return unlocked([&] { return load_bytes(bytes); });
+      },
+      "data"_a);
+}
+
+}  // namespace faltung::python

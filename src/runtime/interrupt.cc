@@ -1,0 +1,31 @@
+#include "runtime/interrupt.h"
+
+#include <utility>
+
+#include "ops/variable.h"
+
+namespace faltung {
+namespace {
+
+thread_local const std::function<bool()>* innermost = nullptr;
+
+}  // namespace
+
+InterruptScope::InterruptScope(std::function<bool()> should_stop)
+    : should_stop_(std::move(should_stop)),
+      outer_(std::exchange(innermost, should_stop_ ? &should_stop_ : nullptr)) {}
+
+InterruptScope::~InterruptScope() { innermost = outer_; }
+
+bool is_interruptible() { return innermost != nullptr; }
+
+void check_interrupt() {
+  const std::function<bool()>* should_stop = innermost;
+  if (should_stop == nullptr) return;
+  // The user's code is no part of the call.
+  const InterruptScope unasked({});
+  const Moment::Pause present;
+  if ((*should_stop)()) throw Interrupted();
+}
+
+}  // namespace faltung

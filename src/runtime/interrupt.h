@@ -1,0 +1,12 @@
+#pragma once
+
+#include <faltung/interrupt.h>
+
+namespace faltung {
+
+/// Whether this thread has an InterruptScope to ask.
+bool is_interruptible();
+/// Throws if that scope says so. It may run any of the user's code, and wait for their locks.
+void check_interrupt();
+
+}  // namespace faltung
