@@ -3,6 +3,7 @@ add_executable(faltung_cli ${sources})
 set_target_properties(faltung_cli PROPERTIES OUTPUT_NAME faltung)
 target_include_directories(faltung_cli PRIVATE .)
 target_link_libraries(faltung_cli PRIVATE faltung CLI11::CLI11 fmt::fmt
-                                          nlohmann_json::nlohmann_json Threads::Threads)
+                                          nlohmann_json::nlohmann_json Threads::Threads
+                                          ${UTF8PROC})
 # The library does the work, so the command is built to be small.
 target_compile_options(faltung_cli PRIVATE $<$<CONFIG:Release>:-Os>)

@@ -38,6 +38,9 @@ std::optional<Assignment> parse_word(const std::string& word, const std::vector<
 
 /// Tells an image from an array by its first bytes, since names often mislead.
 bool is_image(const std::string& path) {
+  if (exists(path) && std::filesystem::is_directory(path))
+    fail("this is a folder; give the files in it, as in {}",
+         (std::filesystem::path(path) / "*").string());
   if (exists(path) && !std::filesystem::is_regular_file(path)) fail("this is not a regular file");
   std::ifstream file(path, std::ios::binary);
   if (!file) fail("cannot read it: {}", std::generic_category().message(errno));

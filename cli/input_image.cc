@@ -83,7 +83,8 @@ Tensor read_image(const std::string& path, const Input& input, bool imagenet) {
   Tensor image = layout.arrange(planes.astype(input.dtype));
   if (!fits(image.shape(), input)) {
     fail("the image is {} high and {} wide, which does not fit {}; resize it{}", planes.shape()[1],
-         planes.shape()[2], describe(input), bytes ? "" : ", or pass --preprocess imagenet");
+         planes.shape()[2], describe(input),
+         bytes ? "" : ", or pass --preprocess imagenet, which scales, crops and normalises it");
   }
   return image;
 }

@@ -1,5 +1,5 @@
-add_executable(classify classify.cc)
-target_link_libraries(classify PRIVATE faltung::faltung)
-
-add_executable(fashion_mnist fashion_mnist.cc)
-target_link_libraries(fashion_mnist PRIVATE faltung::faltung ZLIB::ZLIB)
+foreach(name IN ITEMS classify fashion_mnist segment)
+  add_executable(${name} ${name}.cc)
+  target_link_libraries(${name} PRIVATE faltung::faltung)
+endforeach()
+target_link_libraries(fashion_mnist PRIVATE ZLIB::ZLIB)

@@ -2,6 +2,7 @@
 #include <faltung/group.h>
 #include <faltung/model.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdio>
 #include <filesystem>
@@ -58,9 +59,28 @@ void check_ranks_agree(const Group& group, const Checkpoint& checkpoint, Int ste
   }
 }
 
+/// Each class with its number of images, or of many classes only the smallest and the largest.
+void print_classes(const Dataset& data) {
+  constexpr std::size_t kMostListed = 20;
+  std::vector<Int> counts(data.labels.size());
+  for (const Example& example : data.training) ++counts[example.label];
+  for (const Example& example : data.validation) ++counts[example.label];
+  const auto print = [&](std::size_t label, std::string_view remark) {
+    fmt::print("  {}: {} images{}\n", data.labels[label], counts[label], remark);
+  };
+  if (counts.size() <= kMostListed) {
+    for (std::size_t label = 0; label < counts.size(); ++label) print(label, "");
+    return;
+  }
+  const auto [fewest, most] = std::ranges::minmax_element(counts);
+  print(fewest - counts.begin(), ", the fewest");
+  print(most - counts.begin(), ", the most");
+}
+
 void print_plan(const Dataset& data, const Recipe& recipe, bool new_head, const Group& group) {
   fmt::print("{} classes, {} head; {} images to train on, {} to validate\n", data.labels.size(),
              new_head ? "a new" : "the model's own", data.training.size(), data.validation.size());
+  print_classes(data);
   fmt::print("epochs {}, batch {}", recipe.epochs, recipe.batch);
   if (group.size() > 1) fmt::print(" over {} ranks", group.size());
   if (recipe.pass < recipe.share) fmt::print(", accumulated {} at a time", recipe.pass);

@@ -1,12 +1,16 @@
 #include "train/dataset.h"
 
 #include <faltung/io.h>
+#include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
+#include <map>
+#include <memory>
 #include <string_view>
 #include <system_error>
 
@@ -31,23 +35,39 @@ std::ifstream open_file(const fs::path& path) {
   return file;
 }
 
+/// A file's name in Unicode's composed form, since macOS stores an accent apart from its letter.
+std::string composed_name(const fs::path& path) {
+  const std::string name = path.filename();
+  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> composed(
+      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(name.c_str())), std::free);
+  return composed ? reinterpret_cast<const char*>(composed.get()) : name;  // Null if not UTF-8.
+}
+
 /// What a folder holds, sorted, without hidden entries such as .DS_Store and ._photo.jpg.
 std::vector<fs::path> list(const fs::path& folder) {
   std::error_code error;
-  std::vector<fs::path> paths;
+  std::vector<std::pair<std::string, fs::path>> named;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (!entry.path().filename().string().starts_with('.')) paths.push_back(entry.path());
+    std::string name = composed_name(entry.path());
+    if (!name.starts_with('.')) named.emplace_back(std::move(name), entry.path());
   }
   if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
-  std::ranges::sort(paths);
+  std::ranges::sort(named);
+  std::vector<fs::path> paths;
+  for (auto& [name, path] : named) paths.push_back(std::move(path));
   return paths;
+}
+
+std::string lower_extension(const fs::path& path) {
+  std::string extension = path.extension();
+  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return extension;
 }
 
 /// By name or by content: an empty "cat.jpg" is a damaged image, and a JPEG "cat" is a good one.
 bool is_image(const fs::path& path) {
   if (fs::is_other(path)) return false;  // Reading a pipe would never end.
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  const std::string extension = lower_extension(path);
   if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return true;
   std::string start(4, '\0');
   open_file(path).read(start.data(), std::ssize(start));
@@ -68,9 +88,13 @@ void find_images(const fs::path& folder, std::vector<std::string>& images,
 
 void add_class(Dataset& data, const fs::path& folder, const std::vector<std::string>& images,
                Int seed) {
-  const std::string name = folder.filename();
+  const std::string name = composed_name(folder);
   if (!is_utf8(name) || name.find_first_of("\r\n") != std::string::npos) {
     fail("{}: a class's name must be one line of UTF-8 text; rename the folder", folder.string());
+  }
+  if (!data.labels.empty() && data.labels.back() == name) {
+    fail("{}: two folders have this name, with the accents encoded differently; merge them",
+         folder.string());
   }
   const Int count = std::ssize(images);
   if (count < 2) {
@@ -130,6 +154,18 @@ void refuse_splits(const std::string& directory) {
   }
 }
 
+/// A note for each extension, so that a stray text file hides no folder of HEIC photos.
+void note_skipped(Dataset& data, const std::vector<std::string>& files) {
+  std::map<std::string, std::vector<std::string>> kinds;
+  for (const std::string& file : files) kinds[lower_extension(file)].push_back(file);
+  for (const auto& [extension, paths] : kinds) {
+    data.notes.push_back(fmt::format(
+        "skipped {}{}: not a JPEG or PNG image in a class's folder", paths[0],
+        paths.size() > 1 ? fmt::format(" and {} more like it", paths.size() - 1) : std::string()));
+  }
+  data.skipped = std::ssize(files);
+}
+
 }  // namespace
 
 Dataset read_dataset(const std::string& directory, Int seed, int threads) {
@@ -153,12 +189,7 @@ Dataset read_dataset(const std::string& directory, Int seed, int threads) {
     fail("{}: expected a folder of JPEG or PNG images for each of at least 2 classes, and found {}",
          directory, data.labels.empty() ? "none" : "only \"" + data.labels[0] + "\"");
   }
-  data.skipped = std::ssize(others);
-  if (!others.empty()) {
-    data.notes.push_back(fmt::format(
-        "skipped {}{}: not a JPEG or PNG image in a class's folder", others[0],
-        others.size() > 1 ? fmt::format(" and {} more", others.size() - 1) : std::string()));
-  }
+  note_skipped(data, others);
   data.digest = check_images(data, threads);
   return data;
 }

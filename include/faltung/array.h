@@ -24,6 +24,7 @@ class AxisSet {
  private:
   std::optional<Axes> axes_;
 };
+
 /// `fill_value` at every position. Without a type: float32 for a float, int64 for an integer.
 Expr full(const Shape& shape, const Operand& fill_value, std::optional<DType> dtype = {});
 /// All zeros.
@@ -119,6 +120,8 @@ Expr prod(const Expr& x, const ReduceOptions& options = {});
 Expr mean(const Expr& x, const ReduceOptions& options = {});
 /// The mean squared distance from the mean. Its divisor is the count less `ddof`.
 Expr var(const Expr& x, const VarOptions& options = {});
+/// The square root of the sum of squares. Where it is 0, so is its gradient.
+Expr norm(const Expr& x, const ReduceOptions& options = {});
 /// The smallest element; NaN if any is. Ties share the gradient.
 Expr min(const Expr& x, const ReduceOptions& options = {});
 /// The largest element; NaN if any is. Ties share the gradient.

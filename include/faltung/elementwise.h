@@ -119,6 +119,8 @@ Expr arctanh(const Operand& x);
 
 /// max(x, 0); NaN stays.
 Expr relu(const Operand& x);
+/// x where it is positive, and otherwise x * negative_slope.
+Expr leaky_relu(const Operand& x, const Operand& negative_slope = 0.01);
 /// 1 / (1 + exp(-x)).
 Expr sigmoid(const Operand& x);
 /// log(1 + exp(x)), without overflow.
@@ -128,6 +130,7 @@ Expr silu(const Operand& x);
 /// x times the normal distribution function of x.
 Expr gelu(const Operand& x);
 
+/// The operators are add, subtract, multiply, divide and negative.
 inline Expr operator+(const Operand& a, const Operand& b) { return add(a, b); }
 inline Expr operator-(const Operand& a, const Operand& b) { return subtract(a, b); }
 inline Expr operator*(const Operand& a, const Operand& b) { return multiply(a, b); }

@@ -13,6 +13,7 @@ namespace FALTUNG_API faltung {
 class Error : public std::exception {
  public:
   explicit Error(std::string message) : message_(std::move(message)) {}
+  /// The message.
   const char* what() const noexcept override { return message_.c_str(); }
 
   /// Adds what only a caller knows, such as a file's name. Follow it with `throw;`.

@@ -38,12 +38,16 @@ class Expr {
   /// No expression, as for an absent bias. Converts to false.
   Expr() = default;
   explicit Expr(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+  /// Whether it is an expression at all.
   explicit operator bool() const { return node_ != nullptr; }
 
+  /// The sizes of the axes.
   const Shape& shape() const;
-  /// The size of one axis.
+  /// With an axis, the size of that one.
   const Size& shape(int axis) const;
+  /// The number of axes.
   int ndim() const;
+  /// The type of the elements.
   DType dtype() const;
   /// A leaf's name, or that of the NameScope in which the expression was built.
   const std::string& name() const;

@@ -30,10 +30,13 @@ Math parse_math(std::string_view name);
 using Updates = std::vector<std::pair<Parameter, Expr>>;
 
 struct FunctionOptions {
+  /// Parameters and their next values, which are all computed from the old ones.
   Updates updates{};
+  /// A name that `devices` lists.
   std::string device = "cpu";
   /// By default, as many as the affinity mask and the CPU quota allow.
   std::optional<int> threads{};
+  /// What may be traded for speed: "strict", "default" or "fast".
   Math math = Math::standard;
   /// Leaves results in the device's memory. In Python they are then Tensors, not NumPy arrays.
   bool keep_on_device = false;
@@ -44,11 +47,11 @@ struct Step {
   std::string op;         ///< "conv", "max_pool", "elementwise", "transpose", ...
   std::string algorithm;  ///< "winograd", "direct", ...; empty where there is no choice
   std::string detail;     ///< a tile size, and what was fused
-  std::string device;
-  std::string name;  ///< the name of the node that it computes
-  DType dtype;       ///< of the result
-  Extents shape;     ///< of the result, with the axes in the order in which it is stored
-  double flops;      ///< of the plain algorithm, whichever one runs
+  std::string device;     ///< where it runs
+  std::string name;       ///< the name of the node that it computes
+  DType dtype;            ///< of the result
+  Extents shape;          ///< of the result, with the axes in the order in which it is stored
+  double flops;           ///< of the plain algorithm, whichever one runs
   /// The result, scratch and transformed weights together.
   std::int64_t bytes;
 };
@@ -61,14 +64,15 @@ struct Memory {
 
 /// Where a call's time goes.
 struct Profile {
+  /// A step and its time.
   struct Entry {
-    Step step;
+    Step step;       ///< what was timed
     double seconds;  ///< the median over the runs
     double gflops;   ///< step.flops / seconds, in billions
   };
-  std::vector<Entry> steps;
-  double seconds;  ///< the sum over the steps
-  Memory memory;
+  std::vector<Entry> steps;  ///< in the order in which they run
+  double seconds;            ///< the sum over the steps
+  Memory memory;             ///< what the call needs
 };
 /// The profile as a table.
 std::string to_string(const Profile& profile);
@@ -95,6 +99,7 @@ class Function {
   /// the inputs' types; a float for an integer, or an integer that does not fit, is an Error.
   std::vector<Tensor> operator()(const Arguments& arguments) const;
 
+  /// The inputs, in the order of the arguments.
   const std::vector<Expr>& inputs() const;
   /// Puts arguments that are given by position and by the inputs' names in the inputs' order.
   Arguments arrange(Arguments positional, const std::map<std::string, Tensor>& named) const;
@@ -133,6 +138,7 @@ using Builder = std::function<std::vector<Expr>(const std::vector<Expr>& inputs)
 /// shapes that fits `inputs`.
 Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options = {});
 
+/// A device that this machine has.
 struct DeviceInfo {
   std::string name;         ///< what `device` options take
   std::string description;  ///< the hardware, for people

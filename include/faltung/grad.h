@@ -9,7 +9,8 @@
 namespace FALTUNG_API faltung {
 
 /// The gradient of a scalar with respect to each of `wrt`, which may be any float expressions.
-/// It is zeros for one that the scalar does not depend on.
+/// It is zeros for an input or a parameter that the scalar does not depend on. A computed value
+/// that is no part of the scalar's graph is an Error, as it is for `vjp` and `jvp`.
 std::vector<Expr> grad(const Expr& scalar, const std::vector<Expr>& wrt);
 
 /// Whether a gradient of y can reach any of `wrt`, with no stop_gradient or integer in its way.

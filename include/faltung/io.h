@@ -17,9 +17,12 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 /// Reads a JPEG or PNG file, upright, as float32 (channels, height, width) from 0 to 1. `channels`
 /// is 3 for colour or 1 for grey.
 Tensor load_image(const std::filesystem::path& path, int channels = 3);
+/// Writes an 8-bit PNG file from (1 or 3, height, width) or (height, width). Floats run from 0 to
+/// 1, and are clipped to that; uint8 runs from 0 to 255, and bool is black or white.
+void save_image(const std::filesystem::path& path, const Tensor& image);
 
-/// What ImageNet classifiers expect: the image scaled to cover height x width with the usual
-/// margin, cropped at its centre, and normalised by ImageNet's mean and deviation.
+/// What ImageNet classifiers expect: an image like `load_image`'s, scaled to cover height x width
+/// with the usual margin, cropped at its centre, and normalised by ImageNet's mean and deviation.
 Tensor preprocess_imagenet(const Tensor& image, std::int64_t height = 224,
                            std::int64_t width = 224);
 

@@ -38,14 +38,14 @@ class Model {
  public:
   /// An input or an output, as the file declares it.
   struct Value {
-    std::string name;
-    DType dtype;
+    std::string name;  ///< what `compile` and `outputs` know it by
+    DType dtype;       ///< the type of its elements
     /// Absent if the file does not give even the rank.
     std::optional<Shape> shape;
   };
   /// A classifier's last layer.
   struct Head {
-    std::int64_t classes;
+    std::int64_t classes;  ///< how many scores it gives
     /// The name of the scores before any softmax, for `outputs`. They are (batch, classes),
     /// perhaps with further axes of size 1.
     std::string logits;
@@ -57,6 +57,7 @@ class Model {
 
   /// The inputs, without those that are initializers.
   const std::vector<Value>& inputs() const;
+  /// The outputs.
   const std::vector<Value>& outputs() const;
   /// The trainable parameters by name: weights, biases, norm scales and slopes, but not running
   /// statistics or structural constants.

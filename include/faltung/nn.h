@@ -29,8 +29,10 @@ class Layer {
  public:
   using Forward = std::function<Expr(const Expr& x, bool training)>;
 
-  /// A layer made of others, such as a residual block. `parts` are those that `forward` calls.
-  Layer(Forward forward, const std::vector<Layer>& parts);
+  /// A layer made of others, such as a residual block. `parts` are those that `forward` calls,
+  /// and `parameters` those that it reads itself. Each of these needs a name of its own.
+  Layer(Forward forward, const std::vector<Layer>& parts,
+        const std::vector<Parameter>& parameters = {});
   /// A plain function, such as relu, which owns nothing.
   template <class F>
     requires(!std::derived_from<F, Layer> && std::is_invocable_r_v<Expr, const F&, const Expr&>)
@@ -45,9 +47,11 @@ class Layer {
  protected:
   /// Without a `name`, the layer is numbered among those of its `kind`.
   Layer(const std::string& kind, const std::string& name);
+  /// Its name, or its kind and number.
   const std::string& name() const { return name_; }
   /// A new trainable parameter, called "name.role".
   Parameter add_parameter(const std::string& role, const Tensor& value);
+  /// Says what a call computes.
   void set_forward(Forward forward) { forward_ = std::move(forward); }
 
  private:
@@ -89,7 +93,9 @@ class Conv : public Layer {
  public:
   Conv(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel,
        const ConvLayerOptions& options = {});
+  /// The weight.
   const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
   const Parameter& bias() const { return bias_; }
 
  private:
@@ -101,7 +107,9 @@ class ConvTranspose : public Layer {
  public:
   ConvTranspose(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel,
                 const ConvLayerOptions& options = {});
+  /// The weight.
   const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
   const Parameter& bias() const { return bias_; }
 
  private:
@@ -120,7 +128,9 @@ struct LinearOptions {
 class Linear : public Layer {
  public:
   Linear(std::int64_t in_features, std::int64_t out_features, const LinearOptions& options = {});
+  /// The weight.
   const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
   const Parameter& bias() const { return bias_; }
 
  private:
@@ -138,9 +148,13 @@ struct BatchNormLayerOptions {
 class BatchNorm : public Layer {
  public:
   explicit BatchNorm(std::int64_t channels, const BatchNormLayerOptions& options = {});
+  /// The weight.
   const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
   const Parameter& bias() const { return bias_; }
+  /// The running mean.
   const Parameter& running_mean() const { return running_mean_; }
+  /// The running, unbiased variance.
   const Parameter& running_var() const { return running_var_; }
 
  private:

@@ -41,6 +41,7 @@ class Optimizer {
  public:
   /// The learning rate. Compiled functions see a new one at their next call.
   double lr() const;
+  /// Changes it, which compiles nothing.
   void set_lr(double lr) const;
   /// The parameters that it trains, in the order in which `apply` takes their gradients.
   const std::vector<Parameter>& params() const;

@@ -52,6 +52,7 @@ struct ProbMaxPoolChannelsOptions {
   /// With a source, samples are drawn too.
   std::optional<Random> rng{};
 };
+
 struct ProbMaxPool {
   /// The probability that each block is on, and that each of its units is.
   Expr p, h;

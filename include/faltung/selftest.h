@@ -14,7 +14,7 @@ namespace FALTUNG_API faltung {
 struct Selftest {
   /// One small graph on seeded data, and how the device did on it.
   struct Case {
-    std::string name;
+    std::string name;  ///< what `only` is matched against
     /// What went wrong; empty if nothing did.
     std::string fault;
     /// The number of steps that were checked.

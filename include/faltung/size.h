@@ -47,9 +47,13 @@ class Size {
   std::shared_ptr<const Terms> terms_;
 };
 
+/// a + b.
 Size operator+(const Size& a, const Size& b);
+/// a - b.
 Size operator-(const Size& a, const Size& b);
+/// -a.
 Size operator-(const Size& a);
+/// a * b.
 Size operator*(const Size& a, const Size& b);
 /// a / b, rounded down.
 Size floor_divide(const Size& a, const Size& b);

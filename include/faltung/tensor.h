@@ -43,12 +43,17 @@ class Tensor {
   /// A compact copy of memory at any alignment and with any strides, given in bytes.
   static Tensor from_strided(const void* data, DType dtype, Extents shape, const Extents& strides);
 
+  /// Whether it holds an array.
   explicit operator bool() const { return data_ != nullptr; }
+  /// The type of the elements.
   DType dtype() const { return dtype_; }
+  /// The sizes of the axes.
   const Extents& shape() const { return shape_; }
   /// The number of elements.
   std::int64_t size() const { return size_; }
+  /// The bytes of all elements.
   std::int64_t bytes() const { return size_ * item_size(dtype_); }
+  /// Whether it views memory that may not be written.
   bool read_only() const { return read_only_; }
   /// The device whose memory holds the data.
   std::string device() const;
@@ -58,7 +63,7 @@ class Tensor {
     if (memory_ != nullptr) refuse_access();
     return data_.get();
   }
-  /// An Error if the tensor is read-only.
+  /// The same, for writing. An Error if the tensor is read-only.
   void* mutable_data();
   /// The elements. An Error unless T is the tensor's element type.
   template <class T>
@@ -66,6 +71,7 @@ class Tensor {
     expect(dtype_of<T>());
     return {static_cast<const T*>(data()), static_cast<std::size_t>(size_)};
   }
+  /// The same, for writing.
   template <class T>
   std::span<T> mutable_values() {
     expect(dtype_of<T>());

@@ -20,10 +20,10 @@ struct Finding {
   std::string node;
   /// The position in `steps()`; -1 if it is not one of those.
   int step = -1;
-  Extents index;
-  double actual = 0;
-  double expected = 0;
-  double tolerance = 0;
+  Extents index;         ///< the element's position
+  double actual = 0;     ///< what was computed
+  double expected = 0;   ///< what the reference gives
+  double tolerance = 0;  ///< how far apart they may be
   /// All of the above as a sentence.
   std::string message;
 };
@@ -36,8 +36,9 @@ struct Verification {
   std::optional<Finding> fault;
   /// The first step that makes a NaN or an Inf from finite operands. By itself it is no fault.
   std::optional<Finding> non_finite;
-  /// How many of each were checked.
-  int steps = 0, rewrites = 0, derivatives = 0;
+  int steps = 0;        ///< how many steps were checked
+  int rewrites = 0;     ///< how many rewrites were
+  int derivatives = 0;  ///< how many derivatives were
 };
 /// The report as a few lines of text.
 std::string to_string(const Verification& report);

@@ -94,8 +94,8 @@ struct Reduction {
   Expr (*function)(const Expr&, const ReduceOptions&);
 };
 constexpr Reduction kReductions[] = {
-    {"min", min},       {"max", max},       {"all", all}, {"any", any}, {"logsumexp", logsumexp},
-    {"argmin", argmin}, {"argmax", argmax},
+    {"min", min},       {"max", max},       {"all", all},   {"any", any}, {"logsumexp", logsumexp},
+    {"argmin", argmin}, {"argmax", argmax}, {"norm", norm},
 };
 /// Those to which NumPy gives a `dtype`.
 constexpr Reduction kTypedReductions[] = {{"sum", sum}, {"prod", prod}, {"mean", mean}};

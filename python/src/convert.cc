@@ -5,7 +5,8 @@ namespace faltung::python {
 nb::module_ numpy() { return nb::module_::import_("numpy"); }
 
 void refuse(nb::handle value, const std::string& expected) {
-  const std::string given = value.is_none() ? "None" : nb::inst_name(value).c_str();
+  std::string given = value.is_none() ? "None" : nb::inst_name(value).c_str();
+  if (value.is_type()) given = std::string("the class ") + nb::type_name(value).c_str() + " itself";
   throw nb::type_error(("expected " + expected + ", but got " + given).c_str());
 }
 

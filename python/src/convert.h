@@ -137,6 +137,7 @@ struct Convert<std::optional<T>> {
 template <class T>
 std::vector<T> load_each(nb::handle values) {
   if (!is_collection(values)) refuse(values, "a sequence");
+  if (nb::isinstance<nb::dict>(values)) refuse(values, "a sequence, such as a mapping's values()");
   std::vector<T> result;
   for (const nb::handle value : values) result.push_back(load<T>(value));
   return result;

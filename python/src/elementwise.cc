@@ -87,6 +87,7 @@ void bind_elementwise(nb::module_& m) {
         return high ? minimum(raised, *high) : raised;
       },
       "x"_a, "min"_a = nb::none(), "max"_a = nb::none());
+  def(m, "leaky_relu", &leaky_relu, "x"_a, "negative_slope"_a = 0.01);
   def(m, "where", &where, "condition"_a, "a"_a, "b"_a);
 }
 

@@ -114,11 +114,11 @@ void bind_members(nb::class_<ExprObject>& type) {
   type.def_prop_ro(
           "shape", [](const Expr& x) { return x.shape(); }, "The sizes of the axes.")
       .def_prop_ro(
-          "ndim", [](const Expr& x) { return x.ndim(); }, "The number of axes.")
+          "ndim", [](const Expr& x) { return x.ndim(); }, doc("Expr.ndim"))
       .def_prop_ro(
           "size", [](const Expr& x) { return element_count(x.shape()); }, doc("element_count"))
       .def_prop_ro(
-          "dtype", [](const Expr& x) { return x.dtype(); }, "The type of the elements.")
+          "dtype", [](const Expr& x) { return x.dtype(); }, doc("Expr.dtype"))
       .def_prop_ro(
           "name", [](const Expr& x) { return x.name(); }, doc("Expr.name"))
       .def_prop_ro(

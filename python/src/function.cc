@@ -72,7 +72,7 @@ void bind_function(nb::module_& m) {
            doc("Function.operator()"))
       .def_prop_ro(
           "inputs", [](const FunctionObject& self) { return self.function.inputs(); },
-          "The inputs, in the order of the arguments.")
+          doc("Function.inputs"))
       .def_prop_ro(
           "threads", [](const FunctionObject& self) { return self.function.threads(); },
           doc("Function.threads"))

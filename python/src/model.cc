@@ -27,18 +27,18 @@ std::vector<Expr> apply_model(const Model& self, const nb::args& inputs, bool tr
 
 void bind_model(nb::module_& m) {
   nb::class_<Model> model(m, "Model", doc("Model"));
-  Record<Model::Value>(model, "Value", doc("Model.Value"))
+  Record<Model::Value>(model, "Model.Value")
       .field("name", &Model::Value::name)
       .field("dtype", &Model::Value::dtype)
       .field("shape", &Model::Value::shape)
       .printable();
-  Record<Model::Head>(model, "Head", doc("Model.Head"))
+  Record<Model::Head>(model, "Model.Head")
       .field("classes", &Model::Head::classes)
       .field("logits", &Model::Head::logits)
       .field("parameters", &Model::Head::parameters)
       .printable();
   model.def_prop_ro("inputs", &Model::inputs, doc("Model.inputs"))
-      .def_prop_ro("outputs", &Model::outputs, "The outputs.")
+      .def_prop_ro("outputs", &Model::outputs, doc("Model.outputs"))
       .def_prop_ro("parameters", &Model::parameters, doc("Model.parameters"))
       .def_prop_ro("statistics", &Model::statistics, doc("Model.statistics"))
       .def_prop_ro("metadata", &Model::metadata, doc("Model.metadata"))

@@ -53,6 +53,7 @@ void bind_io(nb::module_& m) {
   def(m, "load_npy", &load_npy, "path"_a);
   def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
   def(m, "load_image", &load_image, "path"_a, "channels"_a = 3);
+  def(m, "save_image", &save_image, "path"_a, "image"_a);
   def(m, "preprocess_imagenet", &preprocess_imagenet, "image"_a, "height"_a = 224, "width"_a = 224);
 }
 

@@ -56,11 +56,11 @@ nb::class_<T, nn::Layer> layer_class(nb::module_& m, const char* name) {
 template <class T>
 nb::class_<T, nn::Layer> weighted_class(nb::module_& m, const char* name) {
   return layer_class<T>(m, name)
-      .def_prop_ro("weight", &T::weight, "The weight.")
+      .def_prop_ro("weight", &T::weight, doc("Linear.weight"))
       .def_prop_ro(
           "bias",
           [](const T& self) { return self.bias() ? std::optional(self.bias()) : std::nullopt; },
-          "The bias, if there is one.");
+          doc("Linear.bias"));
 }
 
 /// Binds a convolution, with `output_padding` at the end if it has that.
@@ -98,8 +98,8 @@ void bind_nn(nb::module_ m) {
   nb::class_<nn::Layer>(m, "Layer", doc("Layer"))
       .def(
           "__init__",
-          [](nb::pointer_and_handle<nn::Layer> self, const nb::callable& forward,
-             nb::handle parts) {
+          [](nb::pointer_and_handle<nn::Layer> self, const nb::callable& forward, nb::handle parts,
+             const std::vector<Parameter>& parameters) {
             if (!self.h.type().is(nb::type<nn::Layer>())) {
               throw nb::type_error(
                   "nn.Layer takes a forward function, and is not to be subclassed");
@@ -107,12 +107,13 @@ void bind_nn(nb::module_ m) {
             new (self.p)
                 nn::Layer([forward](const Expr& x,
                                     bool training) { return layer_output(forward(x, training)); },
-                          load_layers(parts));
+                          load_layers(parts), parameters);
           },
-          "forward"_a, "parts"_a,
+          "forward"_a, "parts"_a = nb::tuple(), "parameters"_a = nb::tuple(),
           nb::sig(
               "def __init__(self, forward: collections.abc.Callable[[faltung._core.Expr, bool], "
-              "faltung._core.Expr], parts: collections.abc.Iterable[Layer]) -> None"),
+              "faltung._core.Expr], parts: collections.abc.Iterable[Layer] = (), "
+              "parameters: collections.abc.Iterable[faltung._core.Parameter] = ()) -> None"),
           doc("Layer.Layer"))
       .def("__call__", &nn::Layer::operator(), "x"_a, "training"_a = false, doc("Layer.operator()"))
       .def_prop_ro("parameters", &nn::Layer::parameters, doc("Layer.parameters"));
@@ -139,8 +140,8 @@ void bind_nn(nb::module_ m) {
           },
           "channels"_a, nb::kw_only(), "epsilon"_a = nn::BatchNormLayerOptions().epsilon,
           "momentum"_a = nn::BatchNormLayerOptions().momentum, name)
-      .def_prop_ro("running_mean", &nn::BatchNorm::running_mean, "The running mean.")
-      .def_prop_ro("running_var", &nn::BatchNorm::running_var, "The running, unbiased variance.");
+      .def_prop_ro("running_mean", &nn::BatchNorm::running_mean, doc("BatchNorm.running_mean"))
+      .def_prop_ro("running_var", &nn::BatchNorm::running_var, doc("BatchNorm.running_var"));
   layer_class<nn::Dropout>(m, "Dropout")
       .def(
           "__init__",

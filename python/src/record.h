@@ -8,12 +8,13 @@ namespace faltung::python {
 template <class T>
 class Record {
  public:
-  Record(nb::handle scope, const char* name, const char* docstring)
-      : type_(scope, name, docstring) {}
+  /// `path` is "Step", or "Profile.Entry" for a struct inside another.
+  Record(nb::handle scope, const std::string& path)
+      : type_(scope, path.substr(path.rfind('.') + 1).c_str(), doc(path)), path_(path) {}
 
   template <class Field>
   Record& field(const char* name, Field T::* member) {
-    type_.def_ro(name, member);
+    type_.def_ro(name, member, doc(path_ + "." + name));
     fields_.emplace_back(name);
     return *this;
   }
@@ -31,6 +32,7 @@ class Record {
 
  private:
   nb::class_<T> type_;
+  std::string path_;
   std::vector<std::string> fields_;
 };
 

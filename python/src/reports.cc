@@ -4,7 +4,7 @@
 namespace faltung::python {
 
 void bind_reports(nb::module_& m) {
-  Record<Step>(m, "Step", doc("Step"))
+  Record<Step>(m, "Step")
       .field("op", &Step::op)
       .field("algorithm", &Step::algorithm)
       .field("detail", &Step::detail)
@@ -15,21 +15,21 @@ void bind_reports(nb::module_& m) {
       .field("flops", &Step::flops)
       .field("bytes", &Step::bytes)
       .printable();
-  Record<Memory>(m, "Memory", doc("Memory"))
+  Record<Memory>(m, "Memory")
       .field("arena", &Memory::arena)
       .field("weights", &Memory::weights)
       .printable();
   nb::class_<Profile> profile(m, "Profile", doc("Profile"));
-  Record<Profile::Entry>(profile, "Entry", "A step, its median time and its GFLOP/s.")
+  Record<Profile::Entry>(profile, "Profile.Entry")
       .field("step", &Profile::Entry::step)
       .field("seconds", &Profile::Entry::seconds)
       .field("gflops", &Profile::Entry::gflops)
       .printable();
-  profile.def_ro("steps", &Profile::steps)
-      .def_ro("seconds", &Profile::seconds)
-      .def_ro("memory", &Profile::memory)
+  profile.def_ro("steps", &Profile::steps, doc("Profile.steps"))
+      .def_ro("seconds", &Profile::seconds, doc("Profile.seconds"))
+      .def_ro("memory", &Profile::memory, doc("Profile.memory"))
       .def("__repr__", [](const Profile& self) { return to_string(self); });
-  Record<DeviceInfo>(m, "DeviceInfo", "A device's name, as `device=` takes it, and its hardware.")
+  Record<DeviceInfo>(m, "DeviceInfo")
       .field("name", &DeviceInfo::name)
       .field("description", &DeviceInfo::description)
       .printable();

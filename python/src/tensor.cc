@@ -209,15 +209,16 @@ void bind_tensor(nb::module_& m) {
             new (self) TensorObject{load_data(data, dtype).copy()};
           },
           "data"_a, "dtype"_a = nb::none(), "A copy of an array, a list or a number.")
-      .def_prop_ro("shape", [](Self self) { return self.tensor.shape(); })
-      .def_prop_ro("dtype", [](Self self) { return self.tensor.dtype(); })
+      .def_prop_ro(
+          "shape", [](Self self) { return self.tensor.shape(); }, doc("Tensor.shape"))
+      .def_prop_ro(
+          "dtype", [](Self self) { return self.tensor.dtype(); }, doc("Tensor.dtype"))
       .def_prop_ro(
           "size", [](Self self) { return self.tensor.size(); }, doc("Tensor.size"))
       .def_prop_ro(
           "device", [](Self self) { return self.tensor.device(); }, doc("Tensor.device"))
       .def_prop_ro(
-          "read_only", [](Self self) { return self.tensor.read_only(); },
-          "Whether it views memory that may not be written.")
+          "read_only", [](Self self) { return self.tensor.read_only(); }, doc("Tensor.read_only"))
       .def(
           "__dlpack__", &export_dlpack, nb::kw_only(), "stream"_a = nb::none(),
           "max_version"_a = nb::none(), "dl_device"_a = nb::none(), "copy"_a = nb::none(),

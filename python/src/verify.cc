@@ -6,7 +6,7 @@
 namespace faltung::python {
 
 void bind_verify(nb::module_& m) {
-  Record<Finding>(m, "Finding", doc("Finding"))
+  Record<Finding>(m, "Finding")
       .field("kind", &Finding::kind)
       .field("name", &Finding::name)
       .field("node", &Finding::node)
@@ -21,9 +21,9 @@ void bind_verify(nb::module_& m) {
       .def_ro("ok", &Verification::ok, doc("Verification.ok"))
       .def_ro("fault", &Verification::fault, doc("Verification.fault"))
       .def_ro("non_finite", &Verification::non_finite, doc("Verification.non_finite"))
-      .def_ro("steps", &Verification::steps, "How many steps were checked.")
-      .def_ro("rewrites", &Verification::rewrites, "How many rewrites were checked.")
-      .def_ro("derivatives", &Verification::derivatives, "How many derivatives were checked.")
+      .def_ro("steps", &Verification::steps, doc("Verification.steps"))
+      .def_ro("rewrites", &Verification::rewrites, doc("Verification.rewrites"))
+      .def_ro("derivatives", &Verification::derivatives, doc("Verification.derivatives"))
       .def("__bool__", [](const Verification& self) { return self.ok; })
       .def("__repr__", [](const Verification& self) { return to_string(self); });
 
@@ -52,7 +52,7 @@ void bind_verify(nb::module_& m) {
 
 void bind_selftest(nb::module_& m) {
   nb::class_<Selftest> report(m, "Selftest", doc("Selftest"));
-  Record<Selftest::Case>(report, "Case", doc("Selftest.Case"))
+  Record<Selftest::Case>(report, "Selftest.Case")
       .field("name", &Selftest::Case::name)
       .field("fault", &Selftest::Case::fault)
       .field("steps", &Selftest::Case::steps)

@@ -150,6 +150,13 @@ Expr relu(const Operand& x) { return apply(Scalar::relu, {x}); }
 Expr sigmoid(const Operand& x) { return apply(Scalar::sigmoid, {x}); }
 Expr softplus(const Operand& x) { return apply(Scalar::softplus, {x}); }
 
+Expr leaky_relu(const Operand& x, const Operand& negative_slope) {
+  return in_context("leaky_relu", [&] {
+    const Expr v = own_type(x);
+    return where(greater(v, 0), v, v * negative_slope);
+  });
+}
+
 Expr silu(const Operand& x) {
   return in_real_type(own_type(x), [](const Expr& v) { return v * sigmoid(v); });
 }

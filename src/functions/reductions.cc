@@ -74,6 +74,15 @@ Expr var(const Expr& x, const VarOptions& options) {
   });
 }
 
+Expr norm(const Expr& x, const ReduceOptions& options) {
+  return in_real_type(x, [&](const Expr& v) {
+    const Expr squares = sum(square(v), options);
+    // The root never sees the 0, where its slope is infinite.
+    const Expr is_zero = equal(squares, 0);
+    return where(is_zero, 0, sqrt(where(is_zero, 1, squares)));
+  });
+}
+
 // Counted rather than taken as a minimum and a maximum, so that an empty axis has an answer.
 Expr all(const Expr& x, const ReduceOptions& options) {
   return equal(sum(logical_not(x), options), 0);

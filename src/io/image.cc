@@ -1,7 +1,9 @@
-// From a decoder's samples to upright planes of floats.
+// Between a file's samples and upright planes of floats.
 #include <faltung/io.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "graph/check.h"
@@ -17,6 +19,9 @@ using Colour = std::array<float, 3>;
 io::Raster decode(std::string_view bytes) {
   if (bytes.starts_with("\xff\xd8\xff")) return io::decode_jpeg(bytes);
   if (bytes.starts_with("\x89PNG")) return io::decode_png(bytes);
+  if (bytes.empty()) fail("the file is empty");
+  // An iPhone's photos, which are often renamed rather than converted.
+  if (bytes.substr(0, 12).ends_with("ftypheic")) fail("this is a HEIC image; convert it to JPEG");
   fail("this is not a JPEG or PNG image");
 }
 
@@ -71,12 +76,42 @@ Tensor to_planes(const io::Raster& raster, Int planes) {
   return image;
 }
 
+io::Raster to_raster(const Tensor& image) {
+  Extents shape = image.shape();
+  if (shape.size() == 2) shape.insert(shape.begin(), 1);
+  if (shape.size() != 3 || (shape[0] != 1 && shape[0] != 3) || image.size() == 0)
+    fail<ShapeError>("an image is (1 or 3, height, width) or (height, width), not {}", image);
+  const DType dtype = image.dtype();
+  if (!is_float(dtype) && dtype != DType::uint8 && dtype != DType::boolean)
+    fail("an image holds floats, uint8 or bool, not {}", dtype);
+
+  const Tensor planes = image.to("cpu").astype(DType::float32);
+  const float scale = dtype == DType::uint8 ? 1 : 255;
+  const Int pixels = shape[1] * shape[2];
+  io::Raster raster{Tensor::empty(DType::uint8, {shape[1], shape[2], shape[0], 1})};
+  std::uint8_t* out = raster.samples.mutable_values<std::uint8_t>().data();
+  for (Int i = 0; const float value : planes.values<float>()) {
+    if (std::isnan(value)) fail("the image holds a NaN");
+    out[i % pixels * shape[0] + i / pixels] = std::lround(std::clamp(value * scale, 0.0F, 255.0F));
+    ++i;
+  }
+  return raster;
+}
+
 }  // namespace
 
 Tensor load_image(const std::filesystem::path& path, int channels) {
   return in_context(path.string(), [&] {
     if (channels != 1 && channels != 3) fail("an image has 1 or 3 channels, not {}", channels);
     return to_planes(decode(io::read_file(path)), channels);
+  });
+}
+
+void save_image(const std::filesystem::path& path, const Tensor& image) {
+  in_context(path.string(), [&] {
+    if (path.extension() != ".png" && path.extension() != ".PNG")
+      fail("only PNG is written, so the name must end in .png");
+    io::write_file(path, {io::encode_png(to_raster(image))});
   });
 }
 

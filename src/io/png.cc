@@ -29,7 +29,8 @@ struct Decoder {
   Decoder& operator=(const Decoder&) = delete;
   ~Decoder() { png_destroy_read_struct(&png, &info, nullptr); }
 
-  png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_png_error, on_warning);
+  png_structp png =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, on_png_error, on_warning);
   png_infop info = png_create_info_struct(png);
 };
 
@@ -61,6 +62,22 @@ Raster decode_png(std::string_view bytes) {
     raster.orientation = exif_orientation({reinterpret_cast<const char*>(exif), size});
   }
   return raster;
+}
+
+std::string encode_png(const Raster& raster) {
+  const Extents& shape = raster.samples.shape();
+  png_image image{};
+  image.version = PNG_IMAGE_VERSION;
+  image.height = shape[0];
+  image.width = shape[1];
+  image.format = shape[2] == 1 ? PNG_FORMAT_GRAY : PNG_FORMAT_RGB;
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(image);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&image, bytes.data(), &size, 0, raster.samples.data(), 0,
+                                nullptr) == 0)
+    fail("cannot encode the PNG image: {}", std::string(image.message));
+  bytes.resize(size);
+  return bytes;
 }
 
 }  // namespace faltung::io

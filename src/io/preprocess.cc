@@ -79,6 +79,9 @@ Tensor preprocess_imagenet(const Tensor& image, Int height, Int width) {
   const std::vector<Filter> across = make_filters(shape[2], full_width, width);
 
   const Tensor source = image.to("cpu").astype(DType::float32);
+  // Resampling overshoots 1 a little, but never this far.
+  if (const float top = std::ranges::max(source.values<float>()); top > 2)
+    fail("preprocess_imagenet: expected floats from 0 to 1, got {}; divide by 255", top);
   const float* row = source.values<float>().data();
   float* out = result.mutable_values<float>().data();
   std::vector<float> narrowed(shape[1] * width);

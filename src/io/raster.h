@@ -1,4 +1,4 @@
-// The image decoders, and what they give.
+// The image codecs, and the samples that they give and take.
 //
 // libjpeg and libpng report an error by calling a function that must not return. Ours throw: the
 // ABIs that Faltung runs on give C code unwind tables, and destructors then free the decoder.
@@ -6,6 +6,7 @@
 
 #include <faltung/tensor.h>
 
+#include <string>
 #include <string_view>
 
 namespace faltung::io {
@@ -20,6 +21,8 @@ struct Raster {
 
 Raster decode_jpeg(std::string_view bytes);
 Raster decode_png(std::string_view bytes);
+/// The file of a raster of 8-bit grey or RGB.
+std::string encode_png(const Raster& raster);
 
 /// The orientation in an EXIF block. 1, upright, if it has no valid one: viewers do the same.
 int exif_orientation(std::string_view exif);

@@ -12,10 +12,19 @@
 namespace faltung {
 namespace {
 
-void require_floats(const Exprs& wrt) {
+void check_wrt(const Exprs& outputs, const Exprs& wrt) {
+  NodeSet graph;
+  for (const Expr& x : topological_order(outputs)) graph.insert(&x.node());
   for (const Expr& x : wrt) {
     if (!is_float(x.dtype()))
       fail("there is no derivative with respect to {}{}", x, in_node(x.name()));
+    // Zeros would hide the usual cause, which is an expression that was written out twice.
+    if (!x.node().inputs.empty() && !graph.contains(&x.node())) {
+      fail(
+          "the computed value {}{} is no part of the graph that is differentiated; build it once, "
+          "and use that very expression in both places",
+          x, in_node(x.name()));
+    }
   }
 }
 
@@ -124,14 +133,14 @@ Exprs grad(const Expr& scalar, const Exprs& wrt) {
   return in_context("grad", [&] {
     if (scalar.ndim() != 0) fail<ShapeError>("{} is not a scalar; sum it, or use vjp", scalar);
     if (!is_float(scalar.dtype())) fail("{} has no derivative", scalar);
-    require_floats(wrt);
+    check_wrt({scalar}, wrt);
     return pull_back({scalar}, wrt, {ones_like(scalar)});
   });
 }
 
 Exprs vjp(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
   return in_context("vjp", [&] {
-    require_floats(wrt);
+    check_wrt(outputs, wrt);
     return pull_back(outputs, wrt, matched(cotangents, outputs, "cotangent"));
   });
 }
@@ -139,7 +148,7 @@ Exprs vjp(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
 // A vjp is linear in its cotangents, so its own vjp with respect to them is the jvp.
 Exprs jvp(const Exprs& outputs, const Exprs& wrt, const Exprs& tangents) {
   return in_context("jvp", [&] {
-    require_floats(wrt);
+    check_wrt(outputs, wrt);
     Exprs cotangents;
     for (const Expr& y : outputs) cotangents.push_back(stop_gradient(zeros_like(y)));
     return pull_back(pull_back(outputs, wrt, cotangents), cotangents,

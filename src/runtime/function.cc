@@ -68,19 +68,21 @@ Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments)
 Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
   Graph graph{std::move(inputs), std::move(outputs), {}};
   NodeMap<Expr> new_values;
-  const auto add = [&](const Parameter& state, const Expr& value) {
+  const auto add = [&](const Parameter& state, const Expr& value, std::string_view hint) {
     const auto [entry, first] = new_values.emplace(&state.node(), value);
     if (entry.is(value) && !first) return;
     const std::string what = text("the update of \"{}\"", state.name());
-    if (!first) fail("{} is given twice, with different values", what);
+    if (!first) fail("{} is given twice, with different values{}", what, hint);
     if (value.dtype() != state.dtype())
       fail("{} is {}, not {}", what, value.dtype(), state.dtype());
     graph.updated.push_back(state);
     graph.outputs.push_back(expect_shape(value, state.shape(), what));
   };
-  for (const auto& [state, value] : updates) add(state, value);
+  for (const auto& [state, value] : updates) add(state, value, "");
   for (const Expr& x : topological_order(graph.outputs)) {
-    if (as<WithUpdate>(x)) add(Parameter(operand(x, 1)), operand(x, 2));
+    if (!as<WithUpdate>(x)) continue;
+    add(Parameter(operand(x, 1)), operand(x, 2),
+        "; if a batch norm is applied twice in training, concatenate its two batches");
   }
   check_leaves(graph.inputs, graph.outputs);
   return graph;

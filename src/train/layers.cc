@@ -63,8 +63,10 @@ Layer::Forward chain(const std::vector<Layer>& layers) {
 
 }  // namespace
 
-Layer::Layer(Forward forward, const std::vector<Layer>& parts) : forward_(std::move(forward)) {
-  std::vector<Parameter> all;
+Layer::Layer(Forward forward, const std::vector<Layer>& parts,
+             const std::vector<Parameter>& parameters)
+    : forward_(std::move(forward)) {
+  std::vector<Parameter> all = parameters;
   for (const Layer& part : parts) {
     for (const auto& entry : part.parameters()) all.push_back(entry.second);
   }

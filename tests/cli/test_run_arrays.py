@@ -93,7 +93,8 @@ def test_refuses_damaged_files(cli, models):
         cli.refuses(words, "x.npy", cause)
     np.savez("x.npz", np.ones((2, 3)))
     cli.refuses([*words[:2], "x.npz"], "x.npz", "zip archive")
-    cli.refuses([*words[:2], "."], "not a regular file")
+    cli.refuses([*words[:2], "."], "this is a folder", "./*")
+    cli.refuses([*words[:2], "/dev/null"], "not a regular file")
 
 
 @pytest.mark.parametrize(("shape", "text"), [((2, 4), "[2,4]"), ((3,), "[3]")])

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import time
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +89,7 @@ def assert_same_weights(actual, expected):
 def kill_after_an_epoch(command):
     """Its output has room for the opening lines alone, so the run cannot finish first."""
     read, write = os.pipe()
-    os.write(write, bytes(fcntl.fcntl(write, fcntl.F_SETPIPE_SZ, 1) - 160))
+    os.write(write, bytes(fcntl.fcntl(write, fcntl.F_SETPIPE_SZ, 1) - 220))
     with subprocess.Popen(command, stdout=write) as process:
         while process.poll() is None and not CHECKPOINT.exists():
             time.sleep(0.01)
@@ -267,7 +268,8 @@ def test_resuming_another_run_is_refused(cli, rng):
 def test_clutter_changes_nothing(cli):
     cli.text(*QUICK)
     expected = Path("out.onnx").read_bytes()
-    for name in ["README", "red/notes.txt", "red/._1.png", ".git/a.png", "__MACOSX/red/._1.png"]:
+    hidden = ["red/._1.png", ".git/a.png", "__MACOSX/red/._1.png"]
+    for name in ["README", "red/a.HEIC", "red/b.heic", *hidden]:
         Path("data", name).parent.mkdir(parents=True, exist_ok=True)
         Path("data", name).write_text("not an image")
     Path("data/red/9.png").rename("data/red/9")
@@ -275,9 +277,25 @@ def test_clutter_changes_nothing(cli):
     Path("data/sky blue/9").mkdir()
     Path("data/sky blue/9.png").rename("data/sky blue/9/nested.png")
     result = cli.run(*QUICK)
-    assert "skipped data/README and 1 more" in result.stderr
+    assert "skipped data/README: " in result.stderr
+    assert "skipped data/red/a.HEIC and 1 more like it" in result.stderr
     assert "data/__MACOSX: it holds no JPEG or PNG image" in result.stderr
     assert (result.returncode, Path("out.onnx").read_bytes()) == (0, expected)
+
+
+def test_accents_from_macos_change_nothing(cli, rng):
+    # Decomposed, each of these would sort before its neighbour: "grün" < "grz" and "é" < "f".
+    for name in ["grz/é.png", "grz/f.png"]:
+        save_image(f"data/{name}", 0, rng)
+    assert "  grün: 15 images\n" in cli.text(*QUICK)
+    expected = Path("out.onnx").read_bytes()
+    for name in ["data/grz/é.png", "data/grün"]:
+        Path(name).rename(unicodedata.normalize("NFD", name))
+    cli.text(*QUICK)
+    assert Path("out.onnx").read_bytes() == expected
+    for i in range(2):
+        save_image(f"data/grün/{i}.png", 1, rng)
+    cli.refuses(QUICK, "two folders have this name")
 
 
 def test_every_damaged_image_is_named(cli):

@@ -1,5 +1,6 @@
-"""The tutorial's code runs and prints what its comments say, and the reference omits no name."""
+"""The code and the commands of the pages run, and print what their comments say."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
+from huggingface_hub import hf_hub_download
 from onnx import numpy_helper, parser
 from PIL import Image
-
-import faltung as ft
 
 ROOT = Path(__file__).parents[2]
 
@@ -20,59 +21,99 @@ STAND_IN = """
 classifier (float[1,3,224,224] x) => (float[1,1000] y) {
     c = Conv <strides = [32, 32]> (x, w)
     p = GlobalAveragePool (c)
-    y = Flatten (p)
+    f = Flatten (p)
+    y = Gemm (f, fc)
 }
 """
 
 
-def tutorial(language, page="tutorial.md"):
-    text = (ROOT / "docs" / page).read_text()
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
+def blocks(page, language):
+    text = (ROOT / page).read_text()
+    return "".join(re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL))
 
 
-def run(*command, cwd):
-    return subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.PIPE, text=True).stdout
+def run(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
 
 
-def test_the_tutorials_python(tmp_path, rng):
-    model = parser.parse_model(STAND_IN)
-    weights = rng.standard_normal((1000, 3, 3, 3), np.float32)
-    model.graph.initializer.append(numpy_helper.from_array(weights, "w"))
-    onnx.save(model, tmp_path / "resnet18.onnx")
-    Image.fromarray(rng.integers(0, 256, (300, 451, 3), np.uint8)).save(tmp_path / "cat.png")
-
+def check_prints(code):
     # The mark tells the lines that a comment promises from the others.
     promise = re.compile(r"^print\((.*)\)  # (.*)$", re.MULTILINE)
-    code = tutorial("python")
-    printed = run(sys.executable, "-c", promise.sub(r"print('=>', \1)", code), cwd=tmp_path)
+    printed = run(sys.executable, "-c", promise.sub(r"print('=>', \1)", code))
     promised = [text for _, text in promise.findall(code)]
     assert promised
     assert re.findall(r"^=> (.*)$", printed, re.MULTILINE) == promised
 
 
-def test_the_readmes_python(tmp_path):
-    printed = run(sys.executable, "-c", tutorial("python", "../README.md"), cwd=tmp_path)
-    loss, report = printed.split("\n", 1)
+@pytest.fixture(autouse=True)
+def folder_with_photos(tmp_path, monkeypatch, rng):
+    monkeypatch.chdir(tmp_path)
+    for name in ["cat", *(f"photos/{kind}/{i}" for kind in ("cats", "dogs") for i in range(2))]:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(0, 256, (300, 451, 3), np.uint8)).save(f"{name}.png")
+
+
+def run_as_in_the_checkout(lines):
+    """Only activating the environment can put the command on this PATH."""
+    for name in ("build", ".venv"):
+        Path(name).symlink_to(ROOT / name)
+    script = "\n".join([f'make() {{ command make -C "{ROOT}" "$@"; }}', *lines])
+    return run("bash", "-ec", script, env=os.environ | {"PATH": "/usr/bin:/bin"})
+
+
+def readme_commands():
+    """Those before `make demo-photo`, and the rest. `make test` is what runs this."""
+    lines = [line.partition("#")[0].strip() for line in blocks("README.md", "sh").splitlines()]
+    lines.remove("make test")
+    first = lines.index("make demo-photo")
+    return lines[:first], lines[first:]
+
+
+def test_the_readmes_first_commands():
+    printed = run_as_in_the_checkout([*readme_commands()[0], "faltung --version"])
+    assert float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) > 90
+
+
+def test_the_readmes_commands_on_a_pretrained_model():
+    try:
+        hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors")
+        hf_hub_download("microsoft/resnet-50", "config.json")
+    except OSError as error:
+        pytest.skip(f"the model cannot be fetched: {error}")
+    first, rest = readme_commands()
+    printed = run_as_in_the_checkout([first[-1], *rest])
+    assert "tabby" in printed
+    assert "saved mine.onnx" in printed
+
+
+def test_the_readmes_python():
+    loss, report = run(sys.executable, "-c", blocks("README.md", "python")).split("\n", 1)
     assert 0 < float(loss) < 10
     assert report.startswith("ok")
 
 
-def test_the_tutorials_cpp(tmp_path):
-    code, library = tutorial("cpp"), ROOT / "build/dev/bin"
-    (tmp_path / "main.cc").write_text(code)
+def test_the_tutorials_commands_and_python(rng):
+    model = parser.parse_model(STAND_IN)
+    for name, shape in [("w", (8, 3, 3, 3)), ("fc", (8, 1000))]:
+        weights = rng.standard_normal(shape, np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(weights, name))
+    onnx.save(model, "resnet18.onnx")
+    assert "dogs" in run("bash", "-ec", blocks("docs/tutorial.md", "sh")).split("saved")[1]
+    check_prints(blocks("docs/tutorial.md", "python"))
+
+
+def test_the_tutorials_cpp():
+    code, library = blocks("docs/tutorial.md", "cpp"), ROOT / "build/dev/bin"
+    Path("main.cc").write_text(code)
     flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{ROOT / 'include'}"]
-    run(
-        "c++", *flags, "main.cc", f"-L{library}", f"-Wl,-rpath,{library}", "-lfaltung", cwd=tmp_path
-    )
-    assert run("./a.out", cwd=tmp_path).splitlines() == re.findall(r"; +// (.*)", code)
+    run("c++", *flags, "main.cc", f"-L{library}", f"-Wl,-rpath,{library}", "-lfaltung")
+    assert run("./a.out").splitlines() == re.findall(r"; +// (.*)", code)
 
 
-def test_the_reference_lists_every_public_name():
-    listed = set(re.findall(r"`(\w+)", (ROOT / "docs/api.md").read_text()))
-    assert {name for name in dir(ft._core) if not name.startswith("_")} - listed == set()
-
-
-def test_the_training_pages_python(tmp_path):
+def test_the_training_pages_python():
     check = "assert (predict(images).argmax(1) == labels).all(); print(first_epoch)"
-    code = tutorial("python", "training.md") + check
-    assert run(sys.executable, "-c", code, cwd=tmp_path) == "20\n"
+    assert run(sys.executable, "-c", blocks("docs/training.md", "python") + check) == "20\n"
+
+
+def test_the_devices_pages_python():
+    check_prints(blocks("docs/devices.md", "python"))

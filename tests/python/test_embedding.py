@@ -85,7 +85,9 @@ def test_a_handler_that_returns_lets_the_call_go_on():
 def run(code):
     """What the code prints in a process of its own, which must end well."""
     command = [sys.executable, "-c", f"import numpy as np, faltung as ft\n{code}"]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=300).stdout
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, timeout=300
+    ).stdout
 
 
 BUSY_THREAD = """

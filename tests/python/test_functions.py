@@ -1,7 +1,5 @@
 """That each name and keyword reaches the right function, against NumPy."""
 
-import inspect
-
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
@@ -211,12 +209,3 @@ def test_errors_and_graphs_show_the_name_scope():
     assert repr(x) == "<Expr x: float32[1,3,8,8]>"
     assert "stem" in ft.format_graph(y)
     assert ft.to_dot([y]).startswith("digraph")
-
-
-def test_everything_public_is_documented():
-    for name, value in vars(ft).items():
-        if not name.startswith("_") and not inspect.ismodule(value):
-            # nanobind starts a function's docstring with its signatures.
-            lines = (value.__doc__ or "").splitlines()
-            assert any(line.endswith(".") for line in lines), name
-    assert "flip: Reverses the kernel" in ft.conv.__doc__

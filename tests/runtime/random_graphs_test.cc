@@ -200,8 +200,9 @@ class Generator {
 
 ::testing::AssertionResult agrees(int seed, const std::string& device) {
   const Generator graph(seed);
-  const Function f = function(graph.inputs, graph.outputs,
-                              {.device = device, .math = seed % 5 == 0 ? Math::strict : Math::standard});
+  const Function f =
+      function(graph.inputs, graph.outputs,
+               {.device = device, .math = seed % 5 == 0 ? Math::strict : Math::standard});
   const std::vector<Tensor> actual = f(graph.arguments);
   const std::vector<Tensor> expected =
       function(graph.inputs, graph.outputs, {.device = "reference"})(graph.arguments);

@@ -21,12 +21,12 @@ FILTERS, DY = (6, 2, 3, 2), (2, 6, 2, 7)
 POOL = {"window": (3, 2), "stride": 2, "padding": 1, "dilation": (1, 2), "ceil_mode": True}
 
 ANYWHERE = """
-    abs arcsinh arctan cos cosh erf exp expm1 gelu negative relu sigmoid silu sin sinh softplus
-    square tanh""".split()  # noqa: SIM905
+    abs arcsinh arctan cos cosh erf exp expm1 gelu leaky_relu negative relu sigmoid silu sin sinh
+    softplus square tanh""".split()  # noqa: SIM905
 BINARY = """
     add divide fmod maximum minimum multiply remainder squared_difference subtract
     """.split()  # noqa: SIM905
-REDUCTIONS = ["logsumexp", "max", "mean", "min", "prod", "sum", "var"]
+REDUCTIONS = ["logsumexp", "max", "mean", "min", "norm", "prod", "sum", "var"]
 # Their results are whole numbers or booleans, or are constant almost everywhere.
 FLAT = """
     all any arange argmax argmin ceil equal floor floor_divide greater greater_equal isfinite isinf
@@ -36,7 +36,7 @@ NOT_OPERATIONS = """
     has_grad load_bytes load_checkpoint save_checkpoint
     check_grad constant devices format_graph from_dlpack function function_per_shape input selftest
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
-    mpi_world save started_by_mpirun version""".split()  # noqa: SIM905
+    mpi_world save save_image started_by_mpirun version""".split()  # noqa: SIM905
 
 
 def within(f, domain):

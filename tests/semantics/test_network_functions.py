@@ -52,6 +52,20 @@ def test_cross_entropy(shape, scale, rng, follows):
         follows(gradient, [z, labels], np.exp(log_softmax(z, 1)) * y.sum(1, keepdims=True) - y)
 
 
+def test_leaky_relu(rng, follows):
+    x = rng.standard_normal((3, 17))
+    follows(ft.leaky_relu, [x], np.maximum(x, 0.01 * x))
+    follows(partial(ft.leaky_relu, negative_slope=-2), [x], np.maximum(x, -2 * x))
+
+
+def test_norm_and_its_gradient_at_zero(rng, follows):
+    x = rng.standard_normal((3, 17))
+    x[1] = 0
+    lengths = np.linalg.norm(x, axis=1, keepdims=True)
+    follows(partial(ft.norm, axis=1, keepdims=True), [x], lengths)
+    follows(lambda x: ft.grad(ft.sum(ft.norm(x, 1)), x), [x], x / np.where(lengths, lengths, 1))
+
+
 def test_softmax_and_cross_entropy_by_hand(run):
     z = np.float32([[0, np.log(3), -np.inf]])
     assert_close(run(ft.softmax, z), [[0.25, 0.75, 0]], 1e-6)

@@ -151,6 +151,14 @@ def test_a_layer_made_of_others_passes_training_on(rng):
     assert len(net.parameters) == 2
 
 
+def test_a_layer_owns_the_parameters_that_it_is_given():
+    gain = ft.parameter(2.0, "gain")
+    net = nn.Sequential(nn.Layer(lambda x, training: gain * x, parameters=[gain]))
+    loss = net(ft.constant(3.0))
+    ft.function([], [], updates=ft.optim.SGD(net.parameters, 0.5).updates(loss))()
+    assert (list(net.parameters), gain.value) == (["gain"], 0.5)
+
+
 def test_mistakes_are_named():
     class Block(nn.Layer):
         def __init__(self):
@@ -160,7 +168,7 @@ def test_mistakes_are_named():
         parameters = ()
         __call__ = staticmethod(ft.relu)
 
-    x = ft.input("x", (1, 3, 8, 8))
+    x, norm = ft.input("x", (1, 3, 8, 8)), nn.BatchNorm(3)
     for build, error, message in [
         (lambda: nn.Conv(0, 4, 3), ft.ShapeError, "Conv: in_channels is 0"),
         (lambda: nn.Conv(3, 4, 3, groups=2), ft.ShapeError, "2 groups do not divide"),
@@ -172,7 +180,8 @@ def test_mistakes_are_named():
         (lambda: nn.BatchNorm(1)(x), ft.ShapeError, "batch_norm"),
         (lambda: nn.Dropout(1), ft.Error, "p is 1"),
         (lambda: nn.Sequential(*(nn.Linear(2, 2, name="a") for _ in "12")), ft.Error, '"a.bias"'),
-        (lambda: nn.Sequential(nn.Flatten), TypeError, "nn.Layer"),
+        (lambda: nn.Sequential(nn.Flatten), TypeError, "nn.Layer.* the class .*Flatten itself"),
+        (lambda: ft.function([x], [norm(x, True), norm(-x, True)]), ft.Error, "applied twice"),
         (lambda: nn.Sequential(Foreign()), TypeError, "no parameters"),
         (lambda: nn.Sequential(lambda x: None)(x), TypeError, "return an expression"),
         (Block, TypeError, "subclassed"),

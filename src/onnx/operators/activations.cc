@@ -11,8 +11,6 @@
 namespace faltung::onnx {
 namespace {
 
-Expr leaky(const Expr& x, const Operand& slope) { return where(less(x, 0), x * slope, x); }
-
 /// The branch that is not taken stays finite, so that it cannot spoil a gradient.
 Expr elu(const Expr& x, double alpha, double stretch = 1) {
   const Expr below = less(x, 0);
@@ -35,7 +33,7 @@ Expr prelu(Call& in) {
     shape[0] = slope.shape(0);
     slope = slope.reshape(shape);
   }
-  return expect_shape(leaky(x, slope), x.shape(), "x times the slope");
+  return expect_shape(leaky_relu(x, slope), x.shape(), "x times the slope");
 }
 
 Operator row(std::string_view name, Int since) {
@@ -65,7 +63,7 @@ Activation activation(const std::string& name, const Coefficient& coefficient) {
   if (name == "Softsign") return [](X x) { return x / (1 + abs(x)); };
   if (name == "Mish") return [](X x) { return x * tanh(softplus(x)); };
   if (name == "HardSwish") return [](X x) { return x * hard_sigmoid(x, 1.0 / 6, 0.5); };
-  if (name == "LeakyRelu") return [a = alpha(0.01)](X x) { return leaky(x, a); };
+  if (name == "LeakyRelu") return [a = alpha(0.01)](X x) { return leaky_relu(x, a); };
   if (name == "ThresholdedRelu")
     return [a = alpha(1)](X x) { return where(less_equal(x, a), 0, x); };
   if (name == "Elu") return [a = alpha(1)](X x) { return elu(x, a); };
