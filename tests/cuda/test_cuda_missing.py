@@ -98,10 +98,25 @@ def test_a_missing_library_is_named(library, title, toolkit):
 
 
 @needs_module
-@pytest.mark.parametrize("has_cudnn", [True, False])
-def test_every_function_is_found_and_cudnn_is_optional(has_cudnn, toolkit):
-    if not has_cudnn:
-        spoil(toolkit, "libcudnn")
+def test_nvrtcs_builtins_are_found_beside_it(toolkit, tmp_path_factory):
+    """As when PyTorch has loaded NVRTC from a folder that the loader does not know."""
+    nvrtc = min(toolkit.glob("libnvrtc.so.*"))
+    private = tmp_path_factory.mktemp("private")
+    for path in nvrtc, *toolkit.glob("libnvrtc-builtins.so.*"):
+        (private / path.name).symlink_to(path.resolve())
+    spoil(toolkit, "libnvrtc-builtins")
+    assert "needs libnvrtc-builtins.so" in refusal(LD_LIBRARY_PATH=str(toolkit))
+    message = refusal(LD_LIBRARY_PATH=str(toolkit), LD_PRELOAD=str(private / nvrtc.name))
+    assert "is the toolkit's stub" in message
+
+
+@needs_module
+@pytest.mark.parametrize("missing", [None, "libcudnn", "libcudnn_graph"])
+def test_every_function_is_found_and_cudnn_is_optional(missing, toolkit):
+    if missing:
+        spoil(toolkit, missing)
+        # cuDNN also looks for its parts under their bare names.
+        (toolkit / f"{missing}.so").touch()
     # This is said only once all libraries are open.
     assert "is the toolkit's stub" in refusal(LD_LIBRARY_PATH=str(toolkit))
 

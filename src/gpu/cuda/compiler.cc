@@ -41,7 +41,14 @@ FUNCTION u16 to_half(float a) { u16 h; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(h) : 
 constexpr std::array kOptions = {"--fmad=false", "--disable-warnings"};
 
 struct Nvrtc : Library {
-  Nvrtc() : Library("NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000)) {}
+  Nvrtc() : Library("NVRTC", text("libnvrtc.so.{}", CUDA_VERSION / 1000)) {
+    int major = 0;
+    int minor = 0;
+    check(nvrtcVersion(&major, &minor), "nvrtcVersion");
+    version = text("{}.{}", major, minor);
+    // NVRTC does not look in its own folder, and the loader does not know pip's.
+    open_part("libnvrtc-builtins.so." + version);
+  }
 
   void check(nvrtcResult status, std::string_view call) const {
     if (status != NVRTC_SUCCESS)
@@ -57,6 +64,8 @@ struct Nvrtc : Library {
   FALTUNG_IMPORT(nvrtcGetProgramLog);
   FALTUNG_IMPORT(nvrtcGetProgramLogSize);
   FALTUNG_IMPORT(nvrtcVersion);
+
+  std::string version;
 };
 
 std::string log_of(nvrtcProgram program) {
@@ -69,12 +78,7 @@ std::string log_of(nvrtcProgram program) {
 
 }  // namespace
 
-std::string nvrtc_version() {
-  int major = 0;
-  int minor = 0;
-  FALTUNG_CALL(Nvrtc, nvrtcVersion, &major, &minor);
-  return text("NVRTC {}.{}", major, minor);
-}
+std::string nvrtc_version() { return "NVRTC " + loaded<Nvrtc>().version; }
 
 std::string compiler_settings() { return join(kOptions, " ") + kDialect; }
 

@@ -9,7 +9,10 @@
 namespace faltung::gpu::cuda {
 
 struct Cudnn : Library {
-  Cudnn() : Library("cuDNN", text("libcudnn.so.{}", CUDNN_MAJOR)) {}
+  Cudnn() : Library("cuDNN", text("libcudnn.so.{}", CUDNN_MAJOR)) {
+    // Without it, the first call would abort the process.
+    open_part(text("libcudnn_graph.so.{}", CUDNN_MAJOR));
+  }
   void check(cudnnStatus_t status, std::string_view call) const;
 
   FALTUNG_IMPORT(cudnnBackendCreateDescriptor);

@@ -11,6 +11,8 @@ class Library {
   /// Opens it as the loader would for a program. One that the process has loaded already is shared.
   Library(std::string_view title, std::string soname);
   void* find(const char* symbol) const;
+  /// Opens a library that this one will ask the loader for, by preference from its own folder.
+  void open_part(const std::string& soname) const;
 
  private:
   std::string soname_;
