@@ -1,8 +1,8 @@
 # What keeps the builds of `make sanitize` cheap: each folder is one translation unit, only the
 # loops over elements are optimised, and only for this machine's instruction set.
 get_target_property(sources faltung_objects SOURCES)
-# No C++ test uses these. `make fuzz` runs their readers under AddressSanitizer.
-list(FILTER sources EXCLUDE REGEX "/src/(onnx|train)/")
+# No C++ test uses ONNX. `make fuzz` runs the importer under AddressSanitizer.
+list(FILTER sources EXCLUDE REGEX "/src/onnx/")
 set_target_properties(faltung_objects PROPERTIES SOURCES "${sources}")
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)

@@ -9,6 +9,8 @@ target_include_directories(faltung_tests PRIVATE .)
 target_link_libraries(faltung_tests PRIVATE faltung_objects GTest::gmock GTest::gtest_main)
 # The library does the tests' work, so optimising them only slows the build.
 target_compile_options(faltung_tests PRIVATE -O0)
+# Started through PATH, the program knows no folder of its own in which to look for modules.
+set_target_properties(faltung_tests PROPERTIES BUILD_RPATH $ORIGIN)
 add_test(NAME faltung_tests COMMAND faltung_tests --gtest_brief=1)
 
 add_subdirectory(cuda)

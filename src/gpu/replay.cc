@@ -7,6 +7,9 @@ namespace {
 
 // A training loop alternates between two sets of buffers, and so may its arguments and results.
 constexpr std::size_t kMostCalls = 8;
+// Another library that waits for the whole GPU spoils one recording. So many in a row are no
+// accident.
+constexpr int kMostSpoiled = 8;
 
 class Recorder final : public Replay {
  public:
@@ -24,8 +27,8 @@ class Recorder final : public Replay {
       }
       std::rotate(calls_.begin(), seen, seen + 1);
       std::shared_ptr<Recording>& recording = calls_.front().recording;
-      if (!recording) recording = on_queue(context_, context_.driver().record(launches));
-      recording->launch();
+      if (!recording) recording = record(launches);
+      recording ? recording->launch() : launches();
     });
   }
 
@@ -35,7 +38,20 @@ class Recorder final : public Replay {
     std::shared_ptr<Recording> recording;
   };
 
+  /// Null if it was spoiled, in which case nothing has run.
+  std::shared_ptr<Recording> record(const std::function<void()>& launches) {
+    try {
+      auto recording = on_queue(context_, context_.driver().record(launches));
+      spoiled_ = 0;
+      return recording;
+    } catch (const DeviceError&) {
+      if (++spoiled_ > kMostSpoiled) throw;
+      return nullptr;
+    }
+  }
+
   Context& context_;
+  int spoiled_ = 0;
   /// The most recent first. They belong to whoever has the queue.
   std::vector<Call> calls_;
 };

@@ -109,6 +109,7 @@ class Wrapped final : public gpu::Driver {
 
   bool records() const override { return true; }
   std::unique_ptr<gpu::Recording> record(const std::function<void()>& launches) override {
+    if (spoils) fail<DeviceError>("the capture was invalidated");
     auto result = std::make_unique<Tape>(*this);
     tape_ = &result->calls;
     launches();
@@ -118,6 +119,7 @@ class Wrapped final : public gpu::Driver {
 
   std::function<bool(const ConvProblem&)> takes;
   std::function<double(double)> relu;
+  bool spoils = false;
   int recorded = 0, replayed = 0, destroyed = 0, copied = 0;
 
  private:
@@ -232,6 +234,19 @@ TEST_F(GpuHooks, RecordingsAreFewAndDieOnlyInTheirProcess) {
   EXPECT_EQ(WEXITSTATUS(status), 12);
   std::thread([&] { negate.reset(); }).join();
   EXPECT_EQ(driver.destroyed, 20);
+}
+
+TEST_F(GpuHooks, ASpoiledRecordingFailsNoCallUnlessAllAre) {
+  const Expr x = input("x", {2});
+  const Function negate = compile({x}, {-x});
+  const Tensor argument = context().fetch(floats({3, -4}, {2}));
+  const auto call = [&] { EXPECT_TRUE(close(negate({argument})[0], floats({-3, 4}, {2}), 0)); };
+  driver.spoils = true;
+  for (int i = 0; i < 9; ++i) call();
+  EXPECT_ERROR(DeviceError, call(), "invalidated");
+  driver.spoils = false;
+  call();
+  EXPECT_EQ(driver.replayed, 1);
 }
 
 TEST_F(GpuHooks, AReplayReportsAnIndexOutOfRange) {

@@ -222,4 +222,4 @@ def test_files(sample, tmp_path):
     ft.save_npy(tmp_path / "a.npy", a.T)
     assert_array_equal(np.load(tmp_path / "a.npy"), a.T, strict=True)
     assert_array_equal(ft.load_npy(str(tmp_path / "a.npy")), a.T, strict=True)
-    assert ft.preprocess_imagenet(sample(3, 40, 50), 8, 12).shape[-3:] == (3, 8, 12)
+    assert ft.preprocess_imagenet(sample(3, 40, 50).clip(0, 1), 8, 12).shape[-3:] == (3, 8, 12)

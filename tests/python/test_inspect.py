@@ -29,7 +29,7 @@ def test_one_expression_gives_one_and_a_list_gives_a_list(sample, device):
     ]:
         assert type(derivative) is (list if isinstance(expected, list) else ft.Expr)
         assert_allclose(ft.function([x], derivative, device=device)(a), expected, atol=1e-6)
-    with pytest.raises(TypeError, match=r"expression.*but got str"):
+    with pytest.raises(TypeError, match="a mapping's values"):
         ft.grad(ft.sum(y), {"w": w})
 
 

@@ -138,7 +138,6 @@ def test_errors():
         (lambda: ft.grad(ft.sum(x * ids), [ids]), ft.Error, 'no derivative with respect to.*"ids"'),
         (lambda: ft.grad(ft.sum(ft.exp(x * 2)), [x * 2]), ft.Error, "no part of the graph"),
         (lambda: ft.jvp([x * 2], [x * 2], [x]), ft.Error, "no part of the graph"),
-        (lambda: ft.grad(ft.sum(x), {"x": x}), TypeError, "a mapping's values"),
         (lambda: ft.vjp([x], [x], [x, x]), ft.Error, "2 cotangents for 1"),
         (lambda: ft.vjp([x], [x], [x[1:]]), ft.ShapeError, "cotangent 0 has the shape"),
         (lambda: ft.jvp([x], [x], [x[1:]]), ft.ShapeError, "tangent 0 has the shape"),

@@ -12,9 +12,11 @@ from collections.abc import Iterator
 from importlib.util import find_spec
 from pathlib import Path
 
+Command = list[str | Path]
+
 BUNDLE = Path(__file__).resolve().parent
 FALTUNG = BUNDLE / "bin" / "faltung"
-BESIDE_PYTORCH = [sys.executable, BUNDLE / "beside_pytorch.py"]
+BESIDE_PYTORCH: Command = [sys.executable, BUNDLE / "beside_pytorch.py"]
 STAGES = {
     "selftest": "every kernel against the reference, at each math mode",
     "sanitize": "the selftest under compute-sanitizer (cuda only)",
@@ -23,7 +25,6 @@ STAGES = {
     "grids": "the tests of what operations mean",
     "bench": "ResNet-50 beside PyTorch: inference at batch 1, and a training step",
 }
-Command = list[str | Path]
 
 
 def environment() -> dict[str, str]:
