@@ -56,13 +56,20 @@ Weight::Weight(Expr source, std::optional<Packing> packing, DevicePtr device, Ma
 }
 
 Tensor Weight::value() {
-  const auto cached = cached_.lock();
   // Read first: an assignment during the computation then causes another, not a stale value.
   std::vector<Int> versions = versions_of(variables_);
-  if (!cached->value || versions != cached->versions) {
+  const auto is_current = [&](const auto& cached) {
+    return cached->value && cached->versions == versions;
+  };
+  {
+    const auto cached = cached_.lock();
+    if (is_current(cached)) return cached->value;
     cached->value = {};
-    *cached = {std::move(versions), compute()};
   }
+  // Unlocked: a signal handler may run between its steps, and call a function that shares it.
+  Tensor value = compute();
+  const auto cached = cached_.lock();
+  if (!is_current(cached)) *cached = {std::move(versions), std::move(value)};
   return cached->value;
 }
 

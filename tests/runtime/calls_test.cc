@@ -64,6 +64,17 @@ TEST_P(Calls, SeeTheParametersOfOneMoment) {
   EXPECT_GT(first(up), 4);
 }
 
+TEST_P(Calls, CanBeMadeBetweenTheStepsOfOneThatSharesTheirWeights) {
+  const Function f = compile_reader();
+  const Function other = compile_reader();
+  const InterruptScope between_steps([&] {
+    move({});
+    EXPECT_TRUE(cancels(other));
+    return false;
+  });
+  EXPECT_TRUE(cancels(f));
+}
+
 TEST_P(Calls, FromSeveralThreadsLoseNoUpdateAndSeeNoneHalfDone) {
   const Function reader = compile_reader();
   const Function writer = compile_reader(moves);
