@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "runtime/float_mode.h"
 #include "runtime/function_impl.h"
+#include "runtime/interrupt.h"
 #include "runtime/reference.h"
 
 namespace faltung {
@@ -176,6 +177,8 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
            std::ranges::equal(entry->shapes, call.arguments(), {}, {}, &Tensor::shape);
   });
   if (found == cache.end()) {
+    // A builder may evaluate constants in steps, and a handler there would find the plans locked.
+    const InterruptScope unasked({});
     // The new plan comes first, so that it takes over the weights of one that it displaces.
     cache.insert(cache.begin(), std::make_shared<const Specialization>(
                                     specialize(call.arguments(), optional_given)));
@@ -229,6 +232,7 @@ std::vector<Parameter> Function::state() const {
   }
   if (graphs.empty()) {
     try {
+      const InterruptScope unasked({});
       const StagedBuilder::Result built = impl_->builder.build(inputs());
       if (!std::holds_alternative<Exprs>(built)) fail("its graph depends on sizes or data");
       graphs.push_back(with_updates(inputs(), std::get<Exprs>(built), impl_->options.updates));
