@@ -1,5 +1,7 @@
 #include "graph/host_limits.h"
 
+#include <malloc.h>
+
 #include <atomic>
 #include <cstdlib>
 #include <fstream>
@@ -32,9 +34,19 @@ std::atomic<Int> granted_bytes = kUncheckedBytes;
 /// What is free, less our blocks that nothing has written to yet, and less a margin for page
 /// tables and for what is not counted.
 Int room() {
-  const Int resident = fields("/proc/self/status")["RssAnon:"] * 1024;
+  std::map<std::string, Int> status = fields("/proc/self/status");
+  // Sandboxes such as gVisor give only the total.
+  const Int resident = status[status.contains("RssAnon:") ? "RssAnon:" : "VmRSS:"];
+  const Int written = (resident + status["VmSwap:"]) * 1024;
   const Int free = free_memory();
-  return free - std::max<Int>(living_bytes - resident, 0) - free / 256 - 2 * kUncheckedBytes;
+  return free - std::max<Int>(living_bytes - written, 0) - free / 256 - 2 * kUncheckedBytes;
+}
+
+/// The room. If that is too little, malloc first returns what it has kept of freed blocks.
+Int room_for(Int bytes) {
+  if (const Int left = room(); bytes <= left) return left;
+  malloc_trim(0);
+  return room();
 }
 
 }  // namespace
@@ -71,17 +83,18 @@ Int free_memory(const Path& root) {
     if (!version2 && !(std::ifstream(group / "memory.limit_in_bytes") >> limit)) continue;
     if (limit >= kNoLimit) continue;
     std::ifstream(group / (version2 ? "memory.current" : "memory.usage_in_bytes")) >> used;
-    // Cached files count as used, but make way.
+    // Cached files, and the kernel's caches of their names, count as used but make way.
     std::map<std::string, Int> stat = fields(group / "memory.stat");
     const std::string prefix = version2 ? "" : "total_";
-    used -= stat[prefix + "active_file"] + stat[prefix + "inactive_file"];
+    used -=
+        stat[prefix + "active_file"] + stat[prefix + "inactive_file"] + stat["slab_reclaimable"];
     least = std::min(least, limit - used);
   }
   return least;
 }
 
 void expect_room(Int bytes, std::string_view what) {
-  if (const Int left = room(); bytes > left) {
+  if (const Int left = room_for(bytes); bytes > left) {
     fail("out of memory: {} needs {} bytes, and {} are free", what, bytes, std::max<Int>(left, 0));
   }
 }
@@ -91,7 +104,7 @@ std::shared_ptr<void> allocate_on_host(Int bytes) {
   constexpr Int kLeastCounted = 16 << 10;
   if (bytes < kLeastCounted) return {std::malloc(bytes), std::free};
   if (living_bytes + bytes > granted_bytes) {
-    if (bytes > room()) return nullptr;
+    if (bytes > room_for(bytes)) return nullptr;
     granted_bytes = living_bytes + bytes + kUncheckedBytes;
   }
   living_bytes += bytes;

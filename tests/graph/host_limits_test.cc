@@ -30,14 +30,15 @@ TEST_F(HostLimits, FreeMemoryIsTheLeastOfTheMachineAndAnyEnclosingGroup) {
   write("proc/meminfo", "MemTotal: 64 kB\nMemAvailable:   30 kB\nSwapFree: 2 kB\n");
   write("sys/fs/cgroup/pod/memory.max", "9000\n");
   write("sys/fs/cgroup/pod/memory.current", "8000\n");
-  write("sys/fs/cgroup/pod/memory.stat", "anon 5000\ninactive_file 2000\nactive_file 300\n");
+  write("sys/fs/cgroup/pod/memory.stat",
+        "anon 5000\ninactive_file 2000\nactive_file 300\nslab_reclaimable 40\n");
   write("sys/fs/cgroup/pod/app/memory.max", "max\n");
   write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
   write("sys/fs/cgroup/memory/job/memory.limit_in_bytes", "700\n");
   write("sys/fs/cgroup/memory/job/memory.usage_in_bytes", "600\n");
   write("sys/fs/cgroup/memory/job/memory.stat", "active_file 1\ntotal_active_file 50\n");
   EXPECT_EQ(free_memory(in_groups("0::/\n")), 32 * 1024);
-  EXPECT_EQ(free_memory(in_groups("0::/pod/app\n")), 3300);
+  EXPECT_EQ(free_memory(in_groups("0::/pod/app\n")), 3340);
   EXPECT_EQ(free_memory(in_groups("4:memory:/job\n3:cpu:/pod\n")), 150);
 }
 
