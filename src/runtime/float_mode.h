@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 #endif
@@ -25,12 +27,18 @@ class FloatMode {
 #elif defined(__aarch64__)
   static constexpr unsigned kStandard = 0;
   static constexpr unsigned kFlush = 1U << 24U;  // FPCR.FZ
-  static unsigned read() { return __builtin_aarch64_get_fpcr(); }
-  static void write(unsigned mode) { __builtin_aarch64_set_fpcr(mode); }
+  // The flags have their own register, which goes in the upper half.
+  static std::uint64_t read() {
+    return std::uint64_t{__builtin_aarch64_get_fpsr()} << 32U | __builtin_aarch64_get_fpcr();
+  }
+  static void write(std::uint64_t mode) {
+    __builtin_aarch64_set_fpcr(static_cast<unsigned>(mode));
+    __builtin_aarch64_set_fpsr(static_cast<unsigned>(mode >> 32U));
+  }
 #else
 #error "Faltung runs on x86-64 and AArch64"
 #endif
-  unsigned saved_;
+  decltype(read()) saved_;
 };
 
 }  // namespace faltung
