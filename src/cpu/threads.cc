@@ -55,16 +55,21 @@ struct Threads::Pool {
   /// A forked child has none of its parent's threads, so it leaves their object alone.
   Workers* started() const { return generation == fork_count() ? workers : nullptr; }
 
-  void run(int count, const std::function<void(int)>& job) {
-    const std::lock_guard turn(mutex);
+  /// False, at once, if the workers are serving another caller.
+  bool try_run(int count, const std::function<void(int)>& job) {
+    if (taken_in.exchange(fork_count()) == fork_count()) return false;
+    const auto release = [](Pool* pool) { pool->taken_in = -1; };
+    const std::unique_ptr<Pool, decltype(release)> turn(this);
     if (started() == nullptr) {
       workers = new Workers(count);
       generation = fork_count();
     }
     workers->run(job);
+    return true;
   }
 
-  Mutex mutex;
+  /// The generation of the process in which a caller has the workers, so a fork frees them.
+  std::atomic<int> taken_in = -1;
   Workers* workers = nullptr;
   std::atomic<int> generation = -1;
 };
@@ -99,20 +104,25 @@ void Threads::distribute(Int tasks, const std::function<void(Int, int)>& f) cons
   }
   std::exception_ptr error;
   std::atomic_flag failed;
-  const auto work = [&](int worker) {
-    if (worker >= workers) return;
+  // Runs tasks until none is left, or until `leaves` says so before one.
+  const auto work_until = [&](int worker, const auto& leaves) {
     const FloatMode mode(flush_subnormals_);
+    for (int i = 0; i < workers; ++i) {
+      Share& share = shares[(worker + i) % workers];
+      for (Int task = 0; !leaves() && (task = share.next++) < share.end;) f(task, worker);
+    }
+  };
+  const auto work = [&](int worker) {
     try {
-      for (int i = 0; i < workers; ++i) {
-        Share& share = shares[(worker + i) % workers];
-        for (Int task = share.next++; task < share.end; task = share.next++) f(task, worker);
-      }
+      if (worker < workers) work_until(worker, [] { return false; });
     } catch (...) {
       if (!failed.test_and_set()) error = std::current_exception();
     }
   };
+  // While another caller has the workers, this one goes on alone, so a long call starves none.
+  bool helped = false;
   workers_awake = true;
-  pool_->run(count_, std::cref(work));
+  work_until(0, [&] { return helped = helped || pool_->try_run(count_, std::cref(work)); });
   if (error) std::rethrow_exception(error);
 }
 

@@ -69,6 +69,18 @@ TEST(Threads, EveryTaskRunsOnceAndNoWorkerRunsTwoAtATime) {
   }
 }
 
+TEST(Threads, ALoopFinishesWhileAnotherHasTheWorkers) {
+  const cpu::Threads threads(2, false);
+  std::vector<int> runs(9);
+  threads.for_each(2, [&](Int outer, int /*worker*/) {
+    if (outer != 0) return;
+    std::thread([&] {
+      threads.for_each(9, [&](Int task, int /*worker*/) { ++runs[task]; });
+    }).join();
+  });
+  EXPECT_THAT(runs, ::testing::Each(1));
+}
+
 TEST(CpuQuota, IsTheTightestLimitOfAnyEnclosingGroup) {
   const std::filesystem::path root = ::testing::TempDir() + "cgroup" + std::to_string(getpid());
   const auto write = [&](const std::string& file, const char* contents) {

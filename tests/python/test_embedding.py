@@ -8,11 +8,13 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 
 import faltung as ft
 
@@ -111,6 +113,28 @@ for _ in range(20):
     print(os.wait()[1], end="")
 """
     assert run(BUSY_THREAD + forks) == "0" * 20
+
+
+def test_files_that_are_saved_during_training_hold_one_moment(tmp_path):
+    x, counts = ft.input("x", (1,)), [ft.parameter(np.float32([0]), f"c{i}") for i in range(40)]
+    step = ft.function([], [], updates={count: count + 1 for count in counts})
+    done = threading.Event()
+
+    def train():
+        while not done.is_set():
+            step()
+
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(train)
+        try:
+            for _ in range(20):
+                ft.save_checkpoint(tmp_path / "state", step)
+                assert len({value.item() for value in load_file(tmp_path / "state").values()}) == 1
+                ft.save(tmp_path / "model.onnx", [x], [x + count for count in counts])
+                assert np.ptp(ft.load(tmp_path / "model.onnx").compile()([0])) == 0
+        finally:
+            done.set()
+    training.result()
 
 
 def test_idle_workers_sleep_and_end_with_their_last_function():

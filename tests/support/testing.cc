@@ -93,7 +93,8 @@ bool holds_in_child(const std::function<bool()>& check) {
   const pid_t child = fork();
   if (child == 0) {
     alarm(60);
-    _exit(check() ? 0 : 1);
+    // An exception must not reach the test runner, which would go on in the child.
+    [&]() noexcept { _exit(check() ? 0 : 1); }();
   }
   int status = -1;
   waitpid(child, &status, 0);
