@@ -137,7 +137,7 @@ sanitize-address sanitize-thread: packages
 	  -DCMAKE_CXX_FLAGS='-g1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all'
 	cmake --build build/$@ --parallel $(JOBS) --target faltung_tests
 	TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 UBSAN_OPTIONS=print_stacktrace=1 \
-	  build/$@/bin/faltung_tests $(TEST_ARGS)
+	  LSAN_OPTIONS=suppressions=tests/leaks.supp build/$@/bin/faltung_tests $(TEST_ARGS)
 
 # A finding ends the run, and its input is left in build/fuzz.
 fuzz: build

@@ -226,6 +226,7 @@ def test_memory_is_flat_over_100000_calls(sample):
     assert (growth(lambda i: f(batches[i % 2]), 100_000) < [50_000, 100]).all()
 
 
+@pytest.mark.parametrize("device", ["reference", "cpu", "opencl"])
 def test_memory_is_flat_over_1000_functions(sample, device):
     x = sample(1, 2, 6, 6)
     assert (growth(lambda _: training_step(device, sample)(x), 1000) < [100_000, 100]).all()

@@ -21,7 +21,8 @@ void* Library::find(const char* symbol) const {
 
 void Library::open_part(const std::string& soname) const {
   link_map* own = nullptr;
-  const std::string path = dlinfo(handle_, RTLD_DI_LINKMAP, &own) == 0 ? own->l_name : "";
+  const std::string path =
+      dlinfo(handle_, RTLD_DI_LINKMAP, static_cast<void*>(&own)) == 0 ? own->l_name : "";
   const std::string beside = path.substr(0, path.rfind('/') + 1) + soname;
   if (dlopen(beside.c_str(), RTLD_NOW) != nullptr) return;
   const std::string why = dlerror();

@@ -36,7 +36,7 @@ template <class T, class Get, class... Args>
 T info(std::string_view call, Get function, Args... args) {
   T value{};
   if constexpr (std::is_scalar_v<T>) {
-    check(function(args..., sizeof value, &value, nullptr), call);
+    check(function(args..., sizeof value, static_cast<void*>(&value), nullptr), call);
   } else {
     std::size_t bytes = 0;
     check(function(args..., 0, nullptr, &bytes), call);

@@ -50,7 +50,8 @@ class ClProgram final : public Program {
     cl_uint position = 0;
     const auto set = [&]<class T>(const T& value) {
       if constexpr (std::is_same_v<T, Address>) {
-        check(clSetKernelArg(kernel_.get(), position++, sizeof value.buffer, &value.buffer),
+        check(clSetKernelArg(kernel_.get(), position++, sizeof value.buffer,
+                             static_cast<const void*>(&value.buffer)),
               "clSetKernelArg");
         check(clSetKernelArg(kernel_.get(), position++, sizeof value.offset, &value.offset),
               "clSetKernelArg");
