@@ -21,5 +21,11 @@ def test_a_moved_bundle_runs_its_selftest(tmp_path):
             found = re.findall(r"(lib[^.]+)\S* => (.*)", run("ldd", program, **bare))
             outside = {name for name, path in found if not path.startswith(str(bundle))}
             assert outside <= {"libc", "libm", "libpthread", "libgcc_s", "libstdc++"}, program
+    # Compiling the binding is slow, so only look for the headers that it would need.
+    binding = bundle / "python" / "binding"
+    for source in [*binding.glob("*.cc"), *binding.glob("*.h"), *binding.glob("*/*.h")]:
+        if source.parent.name != "nanobind_sources":
+            for header in re.findall(r'#include "(.+)"', source.read_text()):
+                assert (binding / header).exists(), source
     printed = run(sys.executable, bundle / "check.py", "cpu", "selftest", **bare)
     assert len(re.findall(r"^ok: \d+ cases", printed, re.MULTILINE)) == 4

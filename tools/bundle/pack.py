@@ -14,6 +14,8 @@ MOST_BYTES = 50_000_000
 RUNTIMES = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 # MPI has to be the one that starts the ranks.
 HOST_MODULES = {"libfaltung_mpi.so"}
+# What the binding includes from src/.
+SHARED_HEADERS = ["graph/check.h", "runtime/float_mode.h"]
 TESTS = ["conftest.py", "semantics", "cuda/test_cuda_device.py", "peer/test_torch_cuda.py"]
 
 
@@ -51,7 +53,8 @@ def add_python(build: Path, bundle: Path) -> None:
     binding = bundle / "python" / "binding"
     copy(ROOT / "python" / "src", binding)
     copy(build / "python" / "docstrings.inc", binding / "docstrings.inc")
-    copy(ROOT / "src" / "graph" / "check.h", binding / "graph" / "check.h")
+    for name in SHARED_HEADERS:
+        copy(ROOT / "src" / name, binding / name)
     copy(ROOT / "include" / "faltung", bundle / "include" / "faltung")
     for name in "fmt", "dlpack":
         copy(Path("/usr/include") / name, bundle / "include" / name)
