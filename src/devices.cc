@@ -8,6 +8,7 @@
 #include "gpu/discovery.h"
 #include "gpu/disk_cache.h"
 #include "runtime/function_impl.h"
+#include "runtime/mutex.h"
 #include "selftest/run.h"
 
 namespace faltung {
@@ -31,9 +32,10 @@ DevicePtr open_unprobed(const FunctionOptions& options) {
 /// cleaning up after.
 void probe(const std::string& name) {
   const gpu::Context& context = gpu::context(name);
-  static std::mutex mutex;
-  static std::map<const gpu::Context*, std::string> faults;
-  const std::scoped_lock lock(mutex);
+  // A signal handler may run between the probe's steps, and would deadlock on a plain mutex.
+  static auto& all = *new Cache<std::map<const gpu::Context*, std::string>>;
+  const auto access = all.lock();
+  auto& faults = *access;
   if (!faults.contains(&context)) {
     const std::string key = text("probe of {}\n{}", version(), context.properties().identity);
     const bool has_passed = gpu::read_cached(key).has_value();
