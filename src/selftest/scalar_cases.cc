@@ -1,5 +1,5 @@
-// Every row of the table of scalar operations and every conversion, on every element type, with the
-// values at which they are most likely to go wrong.
+// Every row of the table of scalar operations on every element type that computes, and conversions
+// to each type and back, with the values at which they are most likely to go wrong.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
