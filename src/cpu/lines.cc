@@ -1,7 +1,5 @@
 // Kernels that walk along one axis in order: arg-reductions, scans, gathers and scatters. Threads
 // share the lines between them, never one line.
-#include <cstring>
-
 #include "cpu/kernels.h"
 #include "ops/gather.h"
 #include "ops/reduce.h"

@@ -2,8 +2,6 @@
 
 #include <cstring>
 
-#include "graph/check.h"
-
 namespace faltung {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "passes/passes.h"
 
 #include "ops/group_mean.h"
-#include "ops/leaves.h"
 #include "passes/rules.h"
 
 namespace faltung {

@@ -2,7 +2,7 @@
 
 #include <unordered_map>
 
-#include "passes/passes.h"
+#include "graph/walk.h"
 #include "runtime/plan.h"
 
 namespace faltung {

@@ -2,7 +2,6 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
-#include "functions/promote.h"
 #include "onnx/operators.h"
 #include "onnx/operators/inputs.h"
 #include "ops/ranking.h"

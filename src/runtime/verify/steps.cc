@@ -3,7 +3,6 @@
 #include <cstring>
 
 #include "passes/fused.h"
-#include "runtime/reference.h"
 #include "runtime/verify/checks.h"
 #include "runtime/verify/enclosure.h"
 
