@@ -39,8 +39,9 @@ export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 # With relative paths in the cache, a build of another copy of the sources reuses these objects.
 export CCACHE_BASEDIR ?= $(CURDIR)
 
-.PHONY: build packages setup test test-opencl oclgrind test-arm demo demo-photo lint format fuzz peers peer-test bench \
-  cuda-check bundle clean
+.PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm demo demo-photo \
+  lint format sanitize sanitize-address sanitize-thread fuzz wheel install-test fresh-test peers \
+  peer-test bench clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -125,7 +126,6 @@ format: setup
 	$(VENV)/ruff check --select I --fix
 	$(VENV)/ruff format
 
-.PHONY: sanitize sanitize-address sanitize-thread
 sanitize: sanitize-address sanitize-thread
 
 sanitize-address: SANITIZERS := address,undefined
@@ -154,7 +154,6 @@ fuzz: build
 wheel install-test: export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
 wheel install-test: export CMAKE_ARGS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DFALTUNG_WERROR=ON
 wheel install-test: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
-.PHONY: wheel install-test fresh-test
 
 wheel: setup
 	PATH="$(CURDIR)/$(VENV):$$PATH" python tools/make_wheel.py build/wheel dist
