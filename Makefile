@@ -2,7 +2,7 @@
 # make build      build everything; `. .venv/bin/activate` then gives the command and the package
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
 # make test-opencl  run the whole grids, all gradient checks and more random graphs on OpenCL
-# make oclgrind   run every kernel case under Oclgrind, which finds races and uninitialised reads
+# make oclgrind   run the kernel cases under Oclgrind, which finds races and uninitialised reads
 # make cuda-check compile the cuda module, and its kernels for sm_80 and sm_90; this needs no GPU
 # make bundle     pack the command and its checks in build/bundle, to be copied to a GPU machine
 # make test-arm   cross-compile the kernel tests for AArch64, and run them under qemu-user

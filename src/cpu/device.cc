@@ -64,8 +64,7 @@ class Cpu final : public Device {
 
   Kernel lower(const Node& node, const Placement& placement) const override {
     const Request request{node, placement, threads_, math_};
-    const auto* fused = as<WithEpilogue>(node);
-    const WithEpilogue product = fused != nullptr ? *fused : WithEpilogue{node.op};
+    const WithEpilogue product = epilogue_of(node);
     const auto* conv = as<Conv>(*product.product);
     if (conv != nullptr && conv->pass == ConvPass::weight_grad)
       return conv_weight_grad_kernel(request);

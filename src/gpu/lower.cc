@@ -36,8 +36,7 @@ Int reach_of(const Node& node) {
 
 void add_commands(Lowered& lowered, const Node& node, const Placement& placement, Math math) {
   Recipe& recipe = lowered.recipe;
-  const auto* fused = as<WithEpilogue>(node);
-  const WithEpilogue product = fused != nullptr ? *fused : WithEpilogue{node.op};
+  const WithEpilogue product = epilogue_of(node);
   if (as<Conv>(*product.product))
     return lower_conv(lowered, node, product, math, placement.fixed[1]);
   if (as<Matmul>(*product.product)) return lower_matmul(lowered, node, product);

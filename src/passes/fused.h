@@ -89,4 +89,10 @@ struct WithEpilogue {
   double flops(const Node& node) const { return product->flops(node); }
 };
 
+/// The node's operation with its epilogue, which is empty if nothing was fused.
+inline WithEpilogue epilogue_of(const Node& node) {
+  const auto* fused = as<WithEpilogue>(node);
+  return fused != nullptr ? *fused : WithEpilogue{node.op};
+}
+
 }  // namespace faltung

@@ -8,7 +8,7 @@ import pytest
 
 # The threshold is lowered, so that small products take the kernel that is meant for large ones.
 PROGRAM = """
-import ctypes, json, sys
+import ctypes, json, os, sys
 import numpy as np
 import faltung as ft
 
@@ -28,7 +28,8 @@ arrays = [rng.standard_normal(shape, np.float32) for shape in shapes]
 a, b, c = inputs = [ft.input(name, x.shape) for name, x in zip("abc", arrays)]
 outputs = [a @ b, ft.swapaxes(a, 1, 2) @ c, c @ ft.swapaxes(b, 1, 2)]
 outputs.append(a[:, :9, :31] @ b[:, :31, :19])
-print(ft.function(inputs, outputs, device="opencl").verify(*arrays))
+print(ft.function(inputs, outputs, device="opencl").verify(*arrays), flush=True)
+os._exit(0)  # Oclgrind 21.10 may crash in CLBlast's exit handler.
 """
 NAMES = "GEMMK KREG KWG KWI MDIMA MDIMC MWG NDIMB NDIMC NWG SA SB STRM STRN VWM VWN"
 TUNINGS = {
