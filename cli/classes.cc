@@ -8,8 +8,8 @@
 namespace faltung::cli {
 namespace {
 
-Ranking rank_row(std::span<const double> scores, Int count,
-                 const std::vector<std::string>& labels) {
+Ranking rank_row(std::span<const double> scores, Int count, const std::vector<std::string>& labels,
+                 bool are_logits) {
   std::vector<Int> order(scores.size());
   std::iota(order.begin(), order.end(), 0);
   std::stable_sort(order.begin(), order.end(), [&](Int a, Int b) {
@@ -20,7 +20,8 @@ Ranking rank_row(std::span<const double> scores, Int count,
   const double best = scores[order.front()];
   double total = 0;
   for (const double score : scores) total += std::exp(score - best);
-  const bool logits = std::ranges::any_of(scores, [](double s) { return s < 0 || s > 1; });
+  const bool logits =
+      are_logits || std::ranges::any_of(scores, [](double s) { return s < 0 || s > 1; });
 
   Ranking ranking;
   for (const Int index : order) {
@@ -42,12 +43,13 @@ std::optional<Int> class_count(const Tensor& output) {
 }
 
 std::vector<Ranking> rank_classes(const Tensor& output, Int count,
-                                  const std::vector<std::string>& labels) {
+                                  const std::vector<std::string>& labels, bool are_logits) {
   const Int classes = class_count(output).value_or(output.size());
   const Tensor scores = output.astype(DType::float64);
   std::vector<Ranking> rows;
   for (Int first = 0; first < scores.size(); first += classes) {
-    rows.push_back(rank_row(scores.values<double>().subspan(first, classes), count, labels));
+    rows.push_back(
+        rank_row(scores.values<double>().subspan(first, classes), count, labels, are_logits));
   }
   return rows;
 }

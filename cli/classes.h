@@ -15,7 +15,7 @@ struct Class {
   Int index;
   std::string label;  ///< empty if there are no labels
   double score;
-  /// Absent if the row's scores all lie from 0 to 1, and so are probabilities already.
+  /// Absent if the scores may be probabilities already: all from 0 to 1, and not known as logits.
   std::optional<double> softmax;
 };
 using Ranking = std::vector<Class>;
@@ -26,6 +26,6 @@ std::optional<Int> class_count(const Tensor& output);
 
 /// The best `count` classes of each row. NaN ranks first, where it is seen; ties go by index.
 std::vector<Ranking> rank_classes(const Tensor& output, Int count,
-                                  const std::vector<std::string>& labels);
+                                  const std::vector<std::string>& labels, bool are_logits);
 
 }  // namespace faltung::cli

@@ -1,14 +1,18 @@
-# What `cmake --install` and pip install: the library, its headers, the command, and a package for
-# find_package(faltung).
+# What `cmake --install` and pip install: the library and the command. The former adds the headers
+# and a package for find_package(faltung).
 include(CMakePackageConfigHelpers)
 
 install(TARGETS faltung EXPORT faltung INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(DIRECTORY include/faltung TYPE INCLUDE)
 
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(faltung_cli PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
 install(TARGETS faltung_cli)
 
+if(SKBUILD)
+  return()
+endif()
+
+install(DIRECTORY include/faltung TYPE INCLUDE)
 # The public headers need no other package, so the exported target is the whole configuration.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/faltung)
 install(EXPORT faltung NAMESPACE faltung:: FILE faltungConfig.cmake DESTINATION ${package_dir})

@@ -36,7 +36,7 @@ def docstrings(source: str) -> dict[str, str]:
         if struct := re.search(r"\w+Options", source[entry.start("code") :].partition(";")[0]):
             options[name] = struct[0]
 
-    result = {name: "\n".join(texts) for name, texts in comments.items()}
+    result = {name: "\n".join(texts).replace("::", ".") for name, texts in comments.items()}
     # The fields of an option struct are keywords in Python.
     for name, struct_name in options.items():
         for field, texts in comments.items():

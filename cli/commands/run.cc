@@ -33,15 +33,25 @@ std::vector<Result> call(const Model& model, const Function& function,
   return results;
 }
 
+/// The name of the scores of a final linear layer; empty if the model ends otherwise.
+std::string logits_name(const Model& model) {
+  try {
+    return model.head().logits;
+  } catch (const ModelError&) {
+    return "";
+  }
+}
+
 /// Ranks each result that holds class scores; with labels, each that has as many classes as they.
 void add_rankings(std::vector<Result>& results, const std::vector<std::string>& labels,
-                  const Options& options) {
+                  const std::string& logits, const Options& options) {
   bool ranked = false;
   std::string others;
   for (Result& result : results) {
     const std::optional<Int> classes = class_count(result.value);
     if (classes && (labels.empty() || *classes == std::ssize(labels))) {
-      result.top = rank_classes(result.value, options.top.value_or(5), labels);
+      result.top =
+          rank_classes(result.value, options.top.value_or(5), labels, result.name == logits);
       ranked = true;
     }
     others +=
@@ -61,6 +71,8 @@ Status run(const Options& options) {
   const std::vector<CallFiles> calls = assign_files(options.files, model.inputs());
   const std::vector<std::string> labels =
       options.labels.empty() ? stored_labels(model) : read_labels(options.labels);
+  const bool ranks = options.top || !labels.empty();
+  const std::string logits = ranks ? logits_name(model) : "";
   std::vector<std::vector<std::string>> paths(calls.size());
   if (!options.directory.empty()) {
     paths = prepare_output_files(options.directory, model.outputs(), calls);
@@ -82,7 +94,7 @@ Status run(const Options& options) {
       status = Status::bad_input;
       continue;
     }
-    if (options.top || !labels.empty()) add_rankings(results, labels, options);
+    if (ranks) add_rankings(results, labels, logits, options);
     for (std::size_t j = 0; j < paths[i].size(); ++j) {
       results[j].file = paths[i][j];
       save_npy(results[j].file, results[j].value);

@@ -209,6 +209,11 @@ Status train(const Options& options) {
   lead(trainer, journal, checkpoint, recipe, options);
   model.save(options.output, {.metadata = classifier_metadata(data.labels)});
   fs::remove(checkpoint_path);
+  if (journal.epochs.back().validation.accuracy * std::ssize(data.labels) <= 1) {
+    report(
+        "the validation accuracy is no better than guessing; try more images, more --epochs or a "
+        "higher --lr");
+  }
 
   if (options.model.json) {
     to_json(options, data, recipe, new_head, journal).print();

@@ -3,6 +3,7 @@
 
 #include <faltung/expr.h>
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <optional>
@@ -102,14 +103,26 @@ struct TopK {
 /// elements keep their order, and NaN is larger than any number.
 TopK top_k(const Expr& x, const Size& k, const TopKOptions& options = {});
 
+/// A bool that no number converts to, so that `sum(x, {0, 1})` does not compile as one axis and a
+/// flag. Two axes are `sum(x, {.axis = {0, 1}})`.
+class Flag {
+ public:
+  template <std::same_as<bool> Bool>
+  Flag(Bool value) : value_(value) {}
+  operator bool() const { return value_; }
+
+ private:
+  bool value_;
+};
+
 struct ReduceOptions {
   AxisSet axis{};
-  bool keepdims = false;
+  Flag keepdims = false;
 };
 struct VarOptions {
   AxisSet axis{};
+  Flag keepdims = false;
   double ddof = 0;
-  bool keepdims = false;
 };
 
 /// The sum. bool and 8-bit integers give int64.

@@ -81,11 +81,13 @@ Algorithm parse_algorithm(std::string_view name);
 
 struct ConvOptions {
   PerAxis stride = 1;
+  /// "valid", "half", "full", "same", "causal", or the zeros on every side or for each axis.
   Padding padding = Padding::valid();
   PerAxis dilation = 1;
   std::int64_t groups = 1;
   /// Reverses the kernel, as mathematics does. Without it, this is cross-correlation.
   bool flip = false;
+  /// "auto", or one to force: "direct", "gemm", "winograd", "winograd_fp16", "fft" or "cudnn".
   Algorithm algorithm = Algorithm::automatic;
 };
 

@@ -57,7 +57,7 @@ class Expr {
   /// The same elements under another shape, in which one size may be -1.
   Expr reshape(Shape shape) const;
   /// The axes in the given order; reversed if none is given.
-  Expr transpose(Axes order = {}) const;
+  Expr transpose(Axes axes = {}) const;
   /// NumPy's basic indexing: `x[{0, Range{1, 9}}]` is `x[0, 1:9]`.
   Expr operator[](const std::vector<Index>& index) const;
   Expr operator[](std::initializer_list<Index> index) const {

@@ -9,7 +9,7 @@
 namespace FALTUNG_API faltung {
 
 /// The gradient of a scalar with respect to each of `wrt`, which may be any float expressions.
-/// It is zeros for an input or a parameter that the scalar does not depend on. A computed value
+/// It is zeros for an input or a parameter that the scalar does not depend on. Any other value
 /// that is no part of the scalar's graph is an Error, as it is for `vjp` and `jvp`.
 std::vector<Expr> grad(const Expr& scalar, const std::vector<Expr>& wrt);
 

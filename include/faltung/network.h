@@ -55,7 +55,7 @@ enum class Coordinates : std::uint8_t {
 enum class Rounding : std::uint8_t { round_prefer_floor, round_prefer_ceil, floor, ceil };
 
 struct ResizeOptions {
-  /// The sizes of the result's last axes. Give either this or `scale`.
+  /// The sizes of the result's last axes, or one for all spatial axes. Give this or `scale`.
   Shape size{};
   /// A factor for each of the last axes, or one for all spatial axes. Sizes are rounded down.
   std::vector<double> scale{};

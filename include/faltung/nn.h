@@ -31,6 +31,7 @@ class Layer {
 
   /// A layer made of others, such as a residual block. `parts` are those that `forward` calls,
   /// and `parameters` those that it reads itself. Each of these needs a name of its own.
+  /// Calling a layer whose parameters are not among them is an Error, as they would not be trained.
   Layer(Forward forward, const std::vector<Layer>& parts,
         const std::vector<Parameter>& parameters = {});
   /// A plain function, such as relu, which owns nothing.
@@ -45,7 +46,7 @@ class Layer {
   const NamedParameters& parameters() const { return parameters_; }
 
  protected:
-  /// Without a `name`, the layer is numbered among those of its `kind`.
+  // Without a `name`, the layer is numbered among those of its `kind`.
   Layer(const std::string& kind, const std::string& name);
   /// Its name, or its kind and number.
   const std::string& name() const { return name_; }
@@ -58,6 +59,7 @@ class Layer {
   std::string name_;
   Forward forward_;
   NamedParameters parameters_;
+  bool lists_parts_ = false;
 };
 
 /// How weights start. Biases start at zero, but for `standard`.

@@ -94,8 +94,8 @@ struct Reduction {
   Expr (*function)(const Expr&, const ReduceOptions&);
 };
 constexpr Reduction kReductions[] = {
-    {"min", min},       {"max", max},       {"all", all},   {"any", any}, {"logsumexp", logsumexp},
-    {"argmin", argmin}, {"argmax", argmax}, {"norm", norm},
+    {"min", min},       {"max", max},       {"all", all}, {"any", any}, {"logsumexp", logsumexp},
+    {"argmin", argmin}, {"argmax", argmax},
 };
 /// Those to which NumPy gives a `dtype`.
 constexpr Reduction kTypedReductions[] = {{"sum", sum}, {"prod", prod}, {"mean", mean}};
@@ -119,6 +119,11 @@ void bind_array(nb::module_& m) {
   }
   const auto axis = "axis"_a = nb::none();
   const auto dtype = "dtype"_a = nb::none();
+  // In NumPy and PyTorch, a norm's second argument is its order.
+  def(
+      m, "norm",
+      [](const Expr& x, const AxisSet& axis, bool keepdims) { return norm(x, {axis, keepdims}); },
+      "x"_a, nb::kw_only(), axis, "keepdims"_a = false);
   for (const Reduction& reduction : kTypedReductions) {
     def(
         m, reduction.name,
@@ -131,7 +136,7 @@ void bind_array(nb::module_& m) {
   def(
       m, "var",
       [](const Expr& x, const AxisSet& axis, MaybeType dtype, double ddof, bool keepdims) {
-        return converted(var(converted(x, dtype), {axis, ddof, keepdims}), dtype);
+        return converted(var(converted(x, dtype), {axis, keepdims, ddof}), dtype);
       },
       "x"_a, axis, dtype, nb::kw_only(), "ddof"_a = 0, "keepdims"_a = false);
   def(

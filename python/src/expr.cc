@@ -190,6 +190,9 @@ void bind_leaves(nb::module_& m) {
   def(
       m, "parameter",
       [](nb::handle value, const std::string& name, std::optional<DType> dtype) {
+        if (!dtype && (name == "float16" || name == "float32" || name == "float64"))
+          throw nb::type_error(
+              "parameter: the second argument is the name; give the type as dtype=");
         return parameter(load_data(value, dtype), name);
       },
       "value"_a, "name"_a = "", "dtype"_a = nb::none());

@@ -30,6 +30,29 @@ Expr layer_output(const nb::object& y) {
   return load<Expr>(y);
 }
 
+thread_local bool in_plain_function = false;
+
+template <class Call>
+Expr with_plain_function(bool is_plain, const Call& call) {
+  const auto restore = [outer = std::exchange(in_plain_function, is_plain)](bool* flag) {
+    *flag = outer;
+  };
+  const std::unique_ptr<bool, decltype(restore)> scope(&in_plain_function, restore);
+  return call();
+}
+
+/// It is no error, since a program may gather such a layer's parameters itself.
+Expr apply_layer(nb::pointer_and_handle<nn::Layer> self, const Expr& x, bool training) {
+  if (in_plain_function && (!self.p->parameters().empty() || nb::isinstance<nn::Dropout>(self.h))) {
+    nb::module_::import_("warnings")
+        .attr("warn")(
+            "a plain function in a Sequential calls a layer, which is then not among its "
+            "parameters "
+            "and is not told about training; use nn.Layer(forward, parts)");
+  }
+  return with_plain_function(false, [&] { return (*self.p)(x, training); });
+}
+
 /// Layers, and plain functions as layers. Only Python holds and calls these, so it has the GIL.
 std::vector<nn::Layer> load_layers(nb::handle values) {
   std::vector<nn::Layer> layers;
@@ -42,7 +65,9 @@ std::vector<nn::Layer> load_layers(nb::handle values) {
     if (PyCallable_Check(value.ptr()) == 0 || value.is_type() || nb::hasattr(value, "parameters")) {
       refuse(value, "an nn.Layer, or a plain function that has no parameters");
     }
-    layers.emplace_back([f = nb::borrow(value)](const Expr& x) { return layer_output(f(x)); });
+    layers.emplace_back([f = nb::borrow(value)](const Expr& x) {
+      return with_plain_function(true, [&] { return layer_output(f(x)); });
+    });
   }
   return layers;
 }
@@ -99,7 +124,7 @@ void bind_nn(nb::module_ m) {
       .def(
           "__init__",
           [](nb::pointer_and_handle<nn::Layer> self, const nb::callable& forward, nb::handle parts,
-             const std::vector<Parameter>& parameters) {
+             const optim::Params& parameters) {
             if (!self.h.type().is(nb::type<nn::Layer>())) {
               throw nb::type_error(
                   "nn.Layer takes a forward function, and is not to be subclassed");
@@ -107,15 +132,16 @@ void bind_nn(nb::module_ m) {
             new (self.p)
                 nn::Layer([forward](const Expr& x,
                                     bool training) { return layer_output(forward(x, training)); },
-                          load_layers(parts), parameters);
+                          load_layers(parts), parameters.list());
           },
           "forward"_a, "parts"_a = nb::tuple(), "parameters"_a = nb::tuple(),
           nb::sig(
               "def __init__(self, forward: collections.abc.Callable[[faltung._core.Expr, bool], "
               "faltung._core.Expr], parts: collections.abc.Iterable[Layer] = (), "
-              "parameters: collections.abc.Iterable[faltung._core.Parameter] = ()) -> None"),
+              "parameters: collections.abc.Iterable[faltung._core.Parameter] | "
+              "collections.abc.Mapping[str, faltung._core.Parameter] = ()) -> None"),
           doc("Layer.Layer"))
-      .def("__call__", &nn::Layer::operator(), "x"_a, "training"_a = false, doc("Layer.operator()"))
+      .def("__call__", &apply_layer, "x"_a, "training"_a = false, doc("Layer.operator()"))
       .def_prop_ro("parameters", &nn::Layer::parameters, doc("Layer.parameters"));
 
   const auto rng = "rng"_a = nb::none();

@@ -4,18 +4,6 @@
 
 namespace faltung::python {
 
-template <>
-struct Convert<optim::Params> {
-  static constexpr auto Name = const_name(
-      "collections.abc.Mapping[str, faltung._core.Parameter] | "
-      "collections.abc.Iterable[faltung._core.Parameter]");
-  static optim::Params load(nb::handle value) {
-    if (nb::isinstance<ExprObject>(value)) refuse(value, "a list or a mapping of parameters");
-    return load_each<Parameter>(nb::hasattr(value, "items") ? value.attr("values")()
-                                                            : nb::borrow(value));
-  }
-};
-
 namespace {
 
 using optim::Optimizer;

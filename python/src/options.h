@@ -27,12 +27,26 @@ struct Convert<Padding> {
 };
 
 template <>
+struct Convert<optim::Params> {
+  static constexpr auto Name = const_name(
+      "collections.abc.Mapping[str, faltung._core.Parameter] | "
+      "collections.abc.Iterable[faltung._core.Parameter]");
+  static optim::Params load(nb::handle value) {
+    if (nb::isinstance<ExprObject>(value) || !is_collection(value))
+      refuse(value, "a list or a mapping of parameters, such as a layer's .parameters");
+    return load_each<Parameter>(nb::hasattr(value, "items") ? value.attr("values")()
+                                                            : nb::borrow(value));
+  }
+};
+
+template <>
 struct Convert<Updates> {
   static constexpr auto Name = io_name(
       "collections.abc.Mapping[faltung._core.Parameter, faltung._core.Expr] | "
       "collections.abc.Iterable[tuple[faltung._core.Parameter, faltung._core.Expr]]",
       "dict[faltung._core.Parameter, faltung._core.Expr]");
   static Updates load(nb::handle value) {
+    if (!is_collection(value)) refuse(value, "a mapping, such as an optimiser's .updates(loss)");
     Updates updates;
     for (const nb::handle pair :
          nb::hasattr(value, "items") ? value.attr("items")() : nb::borrow(value)) {

@@ -129,6 +129,9 @@ Expr batch_norm(const Expr& x, const Expr& scale, const Expr& bias, const Expr& 
 Expr layer_norm(const Expr& x, const Expr& scale, const Expr& bias,
                 const LayerNormOptions& options) {
   return in_context("layer_norm", [&] {
+    // PyTorch's second argument is the shape that is normalised.
+    if (scale && !is_float(scale.dtype()))
+      fail("scale is {}, but must be floats; give the axes to normalise by `axis`", scale);
     const Axes axes = axis_range(normalize_axis(options.axis, x.ndim()), x.ndim());
     const auto average = [&](const Expr& v) { return mean(v, {.axis = axes, .keepdims = true}); };
     return in_real_type(x, [&](const Expr& v) {

@@ -75,6 +75,7 @@ Expr var(const Expr& x, const VarOptions& options) {
 }
 
 Expr norm(const Expr& x, const ReduceOptions& options) {
+  in_context("norm", [&] { reduced_axes(x, options); });
   return in_real_type(x, [&](const Expr& v) {
     const Expr squares = sum(square(v), options);
     // The root never sees the 0, where its slope is infinite.

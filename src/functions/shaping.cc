@@ -41,16 +41,16 @@ Expr Expr::reshape(Shape shape) const {
   return shape == this->shape() ? *this : make(Reshape{std::move(shape)}, {*this});
 }
 
-Expr Expr::transpose(Axes order) const {
+Expr Expr::transpose(Axes axes) const {
   return in_context("transpose", [&] {
-    if (order.empty()) {
-      order = axis_range(0, ndim());
-      std::ranges::reverse(order);
+    if (axes.empty()) {
+      axes = axis_range(0, ndim());
+      std::ranges::reverse(axes);
     }
-    if (std::ssize(order) != ndim())
-      fail<ShapeError>("{} axes are given for {}", order.size(), *this);
-    order = normalize_axes(order, ndim());
-    return std::ranges::is_sorted(order) ? *this : make(Transpose{order}, {*this});
+    if (std::ssize(axes) != ndim())
+      fail<ShapeError>("{} axes are given for {}", axes.size(), *this);
+    axes = normalize_axes(axes, ndim());
+    return std::ranges::is_sorted(axes) ? *this : make(Transpose{axes}, {*this});
   });
 }
 

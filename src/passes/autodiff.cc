@@ -18,13 +18,11 @@ void check_wrt(const Exprs& outputs, const Exprs& wrt) {
   for (const Expr& x : wrt) {
     if (!is_float(x.dtype()))
       fail("there is no derivative with respect to {}{}", x, in_node(x.name()));
-    // Zeros would hide the usual cause, which is an expression that was written out twice.
-    if (!x.node().inputs.empty() && !graph.contains(&x.node())) {
-      fail(
-          "the computed value {}{} is no part of the graph that is differentiated; build it once, "
-          "and use that very expression in both places",
-          x, in_node(x.name()));
-    }
+    if (graph.contains(&x.node()) || as<Input>(x) || is_parameter(x)) continue;
+    // Zeros would hide the usual causes.
+    fail("{}{} is no part of the graph that is differentiated; give {}", x, in_node(x.name()),
+         as<Constant>(x) ? "the input or the parameter itself, not its data"
+                         : "the very expression that the graph was built from, not one like it");
   }
 }
 

@@ -153,8 +153,8 @@ Function::Impl::Specialization Function::Impl::specialize(
 Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
   const Exprs& optional = builder.optional_inputs;
   if (arguments.size() < inputs.size() || arguments.size() > inputs.size() + optional.size()) {
-    fail("the function takes {} arguments ({}) but got {}", inputs.size(), quoted_names(inputs),
-         arguments.size());
+    fail("the function takes {} argument{} ({}) but got {}", inputs.size(),
+         inputs.size() == 1 ? "" : "s", quoted_names(inputs), arguments.size());
   }
   Call call{nullptr, {}, arguments};
   std::vector<std::size_t> optional_given;

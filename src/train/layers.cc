@@ -54,6 +54,20 @@ Tensor filled(std::int64_t size, float value) {
   return result;
 }
 
+/// The innermost layer that this thread is applying, if that one has listed its parts.
+thread_local const Layer* whole = nullptr;
+
+void check_is_listed(const Layer& part) {
+  for (const auto& [name, x] : part.parameters()) {
+    const auto is_it = [&x = x](const auto& entry) { return entry.second.is(x); };
+    if (whole == nullptr || std::ranges::any_of(whole->parameters(), is_it)) continue;
+    fail(
+        "Layer: \"{}\" would not be trained, since its layer is called but is not in `parts`; to "
+        "freeze it, list it there and leave it out of the optimiser",
+        x.name());
+  }
+}
+
 Layer::Forward chain(const std::vector<Layer>& layers) {
   return [layers](Expr x, bool training) {
     for (const Layer& layer : layers) x = layer(x, training);
@@ -65,7 +79,7 @@ Layer::Forward chain(const std::vector<Layer>& layers) {
 
 Layer::Layer(Forward forward, const std::vector<Layer>& parts,
              const std::vector<Parameter>& parameters)
-    : forward_(std::move(forward)) {
+    : forward_(std::move(forward)), lists_parts_(true) {
   std::vector<Parameter> all = parameters;
   for (const Layer& part : parts) {
     for (const auto& entry : part.parameters()) all.push_back(entry.second);
@@ -82,6 +96,10 @@ Parameter Layer::add_parameter(const std::string& role, const Tensor& value) {
 }
 
 Expr Layer::operator()(const Expr& x, bool training) const {
+  check_is_listed(*this);
+  const auto restore = [outer = whole](const Layer* /*self*/) { whole = outer; };
+  const std::unique_ptr<const Layer, decltype(restore)> applying(this, restore);
+  whole = lists_parts_ ? this : nullptr;
   if (name_.empty()) return forward_(x, training);
   for (const auto& entry : parameters_) train::note_use(entry.second);
   const NameScope scope(name_);

@@ -70,6 +70,12 @@ def test_ranks_probabilities_ties_and_nan(cli, models):
     assert [entry["class"] for entry in broken] == [2, 0, 1]
 
 
+def test_logits_from_0_to_1_still_get_their_softmax(cli, models):
+    np.save("x.npy", np.zeros((1, 3, 32, 32)))
+    (ranking,) = top(cli, models.classifier(), "x.npy", "--top", 1)
+    assert ranking == [{"class": 0, "score": 0, "softmax": 0.1}]
+
+
 def test_refuses_to_rank_a_map(cli, models):
     np.save("x.npy", np.ones((1, 3, 4, 4)))
     words = ["run", models.identity([1, 3, 4, 4]), "x.npy", "--top", 2]

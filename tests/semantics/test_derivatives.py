@@ -137,6 +137,7 @@ def test_errors():
         (lambda: ft.grad(ft.sum(ids), [x]), ft.Error, "has no derivative"),
         (lambda: ft.grad(ft.sum(x * ids), [ids]), ft.Error, 'no derivative with respect to.*"ids"'),
         (lambda: ft.grad(ft.sum(ft.exp(x * 2)), [x * 2]), ft.Error, "no part of the graph"),
+        (lambda: ft.grad(ft.sum(x), [np.ones(3)]), ft.Error, "not its data"),
         (lambda: ft.jvp([x * 2], [x * 2], [x]), ft.Error, "no part of the graph"),
         (lambda: ft.vjp([x], [x], [x, x]), ft.Error, "2 cotangents for 1"),
         (lambda: ft.vjp([x], [x], [x[1:]]), ft.ShapeError, "cotangent 0 has the shape"),

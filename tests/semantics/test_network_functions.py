@@ -63,7 +63,9 @@ def test_norm_and_its_gradient_at_zero(rng, follows):
     x[1] = 0
     lengths = np.linalg.norm(x, axis=1, keepdims=True)
     follows(partial(ft.norm, axis=1, keepdims=True), [x], lengths)
-    follows(lambda x: ft.grad(ft.sum(ft.norm(x, 1)), x), [x], x / np.where(lengths, lengths, 1))
+    follows(
+        lambda x: ft.grad(ft.sum(ft.norm(x, axis=1)), x), [x], x / np.where(lengths, lengths, 1)
+    )
 
 
 def test_softmax_and_cross_entropy_by_hand(run):

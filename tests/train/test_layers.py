@@ -159,6 +159,19 @@ def test_a_layer_owns_the_parameters_that_it_is_given():
     assert (list(net.parameters), gain.value) == (["gain"], 0.5)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_layer_that_would_not_be_trained_is_noticed():
+    x, listed, forgotten = ft.input("x", (1, 2)), nn.Linear(2, 2), nn.Linear(2, 2, name="lost")
+    with pytest.raises(ft.Error, match=r'"lost\.weight" would not be trained'):
+        nn.Layer(lambda h, _: listed(forgotten(h)), [listed])(x)
+    for layer in (forgotten, nn.Dropout()):
+        with pytest.warns(UserWarning, match="plain function"):
+            nn.Sequential(listed, lambda h, layer=layer: h + layer(h))(x)
+    assert (
+        nn.Sequential(ft.relu, nn.Layer(lambda h, _: listed(h), [listed]))(forgotten(x)).ndim == 2
+    )
+
+
 def test_mistakes_are_named():
     class Block(nn.Layer):
         def __init__(self):
@@ -184,6 +197,11 @@ def test_mistakes_are_named():
         (lambda: ft.function([x], [norm(x, True), norm(-x, True)]), ft.Error, "applied twice"),
         (lambda: nn.Sequential(Foreign()), TypeError, "no parameters"),
         (lambda: nn.Sequential(lambda x: None)(x), TypeError, "return an expression"),
+        (lambda: ft.optim.Adam(norm), TypeError, "a layer's .parameters"),
+        (lambda: ft.function([], [], updates=ft.optim.Adam(norm.parameters)), TypeError, "updates"),
+        (lambda: ft.layer_norm(x, (8,)), ft.Error, "give the axes"),
+        (lambda: ft.parameter([1.0], "float32"), TypeError, "dtype="),
+        (lambda: ft.norm(x, 2), TypeError, "norm"),
         (Block, TypeError, "subclassed"),
     ]:
         with pytest.raises(error, match=message):
