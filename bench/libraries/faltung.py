@@ -11,8 +11,8 @@ from ..timing import Array, Run
 
 
 def device_of(mode: str) -> str:
-    """A mode other than the default is the name of a device."""
-    return "cpu" if mode == "default" else mode
+    """Other modes only label an entry, such as "one thread"."""
+    return mode if mode == "opencl" else "cpu"
 
 
 def inference(model: Model, threads: int, mode: str) -> Run:

@@ -170,7 +170,7 @@ def test_every_type_and_several_functions(rng, tmp_path):
     types = ["bool", "int8", "uint8", "float16", "int32", "float32", "int64", "float64"]
     values = {name: rng.integers(-9, 9, 3).astype(name) for name in types}
     values["empty"] = np.zeros((0, 2), "f")
-    params = [ft.parameter(value, name=name) for name, value in values.items()]
+    params = [ft.parameter(value, name, value.dtype) for name, value in values.items()]
     functions = [ft.function([], params[:5]), ft.function([], params[3:])]
     ft.save_checkpoint(tmp_path / "c", functions)
     for p in params:
