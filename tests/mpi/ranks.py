@@ -4,6 +4,8 @@ import ctypes
 import os
 import signal
 import sys
+import time
+from pathlib import Path
 
 import numpy as np
 
@@ -150,8 +152,12 @@ def with_its_own_mpi():
     assert "has exited" in refusal(ft.DeviceError, f)
 
 
-def fail(how):
-    if how == "exit at once" and os.environ["OMPI_COMM_WORLD_RANK"] == "1":
+def fail(how, folder):
+    os.environ.update(OMPI_MCA_btl_vader_backing_directory=folder)
+    if how == "exit before joining" and os.environ["OMPI_COMM_WORLD_RANK"] == "1":
+        # mpirun minds the exit only once a rank has begun to join, which its shared memory shows.
+        while not any(Path(folder).iterdir()):
+            time.sleep(0.01)
         return
     group = ft.mpi_world()
     step = ft.function([], group.mean(ft.ones(3)), threads=1)

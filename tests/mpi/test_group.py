@@ -42,11 +42,11 @@ def test_the_launcher_of_another_mpi_is_refused(mpirun, monkeypatch, tmp_path):
         ("kill", "signal 9"),
         ("raise", "RuntimeError: a bad batch"),
         ("exit", "rank 1 has exited"),
-        ("exit at once", "process rank 1"),
+        ("exit before joining", "process rank 1"),
     ],
 )
-def test_a_rank_that_goes_ends_the_job(mpirun, how, message):
-    job = mpirun(2, "fail", how)
+def test_a_rank_that_goes_ends_the_job(mpirun, how, message, tmp_path):
+    job = mpirun(2, "fail", how, tmp_path)
     assert job.returncode != 0
     assert message in job.stderr
     assert "carried on" not in job.stdout
