@@ -4,7 +4,6 @@ Build a graph from `input`, `parameter` and NumPy's functions, or `load` an ONNX
 with `function` or `Model.compile`, and call the result on arrays.
 """
 
-from . import typing as typing
 from ._core import *  # noqa: F403
 from ._core import version
 

@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+import sys
 from pathlib import Path
 
 import faltung as ft
@@ -36,3 +37,9 @@ def test_a_module_exports_one_function():
     for path in [*BIN.glob("libfaltung_*.so"), ft._core.__file__]:
         (entry,) = (name for name in exports(path) if not name.startswith("faltung::"))
         assert entry.startswith(("faltung_", "PyInit_"))
+
+
+def test_the_package_imports_without_numpy():
+    """pip's build imports it to write the stubs, in an environment that has no NumPy."""
+    program = "import sys, faltung; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
