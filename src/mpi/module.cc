@@ -79,6 +79,8 @@ class World final : public Communicator {
       check(MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided));
       finalize_at_exit();
     }
+    check(MPI_Query_thread(&thread_level_));
+    check_thread();
     check(MPI_Comm_dup(MPI_COMM_WORLD, &comm_));
     check(MPI_Comm_set_errhandler(comm_, MPI_ERRORS_RETURN));
     check(MPI_Comm_rank(comm_, &rank_));
@@ -121,6 +123,19 @@ class World final : public Communicator {
   }
 
  private:
+  /// MPI may provide less than was asked for, and a program that started it may have asked for
+  /// less.
+  void check_thread() const {
+    if (thread_level_ >= MPI_THREAD_SERIALIZED) return;
+    int is_main = 0;
+    check(MPI_Is_thread_main(&is_main));
+    if (is_main == 0) {
+      fail<DeviceError>(
+          "this MPI serves only the thread that started it. Call from that thread, or start MPI "
+          "with MPI_THREAD_SERIALIZED");
+    }
+  }
+
   // MPI_Allreduce does not promise every rank the same bits. Here one rank computes each element,
   // and the others copy it.
   template <class T>
@@ -159,6 +174,7 @@ class World final : public Communicator {
   /// Returns if every rank has come here with this label, and otherwise throws on all of them.
   void agree(const std::string& label) const {
     if (gone_ >= 0) fail<DeviceError>("rank {} has exited", gone_);
+    check_thread();
     const std::vector<std::uint64_t> answers = roll_call(std::hash<std::string>{}(label) | 1U);
     if (const auto left = std::ranges::find(answers, kLeaving); left != answers.end()) {
       gone_ = static_cast<int>(left - answers.begin());
@@ -195,6 +211,7 @@ class World final : public Communicator {
   MPI_Comm comm_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 0;
+  int thread_level_ = MPI_THREAD_SINGLE;
   mutable std::mutex mutex_;
   /// A rank that has exited, or -1.
   mutable int gone_ = -1;

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -147,6 +148,10 @@ def with_its_own_mpi():
     mpi.MPI_Init(None, None)
     group = ft.mpi_world()
     f = ft.function([], group.mean(ft.ones(()) * group.rank), threads=1)
+    assert f() == 0.5
+    with ThreadPoolExecutor() as pool:
+        message = pool.submit(refusal, ft.DeviceError, f).result()
+    assert "serves only the thread that started it" in message
     assert f() == 0.5
     mpi.MPI_Finalize()
     assert "has exited" in refusal(ft.DeviceError, f)
