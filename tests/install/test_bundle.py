@@ -27,5 +27,7 @@ def test_a_moved_bundle_runs_its_selftest(tmp_path):
         if source.parent.name != "nanobind_sources":
             for header in re.findall(r'#include "(.+)"', source.read_text()):
                 assert (binding / header).exists(), source
-    printed = run(sys.executable, bundle / "check.py", "cpu", "selftest", **bare)
+    printed = run(sys.executable, bundle / "check.py", "cpu", **bare)
     assert len(re.findall(r"^ok: \d+ cases", printed, re.MULTILINE)) == 4
+    assert "skipped bench, which needs PyTorch" in printed
+    assert (tmp_path / "report.txt").read_text() == printed

@@ -1,4 +1,4 @@
-"""Times a ResNet beside PyTorch's eager mode at equal precision, once their results agree.
+"""Times networks beside PyTorch's eager mode at equal precision, once their results agree.
 
 Inputs and results stay on the device, and each call is waited for. PyTorch runs in both layouts,
 with cuDNN's engines chosen by timing, and its faster one counts. Beside a device that PyTorch does
@@ -7,6 +7,7 @@ not have, it runs on the CPU.
 
 import argparse
 import copy
+import dataclasses
 import statistics
 import sys
 import tempfile
@@ -20,36 +21,30 @@ from typing import Any
 
 import numpy as np
 import torch
-import torchvision
 
-RATE, MOMENTUM = 1e-2, 0.9
-ROUNDS, WARM_UP = 5, 8
-LAYOUTS = {"contiguous": torch.contiguous_format, "channels-last": torch.channels_last}
+from bench.networks import DEFAULT, NETWORKS, Network, without_dropout
+
+RATE, MOMENTUM = 1e-3, 0.9
+ROUNDS, WARM_UP = 3, 6
+# Batches that fill a large GPU. The classifiers have 64.
+BATCHES = {"unet2d": 8, "unet3d": 2}
 # By math mode: float32 on both sides, and TF32 on both.
 TOLERANCES = {"default": 1e-4, "fast": 1e-2}
+LAYOUTS = ["contiguous", "channels-last"]
 Run = Callable[[], Any]
 
 
-def seeded(name: str) -> Any:
-    torch.manual_seed(0)
-    module = getattr(torchvision.models, name)().eval()
-    # With residual branches at full strength, a step would magnify rounding beyond any comparison.
-    for block in module.modules():
-        if hasattr(block, "downsample"):
-            torch.nn.init.constant_(getattr(block, "bn3", block.bn2).weight, 0.1)
-    return module
-
-
-def export(module: Any, x: Any, path: Path) -> None:
+def export(module: Any, shape: tuple[int, ...], path: Path) -> None:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         # These flags keep batch norm.
         torch.onnx.export(
             module,
-            (x[:1],),
+            (torch.zeros(1, *shape),),
             path,
             dynamo=False,
             do_constant_folding=False,
+            opset_version=17,
             input_names=["x"],
             dynamic_axes={"x": {0: "n"}},
         )
@@ -66,7 +61,11 @@ def ours(path: Path, x: Any, labels: Any, device: str, math: str) -> tuple[Run, 
         function = model.compile(device=device, math=math, keep_on_device=True)
     else:
         inputs = [ft.input("x", tuple(x.shape)), ft.input("t", tuple(labels.shape), "int64")]
-        loss = ft.mean(ft.cross_entropy(model(inputs[0], training=True)[0], inputs[1]))
+        with warnings.catch_warnings():
+            # ConvNeXt and VGG have no batch norm, so `training` changes nothing in them.
+            warnings.simplefilter("ignore")
+            (logits,) = model(inputs[0], training=True)
+        loss = ft.mean(ft.cross_entropy(logits, inputs[1]))
         updates = ft.optim.SGD(model.parameters, RATE, momentum=MOMENTUM).updates(loss)
         function = ft.function(
             inputs, [loss], updates=updates, device=device, math=math, keep_on_device=True
@@ -76,11 +75,11 @@ def ours(path: Path, x: Any, labels: Any, device: str, math: str) -> tuple[Run, 
     return lambda: function(*arguments)[0], ", ".join(f"{n} {name}" for name, n in used.items())
 
 
-def theirs(module: Any, x: Any, labels: Any, device: str, layout: Any) -> Run:
-    module = copy.deepcopy(module).to(device, memory_format=layout).train(labels is not None)
-    x = x.to(device, memory_format=layout)
-    labels = None if labels is None else labels.to(device)
-    optimizer = torch.optim.SGD(module.parameters(), RATE, momentum=MOMENTUM)
+def theirs(module: Any, x: Any, labels: Any, device: str, layout: str) -> Run:
+    channels_last = torch.channels_last_3d if x.ndim == 5 else torch.channels_last
+    order = torch.contiguous_format if layout == "contiguous" else channels_last
+    module = copy.deepcopy(module).to(device, memory_format=order)
+    x = x.to(device, memory_format=order)
     wait = partial(torch.cuda.synchronize, device) if device != "cpu" else lambda: None
 
     def infer() -> Any:
@@ -97,22 +96,21 @@ def theirs(module: Any, x: Any, labels: Any, device: str, layout: Any) -> Run:
         wait()
         return loss.detach()
 
-    return infer if labels is None else step
+    if labels is None:
+        return infer
+    labels = labels.to(device)
+    optimizer = torch.optim.SGD(without_dropout(module).parameters(), RATE, momentum=MOMENTUM)
+    return step
 
 
-def check(runs: dict[str, Run], tolerance: float) -> float:
-    """The largest error over two calls. A second loss depends on the first step's update."""
+def errors_of(runs: dict[str, Run]) -> dict[str, float]:
+    """Over two calls, against PyTorch's. A second loss depends on the first step's update."""
     results = {
         name: np.stack([run().to("cpu").numpy() for _ in "12"]) for name, run in runs.items()
     }
-    expected = results["contiguous"]
-    errors = {
-        n: np.linalg.norm(r - expected) / np.linalg.norm(expected) for n, r in results.items()
-    }
-    for name, error in errors.items():
-        if not error <= tolerance:
-            sys.exit(f"{name} differs from PyTorch by {error:.1e}, so nothing was timed")
-    return float(errors["Faltung"])
+    expected = results[LAYOUTS[0]]
+    size = np.linalg.norm(expected)
+    return {name: float(np.linalg.norm(r - expected) / size) for name, r in results.items()}
 
 
 def race(runs: dict[str, Run], seconds: float) -> dict[str, list[float]]:
@@ -129,52 +127,83 @@ def race(runs: dict[str, Run], seconds: float) -> dict[str, list[float]]:
     return times
 
 
-def contest(module: Any, path: Path, batch: int | None, math: str, args: Any) -> None:
+def contest(title: str, module: Any, path: Path, x: Any, labels: Any, math: str, args: Any) -> bool:
+    """Prints the times, or that the results differ."""
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = math == "fast"
-    x = torch.randn(batch or 1, 3, args.size, args.size)
-    labels = torch.randint(1000, (batch,)) if batch else None
     peer_device = args.device if args.device.startswith("cuda") else "cpu"
     run, algorithms = ours(path, x, labels, args.device, math)
-    runs = {name: theirs(module, x, labels, peer_device, each) for name, each in LAYOUTS.items()}
+    runs = {layout: theirs(module, x, labels, peer_device, layout) for layout in LAYOUTS}
     runs["Faltung"] = run
-    error = check(runs, TOLERANCES[math])
-    times = race(runs, args.seconds)
+    task = "inference" if labels is None else "training step"
+    print(f"\n{title}, {task} at batch {len(x)}, math={math}: ", end="")
+    errors = errors_of(runs)
+    if not errors["Faltung"] <= TOLERANCES[math]:
+        print(f"not timed, as the results differ: {errors}", flush=True)
+        return False
 
+    times = race(runs, args.seconds)
     medians = {name: statistics.median(each) for name, each in times.items()}
     ratio = min(medians[name] for name in LAYOUTS) / medians["Faltung"]
-    task = f"training step at batch {batch}" if batch else "inference at batch 1"
-    print(f"\n{args.network}, {task}, math={math}: {ratio:.2f}x PyTorch on {peer_device}")
-    print(f"  differs by {error:.0e}; convolutions: {algorithms}")
+    print(f"{ratio:.2f}x PyTorch on {peer_device}")
+    print(f"  differs by {errors['Faltung']:.0e}; convolutions: {algorithms}")
     for name, each in times.items():
         low, high = np.percentile(each, [10, 90])
-        title = f"PyTorch, {name}" if name in LAYOUTS else name
-        print(f"  {title:<23} {medians[name]:8.2f} ms ({low:.2f} to {high:.2f})", flush=True)
+        who = f"PyTorch, {name}" if name in LAYOUTS else name
+        print(f"  {who:<23} {medians[name]:8.2f} ms ({low:.2f} to {high:.2f})", flush=True)
+    return True
 
 
-def main() -> None:
+def contests(name: str, network: Network, path: Path, args: Any) -> bool:
+    module = network.seeded()
+    export(module, network.shape, path)
+    image = torch.randn(1, *network.shape)
+    with torch.no_grad():
+        _, classes, *positions = module(image).shape
+    batch = args.batch or BATCHES.get(name, 64)
+    training = torch.randn(batch, *network.shape), torch.randint(classes, (batch, *positions))
+    agreed = [
+        contest(network.title, module, path, x, labels, math, args)
+        for math in args.math
+        for x, labels in [(image, None), training]
+    ]
+    return all(agreed)
+
+
+def resized(network: Network, side: int | None) -> Network:
+    """The network for images of this side, or for cubes of a quarter of it."""
+    # PyTorch cannot export VGG's adaptive pooling at other sizes.
+    if side is None or network is NETWORKS["vgg16"]:
+        return network
+    channels, *sides = network.shape
+    side = side // 4 if len(sides) == 3 else side
+    return dataclasses.replace(network, shape=(channels, *[side] * len(sides)))
+
+
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda")
-    parser.add_argument("--network", default="resnet50", choices=["resnet18", "resnet50"])
-    parser.add_argument("--size", type=int, default=224, help="of the images")
-    parser.add_argument("--batch", type=int, default=64, help="of the training step")
+    parser.add_argument("--network", nargs="+", default=DEFAULT, choices=DEFAULT)
+    parser.add_argument("--size", type=int, help="of the images, instead of each network's own")
+    parser.add_argument("--batch", type=int, help="of the training step")
     parser.add_argument("--math", nargs="+", default=list(TOLERANCES), choices=TOLERANCES)
-    parser.add_argument("--seconds", type=float, default=0.4, help="of each contestant's turn")
-    parser.add_argument("--export", type=Path, help="only write a ResNet-18 for 64x64 images")
+    parser.add_argument("--seconds", type=float, default=0.2, help="of each contestant's turn")
+    parser.add_argument("--export", type=Path, help="only write the first network, for 64x64")
     args = parser.parse_args()
     if args.export:
-        export(seeded("resnet18"), torch.zeros(1, 3, 64, 64), args.export)
-        return
+        network = resized(NETWORKS[args.network[0]], args.size or 64)
+        export(network.seeded(), network.shape, args.export)
+        return 0
 
     torch.backends.cudnn.benchmark = True
     print(f"PyTorch {torch.__version__}; medians, with 10% to 90% of the calls")
-    module = seeded(args.network)
+    agreed = []
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "network.onnx"
-        export(module, torch.zeros(1, 3, args.size, args.size), path)
-        for math in args.math:
-            for batch in None, args.batch:
-                contest(module, path, batch, math, args)
+        for name in args.network:
+            network = resized(NETWORKS[name], args.size)
+            agreed.append(contests(name, network, Path(folder) / f"{name}.onnx", args))
+            torch.cuda.empty_cache()
+    return 0 if all(agreed) else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

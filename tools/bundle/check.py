@@ -2,17 +2,24 @@
 
 import argparse
 import os
+import re
 import shlex
 import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
+from itertools import chain, filterfalse
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 Command = list[str | Path]
+# Commands that run one after the other.
+Job = list[Command]
 
 BUNDLE = Path(__file__).resolve().parent
 FALTUNG = BUNDLE / "bin" / "faltung"
@@ -20,11 +27,16 @@ BESIDE_PYTORCH: Command = [sys.executable, BUNDLE / "beside_pytorch.py"]
 STAGES = {
     "selftest": "every kernel against the reference, at each math mode",
     "sanitize": "the selftest under compute-sanitizer (cuda only)",
-    "verify": "`faltung verify --grad` on a ResNet-18",
+    "verify": "`faltung verify` on the benchmark's networks, with their gradients",
     "tests": "cuDNN, replay, and DLPack with PyTorch (cuda only)",
     "grids": "the tests of what operations mean",
-    "bench": "ResNet-50 beside PyTorch: inference at batch 1, and a training step",
+    "bench": "those networks beside PyTorch: inference at batch 1, and a training step",
 }
+SLOW = ["sanitize", "grids"]
+NEED_PYTORCH = ["verify", "tests", "bench"]
+# Those of bench/networks.py but VGG-16, whose 138 million weights take the reference many minutes.
+VERIFIED = ["convnext_tiny", "resnet50", "resnet18", "mobilenet_v2", "unet2d", "unet3d"]
+PASSED_CASE = re.compile(r"faltung: +\d+/\d+ ok ")
 
 
 def environment() -> dict[str, str]:
@@ -61,42 +73,76 @@ def compile_binding() -> Iterator[Command]:
     ]
 
 
-def commands(stage: str, args: argparse.Namespace, folder: Path) -> Iterator[Command]:
+def jobs_of(stage: str, args: argparse.Namespace, folder: Path) -> Iterator[Job]:
     device = ["--device", args.device]
-    is_cuda = args.device.startswith("cuda")
-    without_cudnn = ["env", "FALTUNG_CUDNN=0"]
-    variants = [[], without_cudnn] if is_cuda else [[]]
+    without_cudnn: Command = ["FALTUNG_CUDNN=0"]
+    variants = [[], without_cudnn] if args.device.startswith("cuda") else [[]]
     selftest: Command = [FALTUNG, "selftest", *device]
     pytest: Command = [sys.executable, "-m", "pytest", "-q", "-rs", f"--rootdir={BUNDLE}", *device]
-    if stage in ("tests", "grids", "bench"):
-        yield from compile_binding()
 
     if stage == "selftest":
         for variant in variants:
             for math in "default", "strict", "fast":
-                yield [*variant, *selftest, "--math", math]
+                yield [[*variant, *selftest, "--math", math]]
     elif stage == "sanitize":
         # Faltung checks every call itself, and NVIDIA's libraries make some that may fail.
         sanitizer = ["compute-sanitizer", "--error-exitcode", "1", "--report-api-errors", "no"]
-        for variant in variants:
-            yield [*variant, *sanitizer, "--tool", "memcheck", *selftest]
-        yield [*without_cudnn, *sanitizer, "--tool", "racecheck", *selftest]
+        yield [[*sanitizer, "--tool", "memcheck", *selftest, "--math", "fast"]]
+        for tool in "memcheck", "racecheck":
+            yield [[*without_cudnn, *sanitizer, "--tool", tool, *selftest]]
     elif stage == "verify":
-        yield [*BESIDE_PYTORCH, "--export", folder / "resnet18.onnx"]
-        for variant in variants:
-            yield [*variant, FALTUNG, "verify", folder / "resnet18.onnx", "--grad", *device]
+        for network in VERIFIED:
+            model = folder / f"{network}.onnx"
+            verify: Command = [FALTUNG, "verify", model, *device]
+            yield [
+                [*BESIDE_PYTORCH, "--network", network, "--export", model],
+                [*verify, "--grad"],
+                [*verify, "--math", "fast"],
+            ]
     elif stage == "tests":
         for variant in variants:
-            yield [*variant, *pytest, BUNDLE / "tests" / "peer", BUNDLE / "tests" / "cuda"]
+            yield [[*variant, *pytest, BUNDLE / "tests" / "peer", BUNDLE / "tests" / "cuda"]]
     elif stage == "grids":
         for variant in variants:
-            yield [*variant, *pytest, BUNDLE / "tests" / "semantics", *shlex.split(args.pytest)]
+            yield [[*variant, *pytest, BUNDLE / "tests" / "semantics", *shlex.split(args.pytest)]]
     else:
-        for variant in variants:
-            yield [*variant, *BESIDE_PYTORCH, *device, *shlex.split(args.bench)]
+        yield [[*BESIDE_PYTORCH, *device, *shlex.split(args.bench)]]
 
 
-def main() -> int:
+class Report:
+    """Runs commands, and keeps what they print in a file that is whole after each of them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.summary: list[str] = []
+        self.lock = threading.Lock()
+        self.variables = environment()
+        path.write_text("")
+
+    def add(self, text: str) -> None:
+        with self.lock, self.path.open("a") as file:
+            print(text, flush=True)
+            print(text, file=file)
+
+    def run(self, command: Command) -> int:
+        words = re.sub(r"/\S*/", "", shlex.join(map(str, command)).replace(f"{BUNDLE}/", ""))
+        start = time.monotonic()
+        # `env` sets the variables, and reports a missing program as a failure like any other.
+        done = subprocess.run(
+            ["env", *command], env=self.variables, stdout=PIPE, stderr=STDOUT, check=False
+        )
+        lines = done.stdout.decode(errors="replace").splitlines()
+        self.add("\n".join([f"\n== {words}", *filterfalse(PASSED_CASE.match, lines)]))
+        verdict = "ok" if done.returncode == 0 else "FAILED"
+        self.summary.append(f"{verdict:<7} {time.monotonic() - start:4.0f} s  {words[:100]}")
+        return done.returncode
+
+    def run_job(self, job: Job) -> None:
+        for command in job:
+            self.run(command)
+
+
+def parse_arguments() -> argparse.Namespace:
     listed = "\n".join(f"  {name:<9} {purpose}" for name, purpose in STAGES.items())
     parser = argparse.ArgumentParser(
         description=__doc__,
@@ -104,7 +150,9 @@ def main() -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("device", help="cuda, opencl or cpu")
-    parser.add_argument("stages", nargs="*", help="by default, all that the device has")
+    parser.add_argument("stages", nargs="*", help=f"by default, all but {' and '.join(SLOW)}")
+    parser.add_argument("--report", type=Path, default=Path("report.txt"), help="the file to write")
+    parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="checks at a time")
     parser.add_argument("--pytest", default="", help="for the grids, as in --pytest='--full -n 8'")
     parser.add_argument("--bench", default="", help="arguments of beside_pytorch.py")
     args = parser.parse_args()
@@ -112,25 +160,41 @@ def main() -> int:
     possible = [stage for stage in STAGES if stage not in cuda_only]
     if unknown := [stage for stage in args.stages if stage not in possible]:
         parser.error(f"{args.device} has no stage {unknown[0]}, but: {', '.join(possible)}")
+    can_skip = not args.stages and find_spec("torch") is None
+    args.skipped = [stage for stage in possible if stage in NEED_PYTORCH and can_skip]
+    args.stages = args.stages or [s for s in possible if s not in [*SLOW, *args.skipped]]
+    return args
 
-    variables, summary = environment(), []
-    subprocess.run([FALTUNG, "devices"], env=variables, check=False)
+
+def main() -> int:
+    args = parse_arguments()
+    report = Report(args.report)
+    start = time.monotonic()
+    report.run([FALTUNG, "devices"])
     # Otherwise tests would be skipped, and seem to pass.
-    probe: Command = [FALTUNG, "selftest", "--device", args.device, "--only", "layer_norm"]
-    if subprocess.run(probe, env=variables, check=False).returncode == 2:
+    if report.run([FALTUNG, "selftest", "--device", args.device, "--only", "layer_norm"]) == 2:
         return 2
+
     with tempfile.TemporaryDirectory() as folder:
-        for stage in args.stages or possible:
-            for command in commands(stage, args, Path(folder)):
-                words = shlex.join(map(str, command)).replace(f"{BUNDLE}/", "")
-                print(f"\n== {stage}: {words}", flush=True)
-                start = time.monotonic()
-                # `env` reports a missing program as a failure like any other.
-                status = subprocess.run(["env", *command], env=variables, check=False).returncode
-                verdict = "ok" if status == 0 else "FAILED"
-                summary.append(f"{verdict:<6} {time.monotonic() - start:4.0f} s  {words[:100]}")
-    print("", *summary, sep="\n")
-    return 0 if all(line.startswith("ok") for line in summary) else 1
+
+        def jobs(stages: list[str]) -> list[Job]:
+            chosen = [stage for stage in stages if stage in args.stages]
+            return [job for stage in chosen for job in jobs_of(stage, args, Path(folder))]
+
+        with ThreadPoolExecutor(args.jobs) as pool:
+            needs_binding = {"tests", "grids", "bench"} & {*args.stages}
+            binding = pool.submit(report.run_job, [*compile_binding()] if needs_binding else [])
+            checks = pool.map(report.run_job, jobs(["sanitize", "verify", "selftest"]))
+            binding.result()
+            list(chain(checks, pool.map(report.run_job, jobs(["grids", "tests"]))))
+        # Nothing else may run beside what is timed.
+        for job in jobs(["bench"]):
+            report.run_job(job)
+
+    skipped = [f"skipped {stage}, which needs PyTorch" for stage in args.skipped]
+    total = f"{time.monotonic() - start:.0f} s in all; this report is in {args.report}"
+    report.add("\n".join(["", *report.summary, *skipped, total]))
+    return 0 if all(line.startswith("ok") for line in report.summary) else 1
 
 
 if __name__ == "__main__":

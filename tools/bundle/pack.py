@@ -79,6 +79,8 @@ def main() -> None:
         copy(ROOT / "tests" / name, args.bundle / "tests" / name)
     for name in "check.py", "beside_pytorch.py":
         copy(Path(__file__).with_name(name), args.bundle / name)
+    for name in "__init__.py", "networks.py":
+        copy(ROOT / "bench" / name, args.bundle / "bench" / name)
 
     size = sum(path.stat().st_size for path in args.bundle.rglob("*") if path.is_file())
     modules = sorted(path.stem.split("_")[1] for path in args.bundle.glob("lib/libfaltung_*"))
