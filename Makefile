@@ -81,6 +81,7 @@ cuda-check: build
 	cmake --build $(BUILD) --parallel $(JOBS) --target cuda_check
 	rm -rf build/cuda-check
 	compile_kernels build/cuda-check
+	if [ -e $(BUILD)/bin/plan_engines ]; then plan_engines; fi
 
 bundle: build
 	rm -rf build/bundle

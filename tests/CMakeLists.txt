@@ -13,4 +13,9 @@ target_compile_options(faltung_tests PRIVATE -O0)
 set_target_properties(faltung_tests PROPERTIES BUILD_RPATH $ORIGIN)
 add_test(NAME faltung_tests COMMAND faltung_tests --gtest_brief=1)
 
+if(TARGET faltung_opencl)
+  add_library(opencl_quirks MODULE gpu/quirks.cc)
+  target_link_libraries(opencl_quirks PRIVATE ${CMAKE_DL_LIBS})
+endif()
+
 add_subdirectory(cuda)

@@ -39,6 +39,7 @@ class Gpu final : public Device {
   const DeviceMemory& memory() const override { return context_; }
   bool keeps_subnormals() const override { return context_.properties().subnormals; }
   bool has_kernel(const Node& node) const override { return gpu::has_kernel(node); }
+  bool compiles_regions() const override { return true; }
 
   Kernel lower(const Node& node, const Placement& placement) const override {
     const Extents shape = to_extents(node.type.shape);
@@ -58,6 +59,7 @@ class Gpu final : public Device {
       library.run = launcher(context_, std::move(lowered.recipe.commands), node);
     }
     std::vector<std::string> details = {lowered.detail, library.refusal,
+                                        lowered.recipe.has_own_product ? "IEEE products" : "",
                                         library.uses_tf32 ? kUsesTf32 : ""};
     std::erase(details, "");
     Kernel kernel{.run = std::move(library.run),
@@ -107,11 +109,12 @@ class Gpu final : public Device {
 
 }  // namespace
 
-DevicePtr open(Context& context, const Target& target, Math math, DevicePtr host) {
+DevicePtr open(Context& context, Target target, Math math, DevicePtr host) {
   if (math == Math::strict && !context.properties().subnormals) {
     fail<DeviceError>("{}: math=strict keeps subnormal numbers, but this device flushes them",
                       context.name());
   }
+  if (math == Math::strict && !context.properties().ieee_gemm) target.has_gemm = false;
   return std::make_shared<Gpu>(context, target, math, std::move(host));
 }
 

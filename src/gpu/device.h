@@ -8,6 +8,6 @@ namespace faltung::gpu {
 
 /// `host` runs the few steps that a GPU does not. Kernels are made for `target`, which asks no more
 /// than that of the context.
-DevicePtr open(Context& context, const Target& target, Math math, DevicePtr host);
+DevicePtr open(Context& context, Target target, Math math, DevicePtr host);
 
 }  // namespace faltung::gpu

@@ -9,10 +9,12 @@
 //   GROUP_X, GROUP_Y                 the work-group's position; the third axis continues the second
 //   LOCAL_X, LOCAL_Y                 the item's position in its work-group
 //   LOCAL_WIDTH, LOCAL_HEIGHT        the work-group's size
+//   UNROLL(n)                        before a loop, asks for n of its turns in a row
 //   BARRIER                          waits for the work-group, and for its writes to LOCAL arrays
 //   CLAIM(flag)                      sets a GLOBAL i32* atomically; true if it was 0
 //   as_float(u32), as_int(float)     the same bits; with float64 also as_double and as_long
 //   mul_hi(u32, u32)                 the upper half of a product
+//   MULTIPLY_ADD(a, b, c)            a * b + c, fused where the hardware can
 //   from_half(u16), to_half(float)   between float16's bits and float
 //
 // A compiler must keep subnormals where the hardware can, and must not contract a * b + c.
@@ -34,8 +36,12 @@ struct Target {
   bool float64 = true;
   /// What m, n and k of a matrix product must be multiples of.
   Int m_multiple = 1, n_multiple = 1, k_multiple = 1;
+  /// Whether items run side by side in warps, as on a GPU. A CPU runs a work-group as a loop.
+  bool has_warps = true;
   /// Whether a matrix product takes transposed operands.
   bool transposes = true;
+  /// Whether products go to the driver. Otherwise a generated kernel, which is slower, has them.
+  bool has_gemm = true;
   /// The scratch memory that a convolution aims to stay within.
   Int chunk_bytes = Int{64} << 20;
 };
@@ -48,9 +54,11 @@ struct Properties {
   Int largest_buffer;
   Int alignment;
   bool subnormals;
+  /// Whether the driver's product rounds as IEEE 754 asks, as math=strict needs.
+  bool ieee_gemm = true;
   /// Whether a product that allows TF32 may really use it.
   bool tf32 = false;
-  /// Empty if `Driver::convolution` may be called. Otherwise it completes "algorithm cudnn ...".
+  /// Empty if `Driver::convolutions` may be called. Otherwise it completes "algorithm cudnn ...".
   std::string without_cudnn = "serves only the cuda device";
 };
 
@@ -98,6 +106,8 @@ struct ConvProblem {
   /// Only for y: relu(y + residual + bias). The residual lies as y does.
   bool has_residual = false, has_bias = false, has_relu = false;
   bool allows_tf32 = false;
+  /// Whether the library's general engines will do, which are slower than our own kernels.
+  bool allows_slow = false;
   Int most_workspace_bytes = 0;
 
   bool has_epilogue() const { return has_residual || has_bias || has_relu; }
@@ -116,6 +126,9 @@ class Convolution {
   Int workspace_bytes = 0;
   bool uses_tf32 = false;
 };
+
+/// Each call gives the next best convolution for one problem, or the reason why there is no other.
+using Offers = std::function<std::variant<std::unique_ptr<Convolution>, std::string>()>;
 
 /// Launches that can be made again, on the same buffers.
 class Recording {
@@ -139,17 +152,15 @@ class Driver {
   virtual void download(Address from, void* to, Int bytes) = 0;
   virtual void copy(Address from, Address to, Int bytes) = 0;
 
-  /// The binary of a source that holds one kernel.
+  /// What `load` takes, and the cache keeps, for a source that holds one kernel.
   virtual std::string compile(const std::string& source) = 0;
   virtual std::unique_ptr<Program> load(const std::string& binary, const std::string& kernel) = 0;
   virtual void gemm(const Gemm& product, Address a, Address b, Address c) = 0;
   /// Returns when the queue is empty.
   virtual void finish() = 0;
 
-  /// A convolution, or the reason why there is none for this problem.
-  virtual std::variant<std::unique_ptr<Convolution>, std::string> convolution(
-      const ConvProblem& /*problem*/) {
-    return properties().without_cudnn;
+  virtual Offers convolutions(const ConvProblem& /*problem*/) {
+    return [why = properties().without_cudnn] { return why; };
   }
 
   // These two are for memory that is shared with other libraries, which have queues of their own.

@@ -34,7 +34,8 @@ Geometry geometry_of(const Dispatch& dispatch, const Program& program) {
   const auto size = static_cast<Int>(
       std::bit_floor<std::uint64_t>(std::min(kGroupSize, program.largest_group())));
   const bool whole_groups = dispatch.tiling == Dispatch::Tiling::groups;
-  const Int width = whole_groups ? size : group_width(dispatch, size);
+  const bool is_one_row = whole_groups || dispatch.tiling == Dispatch::Tiling::line;
+  const Int width = is_one_row ? size : group_width(dispatch, size);
   const Int down = ceil_div(dispatch.rows, size / width);
   const Int layers = ceil_div(down, kMostGroupsDown);
   return {{ceil_div(dispatch.columns, whole_groups ? 1 : width), ceil_div(down, layers), layers},

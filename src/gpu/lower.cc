@@ -15,6 +15,7 @@ namespace faltung::gpu {
 namespace {
 
 const Region* region_of(const Node& node) {
+  if (const auto* joint = as<JointRegion>(node)) return &joint->region;
   const auto* reduced = as<ReducedRegion>(node);
   return reduced != nullptr ? &reduced->region : as<Region>(node);
 }
@@ -44,6 +45,12 @@ void add_commands(Lowered& lowered, const Node& node, const Placement& placement
     return store(recipe, Formula::of(*op, node.inputs), Ref::result());
   if (const auto* op = as<ReducedRegion>(node))
     return reduce(recipe, op->reduce, Formula::of(op->region, node.inputs), Ref::result());
+  if (const auto* op = as<JointRegion>(node)) {
+    Formula formula = Formula::of(op->region, node.inputs);
+    formula.results = op->results;
+    return op->reduce ? reduce(recipe, *op->reduce, formula, Ref::result())
+                      : store(recipe, formula, Ref::result());
+  }
   if (const auto* op = as<Reduce>(node)) {
     const auto terms = Formula::compact(Ref::operand(0), node.type.dtype, extents(node.inputs[0]));
     return reduce(recipe, *op, terms, Ref::result());

@@ -32,6 +32,8 @@ struct StepNumber {};
 
 /// The number of items in a work-group, where the kernel's own limit allows so many.
 constexpr Int kGroupSize = 256;
+/// The number of items whose loads a GPU combines, if they are adjacent in memory.
+constexpr Int kWarp = 32;
 
 /// One launch of a generated kernel.
 struct Dispatch {
@@ -39,6 +41,7 @@ struct Dispatch {
     wide,  ///< an item for each row and column, in work-groups that are wide if that wastes little
     square,  ///< the same, for a kernel that reads along rows and writes along columns
     groups,  ///< a work-group for each row and column, of any width
+    line,    ///< an item for each column of the one row, in work-groups as wide as they can be
   };
   std::string name, source;
   std::vector<std::variant<Ref, StepNumber, std::int32_t, Int>> arguments;
@@ -62,6 +65,8 @@ struct Recipe {
   Int scratch_bytes = 0;
   /// How much of the scratch is in use. Setting it back frees what was taken since.
   Int scratch_used = 0;
+  /// Whether a generated kernel stands in for the driver's product.
+  bool has_own_product = false;
 
   Ref scratch(Int elements, DType dtype) {
     // The strictest alignment that drivers ask of a sub-buffer.

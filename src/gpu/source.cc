@@ -9,6 +9,8 @@ namespace {
 constexpr Int kNarrowReach = Int{1} << 30;
 // What every OpenCL device takes.
 constexpr std::size_t kMostArgumentBytes = 1024;
+// A GPU's memory runs at full speed only with about 16 bytes on their way to each item.
+constexpr Int kLoadsInFlight = 4;
 
 void add_line(std::string& to, std::string_view code) {
   if (code.empty()) return;
@@ -87,6 +89,9 @@ void Source::per_row(std::string_view code) { add_line(per_row_, code); }
 void Source::add(std::string_view code) { add_line(code_, code); }
 
 void Source::for_each(Int columns, Int rows, Dispatch::Tiling tiling) {
+  sizes({{"columns", columns}, {"rows", rows}});
+  if (recipe_.target.has_warps && tiling == Dispatch::Tiling::wide)
+    return for_each_in_line(columns, rows);
   finish(text(R"(const Index row = (Index)GROUP_Y * LOCAL_HEIGHT + LOCAL_Y;
 const Index column = (Index)GROUP_X * LOCAL_WIDTH + LOCAL_X;
 if (row >= rows) return;
@@ -96,7 +101,32 @@ if (row >= rows) return;
          columns, rows, tiling);
 }
 
+// The rows are laid end to end, so that a warp touches one run of memory however short they are.
+void Source::for_each_in_line(Int columns, Int rows) {
+  const Int turns = streams_ ? kLoadsInFlight : 1;
+  size("places", columns * rows);
+  const std::string body =
+      text("const Index row = {}, column = place - row * columns;\n{}{}",
+           rows > 1 ? "(Unsigned)place / (Unsigned)columns" : "0", per_row_, code_);
+  std::string code = text("Index place = (Index)GROUP_X * LOCAL_WIDTH * {} + LOCAL_X;\n", turns);
+  if (turns > 1) {
+    // With no test between the turns, the compiler starts all their loads before the first store.
+    code += text(R"(if (place + {1} * LOCAL_WIDTH < places) {{
+UNROLL({0}) for (int turn = 0; turn < {0}; ++turn, place += LOCAL_WIDTH) {{
+{2}}}
+return;
+}}
+UNROLL(1) for (; place < places; place += LOCAL_WIDTH))",
+                 turns, turns - 1, body);
+  } else {
+    code += "if (place < places)";
+  }
+  finish(text("{} {{\n{}}}\n", code, body), ceil_div(columns * rows, turns), 1,
+         Dispatch::Tiling::line);
+}
+
 void Source::for_each_group(Int columns, Int rows) {
+  sizes({{"columns", columns}, {"rows", rows}});
   // Surplus work-groups cannot return early, as some compilers mishandle that before a barrier.
   finish("const Index row = GROUP_Y, column = GROUP_X;\n" + code_, columns, rows,
          Dispatch::Tiling::groups);
@@ -104,7 +134,6 @@ void Source::for_each_group(Int columns, Int rows) {
 
 void Source::finish(std::string_view body, Int columns, Int rows, Dispatch::Tiling tiling) {
   if (columns == 0 || rows == 0) return;
-  sizes({{"columns", columns}, {"rows", rows}});
   const auto is_large = [](const auto& entry) { return std::abs(entry.second) >= kNarrowReach; };
   const bool wide = recipe_.reach >= kNarrowReach || std::ranges::any_of(sizes_, is_large);
   std::size_t bytes = 0;
@@ -122,8 +151,8 @@ void Source::finish(std::string_view body, Int columns, Int rows, Dispatch::Tili
     }
   }
   std::string source =
-      text("typedef {} Index;\n{}KERNEL void {}({}) {{\n{}{}}}\n", wide ? "i64" : "i32",
-           join(definitions_, ""), name_, join(parameters_, ", "), locals_, body);
+      text("typedef i{0} Index; typedef u{0} Unsigned;\n{1}KERNEL void {2}({3}) {{\n{4}{5}}}\n",
+           wide ? 64 : 32, join(definitions_, ""), name_, join(parameters_, ", "), locals_, body);
   recipe_.commands.emplace_back(
       Dispatch{name_, std::move(source), std::move(arguments_), columns, rows, tiling});
 }

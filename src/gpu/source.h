@@ -22,6 +22,7 @@ std::string_view c_type(DType dtype);
 class Source {
  public:
   Source(Recipe& recipe, std::string name) : recipe_(recipe), name_(std::move(name)) {}
+  const Target& target() const { return recipe_.target; }
 
   /// Puts text before the kernel, unless it is there already.
   void define(std::string_view code);
@@ -43,6 +44,9 @@ class Source {
   void per_row(std::string_view code);
   void add(std::string_view code);
 
+  /// Says that the code is short, and that the kernel does little but move memory.
+  void streams() { streams_ = true; }
+
   /// Runs the code for each `column` and `row`. Neighbours in a row should touch adjacent memory.
   void for_each(Int columns, Int rows, Dispatch::Tiling tiling = Dispatch::Tiling::wide);
   /// Runs the code in work-groups of any width, each with its own `column` and `row`.
@@ -50,12 +54,14 @@ class Source {
 
  private:
   void buffer(std::string_view name, Ref at, const std::string& type);
+  void for_each_in_line(Int columns, Int rows);
   void finish(std::string_view body, Int columns, Int rows, Dispatch::Tiling tiling);
 
   Recipe& recipe_;
   std::string name_;
   std::vector<std::string> definitions_;
   std::string locals_, per_row_, code_;
+  bool streams_ = false;
   std::vector<std::string> parameters_;
   decltype(Dispatch::arguments) arguments_;
   std::vector<std::pair<std::string, Int>> sizes_;

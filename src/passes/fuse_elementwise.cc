@@ -7,6 +7,8 @@ namespace {
 
 // A region's registers are strips that should stay in the L1 cache together.
 constexpr int kMostInstructions = 24;
+// On a GPU each load is an argument of 16 bytes, and OpenCL promises room for only 1,024.
+constexpr int kMostLoads = 56;
 
 /// A value as a strided reading of one that is in memory.
 struct View {
@@ -66,6 +68,21 @@ bool is_cheap(const Expr& x) {
          });
 }
 
+/// At most so many loads come to a region with x, whose own value it then does not load.
+int added_loads(const Expr& x) {
+  int loads = -1;
+  for (const Expr& input : x.node().inputs) loads += is_cheap(input) ? 2 : 1;
+  return loads;
+}
+
+struct Extent {
+  int instructions = 0, loads = 1;
+
+  bool has_room_for(const Expr& x) const {
+    return instructions < kMostInstructions && loads + added_loads(x) <= kMostLoads;
+  }
+};
+
 struct Readers {
   /// The one region that reads a node, or null if there is none such.
   const Node* region;
@@ -78,20 +95,21 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
   NodeMap<Readers> readers(order.size());
   for (const Expr& output : outputs) readers[&output.node()] = {nullptr, false};
   NodeMap<const Node*> roots;
-  NodeMap<int> sizes;
+  NodeMap<Extent> sizes;
   for (std::size_t i = order.size(); i-- > 0;) {
     const Node& node = order[i].node();
     const Node* root = nullptr;
     if (is_elementwise(order[i])) {
       const auto [region, only_regions] = readers.at(&node);
-      const bool joins = region != nullptr ? sizes[region] < kMostInstructions
+      const bool joins = region != nullptr ? sizes[region].has_room_for(order[i])
                                            : only_regions && is_cheap(order[i]);
       root = joins && context.trace.allow(region != nullptr ? "fuse_elementwise" : "recompute",
                                           node.name)
                  ? region
                  : &node;
       roots[&node] = root;
-      ++sizes[root];
+      ++sizes[root].instructions;
+      sizes[root].loads += added_loads(order[i]);
     }
     for (const Expr& input : node.inputs) {
       Readers& entry = readers.emplace(&input.node(), {root, true}).first;

@@ -53,7 +53,7 @@ struct Host {
 };
 
 Expr fuse_add(const Expr& x, const Facts& facts, bool as_bias) {
-  if (!is_map(x, Scalar::add)) return {};
+  if (!is_map(x, Scalar::add) || facts.free_in_regions(x)) return {};
   for (const std::size_t i : {0, 1}) {
     Host host = Host::read_once(operand(x, i), facts);
     if (!host || host.op.clamps()) continue;
@@ -79,7 +79,7 @@ Expr fuse_residual(const Expr& x, const Facts& facts) { return fuse_add(x, facts
 Expr fuse_clamp(const Expr& x, const Facts& facts) {
   const bool is_relu = is_map(x, Scalar::relu);
   const bool raises = is_relu || is_map(x, Scalar::maximum);
-  if (!raises && !is_map(x, Scalar::minimum)) return {};
+  if ((!raises && !is_map(x, Scalar::minimum)) || facts.free_in_regions(x)) return {};
   Host host = Host::read_once(operand(x), facts);
   const std::optional<double> bound = is_relu ? 0 : uniform_value(operand(x, 1));
   if (!host || !bound || std::isnan(*bound)) return {};

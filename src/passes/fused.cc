@@ -1,5 +1,6 @@
 #include "passes/fused.h"
 
+#include <faltung/array.h>
 #include <faltung/elementwise.h>
 
 #include "ops/conv.h"
@@ -40,18 +41,46 @@ Type Region::infer(Operands in) const {
   return {code.empty() ? in[0].dtype() : code.back().dtype, to_shape(shape)};
 }
 
-Expr Region::expand(Operands in) const {
+Exprs Region::registers(Operands in) const {
   Exprs registers;
   for (std::size_t i = 0; i < loads.size(); ++i) registers.push_back(make(loads[i], {in[i]}));
   for (const Instruction& instruction : code) {
     registers.push_back(
         make_node(operation(instruction), permuted(registers, instruction.arguments)));
   }
-  return registers.back();
+  return registers;
 }
 
 double Region::flops(const Node& /*node*/) const {
   return static_cast<double>(product(shape)) * static_cast<double>(code.size());
+}
+
+std::string JointRegion::attributes() const {
+  const std::string code = (reduce ? "of " : "") + region.attributes();
+  return results.size() > 1 ? text("{}; {} results", code, results.size()) : code;
+}
+
+std::string JointRegion::identity() const {
+  return text("{};{};{}", region.identity(), join(results), reduce ? reduce->attributes() : "");
+}
+
+Type JointRegion::infer(Operands in) const {
+  const std::size_t first = results[0];
+  Shape shape = to_shape(region.shape);
+  for (const int axis : reduce ? reduce->axes : Axes{}) shape[axis] = 1;
+  if (results.size() > 1) shape.insert(shape.begin(), std::ssize(results));
+  return {first < in.size() ? in[first].dtype() : region.code[first - in.size()].dtype, shape};
+}
+
+Expr JointRegion::expand(Operands in) const {
+  Exprs values = permuted(region.registers(in), results);
+  for (Expr& value : values) value = reduce ? make(*reduce, {value}) : value;
+  return values.size() > 1 ? stack(values) : values[0];
+}
+
+double JointRegion::flops(const Node& node) const {
+  const Int terms = reduce ? product(region.shape) * std::ssize(results) : 0;
+  return region.flops(node) + static_cast<double>(terms);
 }
 
 int WithEpilogue::channel_axis(int ndim) const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "ops/leaves.h"
 #include "ops/movement.h"
@@ -44,7 +45,9 @@ struct Region {
   std::string attributes() const;
   std::string identity() const;
   Type infer(Operands in) const;
-  Expr expand(Operands in) const;
+  /// The value of each register.
+  Exprs registers(Operands in) const;
+  Expr expand(Operands in) const { return registers(in).back(); }
   double flops(const Node& node) const;
 };
 
@@ -65,6 +68,21 @@ struct ReducedRegion {
   double flops(const Node& node) const {
     return region.flops(node) + static_cast<double>(product(region.shape));
   }
+};
+
+/// Some registers of a region, which have one type, and which may each be reduced. Several results
+/// are stacked along a new first axis.
+struct JointRegion {
+  Region region;
+  std::vector<int> results;
+  std::optional<Reduce> reduce;
+
+  std::string name() const { return reduce ? reduce->name() : region.name(); }
+  std::string attributes() const;
+  std::string identity() const;
+  Type infer(Operands in) const;
+  Expr expand(Operands in) const;
+  double flops(const Node& node) const;
 };
 
 /// (a, b, [bias], [residual]): a convolution or a matrix product with what happens at its store,

@@ -72,7 +72,8 @@ Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassCont
   Exprs graph = simplify(chain_group_means(outputs), context, extra);
   graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
-  return fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
+  graph = fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
+  return context.compiles_regions ? join_regions(graph, context) : graph;
 }
 
 }  // namespace faltung

@@ -31,5 +31,7 @@ Exprs fold_constants(const Exprs& outputs, const PassContext& context);
 Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
 /// Groups elementwise operations, and the views that they read, into regions.
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
+/// Gives regions several results, and lets readers compute a region rather than load it.
+Exprs join_regions(const Exprs& outputs, const PassContext& context);
 
 }  // namespace faltung

@@ -2,6 +2,7 @@
 
 #include "ops/group_mean.h"
 #include "ops/leaves.h"
+#include "ops/map.h"
 
 namespace faltung {
 namespace {
@@ -89,6 +90,29 @@ NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated) {
     if (std::ranges::all_of(x.node().inputs, is_fixed)) fixed.insert(&x.node());
   }
   return fixed;
+}
+
+Facts::Facts(const Exprs& order, const Exprs& outputs, const PassContext& context)
+    : uses_(count_uses(order, outputs)),
+      fixed_(fixed_nodes(order, context.updated)),
+      math_(context.math) {
+  if (!context.compiles_regions) return;
+  using enum Scalar;
+  for (const Expr& x : order) {
+    if (!is_elementwise(x)) continue;
+    const Map* map = as<Map>(x);
+    const bool fits_epilogue =
+        map != nullptr && contains(std::array{add, relu, minimum, maximum}, map->op);
+    for (const Expr& input : x.node().inputs) {
+      ++elementwise_uses_[&input.node()];
+      if (!fits_epilogue) read_by_region_.insert(&input.node());
+    }
+  }
+}
+
+bool Facts::free_in_regions(const Expr& x) const {
+  const Node* node = &x.node();
+  return read_by_region_.contains(node) && elementwise_uses_.at(node) == uses_.at(node);
 }
 
 Exprs rewrite(Exprs outputs, std::span<const Rule> rules, const PassContext& context) {

@@ -34,6 +34,8 @@ struct PassContext {
   /// The parameters that the function updates.
   NodeSet updated;
   Trace& trace;
+  /// As in Device.
+  bool compiles_regions = false;
 };
 
 /// The nodes of `order` whose value is the same at every call until a parameter is assigned.
@@ -42,18 +44,20 @@ NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated);
 /// What a rule may ask about the graph around its node.
 class Facts {
  public:
-  Facts(const Exprs& order, const Exprs& outputs, const PassContext& context)
-      : uses_(count_uses(order, outputs)),
-        fixed_(fixed_nodes(order, context.updated)),
-        math_(context.math) {}
+  Facts(const Exprs& order, const Exprs& outputs, const PassContext& context);
 
   bool read_once(const Expr& x) const { return uses_.at(&x.node()) == 1; }
   bool fixed(const Expr& x) const { return fixed_.contains(&x.node()); }
+  /// Whether x costs nothing in the regions that read it, and so is better left out of an epilogue.
+  bool free_in_regions(const Expr& x) const;
   Math math() const { return math_; }
 
  private:
   NodeMap<int> uses_;
   NodeSet fixed_;
+  /// How often elementwise nodes read each node, and those read by one that no epilogue can do.
+  NodeMap<int> elementwise_uses_;
+  NodeSet read_by_region_;
   Math math_;
 };
 

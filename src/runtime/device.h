@@ -100,6 +100,9 @@ class Device {
 
   /// Whether it runs this composite as it is. Every primitive must have a kernel.
   virtual bool has_kernel(const Node& node) const = 0;
+  /// Whether it compiles each region to a kernel of its own, JointRegion too. Computing a value
+  /// again then costs less than a launch or a pass over memory.
+  virtual bool compiles_regions() const { return false; }
   /// Whether its kernel for the node can write the result with a pitch, and can read this operand
   /// with one.
   virtual bool writes_pitched(const Node& /*node*/) const { return false; }

@@ -87,7 +87,7 @@ void ArenaPool::clear() { idle_.lock()->clear(); }
 
 Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
                 std::span<const Rule> extra) {
-  PassContext context{math, {}, trace};
+  PassContext context{math, {}, trace, device.compiles_regions()};
   for (const Parameter& updated : graph.updated) context.updated.insert(&updated.node());
   const auto has_kernel = [&](const Node& node) { return device.has_kernel(node); };
   graph.outputs = optimize(graph.outputs, has_kernel, context, extra);
@@ -235,6 +235,7 @@ std::vector<Step> Plan::steps() const {
     if (const auto* region = as<Region>(task.node)) details.push_back(region->attributes());
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
+    if (const auto* joint = as<JointRegion>(task.node)) details.push_back(joint->attributes());
     if (task.banded) details.emplace_back("in bands with the next step");
     std::erase(details, "");
     step.detail = join(details, "; ");

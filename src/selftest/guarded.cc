@@ -79,6 +79,7 @@ class GuardedDevice final : public Device {
   const DeviceMemory& memory() const override { return inner_->memory(); }
   bool keeps_subnormals() const override { return inner_->keeps_subnormals(); }
   bool has_kernel(const Node& node) const override { return inner_->has_kernel(node); }
+  bool compiles_regions() const override { return inner_->compiles_regions(); }
   void execute(const std::function<void()>& launches) const override { inner_->execute(launches); }
   void wait() const override { inner_->wait(); }
 

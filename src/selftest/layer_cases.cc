@@ -71,6 +71,11 @@ void add_convolutions(std::vector<KernelCase>& cases) {
        {19, 1, 3, 3},
        {.stride = 2, .padding = 1, .groups = 19},
        {automatic}},
+      {"depthwise, dilated, two filters each, flipped",
+       {2, 5, 3, 6, 11},
+       {10, 1, 2, 3, 5},
+       {.padding = {1, 0, 3}, .dilation = {1, 2, 2}, .groups = 5, .flip = true},
+       {automatic}},
       {"1-D", {3, 5, 211}, {6, 5, 3}, {.padding = Padding::causal()}, all},
       {"3-D",
        {1, 3, 5, 6, 7},
@@ -120,6 +125,15 @@ void add_norms(std::vector<KernelCase>& cases) {
                      return with_gradients(leaves, batch_norm(x, scale, leaves.random({5}), {}, {}),
                                            {x, scale});
                    }});
+  cases.push_back({.name = "batch_norm and relu, too large to share buffers",
+                   .build =
+                       [](Leaves& leaves) {
+                         const Expr x = leaves.random({1500, 45});
+                         const Expr scale = leaves.random({45});
+                         const Expr y = batch_norm(x, scale, leaves.random({45}), {}, {});
+                         return with_gradients(leaves, relu(y), {x, scale});
+                       },
+                   .is_large = true});
   cases.push_back(
       {"layer_norm", [](Leaves& leaves) {
          return Exprs{layer_norm(leaves.random({7, 99}), leaves.random({99}), leaves.random({99}))};

@@ -29,6 +29,7 @@ class Collector final : public Device {
   std::string name() const override { return "collector"; }
   int threads() const override { return 1; }
   bool has_kernel(const Node& node) const override { return gpu::has_kernel(node); }
+  bool compiles_regions() const override { return true; }
   void execute(const std::function<void()>& /*launches*/) const override { bug("nothing runs"); }
 
   Kernel lower(const Node& node, const Placement& placement) const override {
@@ -98,7 +99,7 @@ void compile_all(const Sources& sources, int architecture, const std::filesystem
   for (const auto& [source, name] : sources) {
     std::string cubin;
     try {
-      cubin = gpu::cuda::compile_cubin(source, architecture);
+      cubin = gpu::cuda::compile_kernel(source, architecture);
     } catch (const DeviceError& error) {
       fail("{}\n{}", source, error.what());
     }
@@ -111,6 +112,19 @@ void compile_all(const Sources& sources, int architecture, const std::filesystem
   }
 }
 
+/// A GPU that is newer than NVRTC gets PTX, and one that is too old is refused by name.
+void check_unknown_architectures(const std::string& source) {
+  if (gpu::cuda::compile_kernel(source, 990).find(".target sm_") == std::string::npos)
+    fail("sm_990 does not get PTX");
+  try {
+    gpu::cuda::compile_kernel(source, 20);
+  } catch (const DeviceError& error) {
+    if (std::string_view(error.what()).starts_with("this GPU is sm_20, but")) return;
+    throw;
+  }
+  fail("sm_20 is not refused");
+}
+
 void check(const std::filesystem::path& folder) {
   Sources sources;
   for (const KernelCase& each : kernel_cases()) {
@@ -119,6 +133,7 @@ void check(const std::filesystem::path& folder) {
   const std::size_t of_selftest = sources.size();
   collect(resnet18_step(), sources);
 
+  check_unknown_architectures(sources.begin()->first);
   std::filesystem::create_directories(folder);
   auto other = std::async(std::launch::async, [&] { compile_all(sources, 80, folder); });
   compile_all(sources, 90, folder);

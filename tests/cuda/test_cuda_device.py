@@ -104,6 +104,18 @@ def test_products_take_tf32_only_if_fast(math, most, normal):
     assert math == "fast" or not any("TF32" in step.detail for step in f.steps(a))
 
 
+@pytest.mark.parametrize("math", ["default", "fast"])
+@pytest.mark.parametrize("groups", [1, 8])
+def test_a_batch_beyond_a_grids_second_axis(groups, math, normal):
+    arrays = normal(70_000, 8, 4, 4), normal(8, 8 // groups, 3, 3)
+    inputs = x, w = ft.input("x", arrays[0].shape), ft.input("w", arrays[1].shape)
+    y = ft.conv(x, w, padding=1)
+    outputs = [ft.max_pool(y, 2), y @ x, *ft.vjp([y], [x, w], [x])]
+    results = ft.function(inputs, outputs, device="cuda", math=math)(*arrays)
+    expected = ft.function(inputs, outputs, device="reference")(*arrays)
+    assert max(map(error, results, expected)) <= (1e-2 if math == "fast" else 2e-5)
+
+
 def test_replayed_steps_follow_the_reference(normal):
     x, start = ft.input("x", (4, 8, 10, 10)), normal(8, 8, 3, 3) / 8
 

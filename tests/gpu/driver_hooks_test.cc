@@ -73,6 +73,12 @@ class Loops final : public gpu::Convolution {
   std::function<double(double)> relu_;
 };
 
+class Broken final : public gpu::Convolution {
+  void launch(const std::array<Address, kRoles>& /*buffers*/) override {
+    fail<DeviceError>("its grid is too large");
+  }
+};
+
 /// While it records, it keeps the calls that it would pass on.
 class Wrapped final : public gpu::Driver {
  public:
@@ -97,14 +103,16 @@ class Wrapped final : public gpu::Driver {
     queue([=, this] { inner_.gemm(product, a, b, c); });
   }
 
-  std::variant<std::unique_ptr<gpu::Convolution>, std::string> convolution(
-      const ConvProblem& p) override {
+  gpu::Offers convolutions(const ConvProblem& p) override {
     for (std::size_t i = 0; i < p.stride.size(); ++i) {
       const Int span = (p.w.shape[2 + i] - 1) * p.dilation[i] + 1;
       EXPECT_EQ(p.y.shape[2 + i], (p.x.shape[2 + i] + 2 * p.padding[i] - span) / p.stride[i] + 1);
     }
-    if (!takes(p)) return "not this one";
-    return std::make_unique<Loops>(inner_, p, relu);
+    return [this, p, offered = 0]() mutable -> gpu::Offers::result_type {
+      if (++offered <= broken) return std::make_unique<Broken>();
+      if (offered > broken + 1 || !takes(p)) return "not this one";
+      return std::make_unique<Loops>(inner_, p, relu);
+    };
   }
 
   bool records() const override { return true; }
@@ -119,6 +127,8 @@ class Wrapped final : public gpu::Driver {
 
   std::function<bool(const ConvProblem&)> takes;
   std::function<double(double)> relu;
+  /// How many engines that fail at their launch come before the one that works.
+  int broken = 0;
   bool spoils = false;
   int recorded = 0, replayed = 0, destroyed = 0, copied = 0;
 
@@ -159,7 +169,7 @@ class Wrapped final : public gpu::Driver {
 class GpuHooks : public ::testing::Test {
  protected:
   GpuHooks() {
-    driver.recorded = driver.replayed = driver.destroyed = 0;
+    driver.recorded = driver.replayed = driver.destroyed = driver.broken = 0;
     driver.takes = [](const ConvProblem& /*problem*/) { return true; };
     driver.relu = [](double v) { return v < 0 ? 0 : v; };
   }
@@ -179,7 +189,7 @@ class GpuHooks : public ::testing::Test {
   }
   static std::string fault_of(const Graph& graph, const std::vector<Tensor>& arguments) {
     Verification report;
-    check_steps({graph, arguments, guarded(open()), Math::standard}, report);
+    check_steps({graph, arguments, guarded(open(Math::fast)), Math::fast}, report);
     return report.ok ? "" : report.fault->message;
   }
 
@@ -269,7 +279,7 @@ TEST_F(GpuHooks, TheLibraryServesEveryLayerFusedOrNot) {
       };
       const auto [graph, arguments] = each.graph_and_arguments();
       EXPECT_EQ(fault_of(graph, arguments), "") << each.name;
-      // The probe asks it for all three passes, and for the epilogue.
+      // Under math=fast it is asked for all three passes, and for the epilogue.
       if (each.is_probe) {
         EXPECT_EQ(std::pair(passes, fused), std::pair(fuses ? 2 : 3, 1));
       }
@@ -314,10 +324,34 @@ TEST_F(GpuHooks, StepsSayWhetherTheLibraryServes) {
   EXPECT_EQ(step(Algorithm::automatic, Math::strict).algorithm, "gemm");
   EXPECT_EQ(step(Algorithm::cudnn, Math::strict).algorithm, "cudnn");
   EXPECT_EQ(step(Algorithm::direct).algorithm, "direct");
+  const auto algorithm_of = [&](const Expr& y, Math math) {
+    return compile({x, w}, {y}, {}, math).steps(leaves.arguments).at(0).algorithm;
+  };
+  const Expr wide = conv(x, leaves.weights({64, 8, 2, 2}));
+  EXPECT_EQ(algorithm_of(wide, Math::standard), "gemm");
+  EXPECT_EQ(algorithm_of(wide, Math::fast), "cudnn");
+  EXPECT_EQ(algorithm_of(conv(x, leaves.weights({8, 1, 3, 3}), {.groups = 8}), Math::fast),
+            "direct");
   driver.takes = [](const ConvProblem& /*problem*/) { return false; };
   EXPECT_EQ(step(Algorithm::automatic).algorithm, "gemm");
   EXPECT_EQ(step(Algorithm::automatic).detail, "cuDNN declined: not this one");
   EXPECT_ERROR(Error, step(Algorithm::cudnn), "cannot serve this convolution: not this one");
+}
+
+TEST_F(GpuHooks, AnEngineThatFailsAtItsLaunchIsPassedOver) {
+  Leaves leaves;
+  const Expr x = leaves.random({1, 8, 5, 5});
+  const Expr y = conv(x, leaves.weights({8, 8, 2, 2}));
+  const Tensor expected = function({x}, {y}, {.device = "reference"})(leaves.arguments)[0];
+  const auto step = [&] {
+    const Function f = compile({x}, {y});
+    EXPECT_TRUE(close(f(leaves.arguments)[0], expected, 1e-5));
+    return f.steps(leaves.arguments).at(0);
+  };
+  driver.broken = 2;
+  EXPECT_EQ(step().algorithm, "cudnn");
+  driver.takes = [](const ConvProblem& /*problem*/) { return false; };
+  EXPECT_EQ(step().detail, "cuDNN declined: its grid is too large");
 }
 
 TEST_F(GpuHooks, AReluThatLosesNanOrInfIsNotFused) {

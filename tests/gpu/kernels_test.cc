@@ -64,6 +64,16 @@ TEST(GpuKernels, ConvolveInChunks) {
   }
 }
 
+// The other tests run in the form for a CPU, if that is what the driver has.
+TEST(GpuKernels, InTheFormForWarps) {
+  const DevicePtr device = open_gpu([](gpu::Target& target) { target.has_warps = true; });
+  for (const char* cases :
+       {"conv depthwise", "conv 3x3: ", "strided: gemm", "_pool", "batch_norm"}) {
+    const Selftest report = run_selftest(device, true, {.only = cases});
+    EXPECT_TRUE(report.ok) << to_string(report);
+  }
+}
+
 TEST(GpuLowering, ScratchDoesNotGrowWithTheImage) {
   const gpu::Target target;
   const Expr x = input("x", {2, 32, 200, 200, 200});
@@ -134,6 +144,27 @@ TEST(GpuLimits, MoreSizesThanArgumentsHold) {
     total = total + leaves.random(Extents(8, 2)).transpose(order);
   }
   EXPECT_TRUE(is_right(leaves, {total}));
+}
+
+TEST(GpuLimits, NoKernelHasMoreBuffersThanArgumentsHold) {
+  Leaves leaves;
+  Exprs outputs;
+  // Each difference has two readers, so each of them computes it from two loads of its own.
+  const auto difference = [&] {
+    const Expr shared = leaves.random({3, 4}) - leaves.random({4});
+    outputs.push_back(square(shared));
+    return shared;
+  };
+  Expr picked = difference();
+  for (int i = 0; i < 24; ++i)
+    picked = where(leaves.random({3, 4}, DType::boolean), difference(), picked);
+  outputs.push_back(picked);
+  Trace trace;
+  const DevicePtr device = open_gpu([](gpu::Target& /*target*/) {});
+  const Graph graph = optimized({leaves.inputs, outputs, {}}, *device, Math::standard, trace);
+  for (const Expr& x : topological_order(graph.outputs))
+    EXPECT_LE(16 * (x.node().inputs.size() + 1), 1024) << x.node().op->name();
+  EXPECT_TRUE(is_right(leaves, outputs));
 }
 
 TEST(GpuLimits, ProductsAtAnyOffset) {

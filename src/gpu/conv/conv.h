@@ -15,6 +15,9 @@ void lower_max_pool_grad(Recipe& recipe, const Node& node);
 
 /// One item for each output, or one reduction for each weight. It suits depthwise layers.
 void convolve_directly(Lowered& lowered, const Layer& layer);
+/// Its faster form for one input channel in a group, on weights that are packed in the same way.
+/// False, with nothing done, if that does not suit the layer or the target.
+bool convolve_depthwise(Recipe& recipe, const Layer& layer);
 
 /// A convolution as `batch` matrix products, each of (rows, depth) inputs by (depth, outputs)
 /// weights. A row is a pixel or a tile. Functions that make matrices fill their padding with zeros.

@@ -17,7 +17,8 @@ void declare_layer(Source& k, const Layer& layer) {
   }
 }
 
-void direct_outputs(Lowered& lowered, const Layer& layer) {
+/// As (taps, inputs, all outputs).
+void pack_weights(Lowered& lowered, const Layer& layer) {
   const Filters& w = layer.w;
   const Int depth = layer.slide.taps() * w.inputs;
   const Int channels = layer.slide.out.channels;
@@ -29,8 +30,10 @@ void direct_outputs(Lowered& lowered, const Layer& layer) {
         {w.inputs, w.input_step, layer.slide.taps(), w.tap_step},
         {w.outputs, w.output_step, w.groups, w.group_step}},
        Ref::result(), depth, channels);
+}
 
-  Source k(lowered.recipe, "conv");
+void direct_outputs(Recipe& recipe, const Layer& layer) {
+  Source k(recipe, "conv");
   declare_layer(k, layer);
   declare_store(k, layer.fused, layer.dtype);
   k.reads("w", Ref::operand(1));
@@ -43,18 +46,18 @@ void direct_outputs(Lowered& lowered, const Layer& layer) {
   if (!INSIDE && !pads) continue;
   T sum = 0;
   for (Index i = 0; i < inputs; ++i)
-    sum = fma(INSIDE ? x[IN(first + i)] : 0, w[(TAP * inputs + i) * columns + column], sum);
+    sum = MULTIPLY_ADD(INSIDE ? x[IN(first + i)] : 0, w[(TAP * inputs + i) * columns + column], sum);
   total += sum;
 }
 STORE(OUT(column), column, total))");
-  k.for_each(channels, layer.slide.out.all_pixels());
+  k.for_each(layer.slide.out.channels, layer.slide.out.all_pixels());
 }
 
 void direct_weights(Recipe& recipe, const Layer& layer) {
   const Filters& w = layer.w;
   const Slide& slide = layer.slide;
   const Int channels = slide.out.channels;
-  const auto term = [&](Source& k) {
+  const auto term = [&](Source& k) -> std::vector<std::string> {
     declare_layer(k, layer);
     k.reads("dy", Ref::operand(1));
     k.size("channels", channels);
@@ -63,7 +66,7 @@ const Index tap = output / channels / inputs;
 LOCATE(term)
 const Index ix = READ_BY(tap % kernel_w, w), iy = READ_BY(tap / kernel_w % kernel_h, h);
 const Index iz = READ_BY(kernel_d == 1 ? 0 : tap / kernel_w / kernel_h, d);)");
-    return "(INSIDE ? x[IN(m / group_outputs * inputs + i)] : 0) * dy[OUT(m)]";
+    return {"(INSIDE ? x[IN(m / group_outputs * inputs + i)] : 0) * dy[OUT(m)]"};
   };
   const Extents shape = {slide.taps(), w.inputs, w.groups, w.outputs};
   const Ref sums = recipe.scratch(product(shape), layer.dtype);
@@ -78,11 +81,10 @@ const Index iz = READ_BY(kernel_d == 1 ? 0 : tap / kernel_w / kernel_h, d);)");
 void convolve_directly(Lowered& lowered, const Layer& layer) {
   lowered.algorithm = "direct";
   if (layer.w.inputs == 1 && layer.w.groups > 1) lowered.detail = "depthwise";
-  if (layer.pass == ConvPass::weight_grad) {
-    direct_weights(lowered.recipe, layer);
-  } else {
-    direct_outputs(lowered, layer);
-  }
+  const bool gives_weights = layer.pass == ConvPass::weight_grad;
+  if (!gives_weights) pack_weights(lowered, layer);
+  if (convolve_depthwise(lowered.recipe, layer)) return;
+  (gives_weights ? direct_weights : direct_outputs)(lowered.recipe, layer);
 }
 
 }  // namespace faltung::gpu

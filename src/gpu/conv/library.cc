@@ -2,6 +2,7 @@
 #include "gpu/conv/library.h"
 
 #include "gpu/conv/slide.h"
+#include "gpu/kernels/formula.h"
 #include "gpu/launcher.h"
 #include "gpu/on_queue.h"
 
@@ -10,37 +11,100 @@ namespace {
 
 using Role = Convolution::Role;
 
+// With fewer outputs, writing and reading an unfolded element takes a GPU over twice as long as
+// multiplying it.
+constexpr Int kFewOutputs = 32;
+
 /// Whether `auto` prefers the library.
 bool suits_library(const Conv& op, const Node& node, Math math) {
   // It does not say which of its engines keep subnormals.
   if (math == Math::strict) return false;
-  // Such a layer is one matrix product as it lies, where its float32 engines would transpose.
-  const bool is_product = op.layouts.x == Channels::last && op.layouts.y == Channels::last &&
-                          op.groups == 1 && Layer::of(node, epilogue_of(node)).slide.is_pointwise();
-  return !is_product || math == Math::fast;
+  const Layer layer = Layer::of(node, epilogue_of(node));
+  // For most passes of a depthwise layer it has only its slow engine.
+  if (layer.w.inputs == 1 && layer.w.groups > 1) return false;
+  if (math == Math::fast) return true;
+  // Its float32 engines transpose channels-last data at every call. That pays only where unfolding
+  // would move more, with few outputs to use each unfolded element.
+  return op.pass != ConvPass::weight_grad && !layer.slide.is_pointwise() &&
+         layer.w.outputs < kFewOutputs;
 }
 
-/// Whether NaN and Inf in the bias come out of a fused ReLU. cuDNN promises that only of its
-/// slowest engine, so each is tried, on zeros. The caller has the queue.
-bool keeps_non_finite(const Context& context, const ConvProblem& problem,
-                      Convolution& convolution) {
-  constexpr Int kChecked = 4096;
-  const Int outputs = product(problem.y.shape);
-  const Int most = std::max({product(problem.x.shape), product(problem.w.shape), outputs});
-  const Tensor zeros = context.fetch(Tensor::zeros(DType::float32, {most}));
-  const Tensor y = context.allocate(DType::float32, {outputs});
-  const Tensor workspace = context.allocate(DType::uint8, {convolution.workspace_bytes});
-  return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float value) {
-    const Int channels = problem.y.shape[1];
-    const Tensor bias = context.fetch(Tensor::from(std::vector(channels, value), {channels}));
-    const Address zero = Address::of(zeros);
-    convolution.launch(
-        {zero, zero, Address::of(y), zero, Address::of(bias), Address::of(workspace)});
-    const Tensor first = on_host(y.part(0, {std::min(outputs, kChecked)}));
-    return std::ranges::all_of(first.values<float>(), [&](float result) {
-      return std::fpclassify(result) == std::fpclassify(value);
+/// Launches convolutions on zeros, while a plan is made. The caller has the queue.
+class Trial {
+ public:
+  Trial(Context& context, const Node& node, const ConvProblem& problem)
+      : context_(context), node_(node), problem_(problem) {
+    const Int most =
+        std::max({product(problem.x.shape), product(problem.w.shape), product(problem.y.shape)});
+    zeros_ = filled(0, most);
+    result_ = context.allocate(problem.dtype, {most});
+  }
+
+  /// A DeviceError if the engine cannot run what it has planned.
+  void launch(Convolution& convolution, const Tensor& bias = {}) const {
+    const Tensor workspace = context_.allocate(DType::uint8, {convolution.workspace_bytes});
+    std::array<Address, Role::kRoles> buffers;
+    buffers.fill(Address::of(zeros_));
+    constexpr std::array kResults = {Role::y, Role::x, Role::w};
+    buffers[kResults[static_cast<std::size_t>(problem_.result)]] = Address::of(result_);
+    buffers[Role::workspace] = Address::of(workspace);
+    if (bias) buffers[Role::bias] = Address::of(bias);
+    convolution.launch(buffers);
+  }
+
+  /// Whether NaN and Inf in the bias come out of a fused ReLU. cuDNN promises that only of its
+  /// slowest engine.
+  bool keeps_non_finite(Convolution& convolution) const {
+    constexpr Int kChecked = 4096;
+    return std::ranges::all_of(std::array{NAN, INFINITY}, [&](float value) {
+      launch(convolution, filled(value, problem_.y.shape[1]));
+      const Tensor first =
+          on_host(result_.part(0, {std::min(product(problem_.y.shape), kChecked)}));
+      return std::ranges::all_of(first.values<float>(), [&](float result) {
+        return std::fpclassify(result) == std::fpclassify(value);
+      });
     });
-  });
+  }
+
+ private:
+  Tensor filled(double value, Int size) const {
+    const Tensor tensor = context_.allocate(problem_.dtype, {size});
+    Recipe recipe{context_.properties().target, size};
+    const Tensor scalar = Tensor::from<double>({value}, {}).astype(problem_.dtype);
+    store(recipe, Formula::filled(scalar, {size}), Ref::result());
+    launcher(context_, std::move(recipe.commands), node_)({{}, Address::of(tensor), {}});
+    return tensor;
+  }
+
+  Context& context_;
+  const Node& node_;
+  const ConvProblem& problem_;
+  Tensor zeros_, result_;
+};
+
+/// The library's best convolution that really runs. Null if there is none, and then `why` may have
+/// a new reason.
+std::shared_ptr<Convolution> first_working(Context& context, const Node& node,
+                                           const ConvProblem& problem, std::string& why) {
+  const Offers next = context.driver().convolutions(problem);
+  std::optional<Trial> trial;
+  std::string failure;
+  while (true) {
+    auto offer = next();
+    if (const auto* refusal = std::get_if<std::string>(&offer)) {
+      why = failure.empty() ? *refusal : failure;
+      return nullptr;
+    }
+    std::shared_ptr convolution = on_queue(context, std::move(std::get<0>(offer)));
+    if (!trial) trial.emplace(context, node, problem);
+    try {
+      trial->launch(*convolution);
+    } catch (const DeviceError& error) {
+      failure = error.what();
+      continue;
+    }
+    return !problem.has_relu || trial->keeps_non_finite(*convolution) ? convolution : nullptr;
+  }
 }
 
 class LibraryLauncher {
@@ -110,13 +174,8 @@ LibraryStep through_library(Context& context, const Node& node, const Target& ta
   std::string why = "it takes no empty tensor, none of 2^31 elements, and no negative padding";
   const auto queue = context.lock();
   for (LibraryCall& call : library_calls(node, target, math)) {
-    auto offer = context.driver().convolution(call.problem);
-    if (auto* refusal = std::get_if<std::string>(&offer)) {
-      why = std::move(*refusal);
-      continue;
-    }
-    const std::shared_ptr convolution = on_queue(context, std::move(std::get<0>(offer)));
-    if (call.problem.has_relu && !keeps_non_finite(context, call.problem, *convolution)) continue;
+    const std::shared_ptr convolution = first_working(context, node, call.problem, why);
+    if (!convolution) continue;
     call.buffers[Role::workspace] =
         call.lowered.recipe.scratch(convolution->workspace_bytes, DType::uint8);
     call.lowered.detail = convolution->engine + (call.problem.has_epilogue() ? ", fused" : "");

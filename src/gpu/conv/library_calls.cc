@@ -70,6 +70,7 @@ void bring(Recipe& recipe, const Operand& operand, DType dtype, Ref from, Ref to
 void deliver(Recipe& recipe, const Operand& result, DType dtype, Ref from,
              const WithEpilogue& fused) {
   Source k(recipe, "epilogue");
+  k.streams();
   k.type("T", dtype);
   k.reads("x", from.at(result.start, dtype));
   declare_store(k, fused, dtype);
@@ -190,6 +191,7 @@ std::vector<LibraryCall> library_calls(const Node& node, const Target& target, M
     return {};
   Translation translation = translate(*op, node);
   translation.problem.allows_tf32 = math == Math::fast && node.type.dtype == DType::float32;
+  translation.problem.allows_slow = op->algorithm == Algorithm::cudnn;
   for (const Operand& operand : translation.operands) {
     if (product(operand.ours.shape) == 0 || product(operand.theirs.shape) > kMostElements)
       return {};
@@ -198,8 +200,11 @@ std::vector<LibraryCall> library_calls(const Node& node, const Target& target, M
   std::vector<LibraryCall> calls;
   const WithEpilogue none{fused.product};
   const bool is_biased_relu = fused.has_bias && fused.low == 0 && fused.high == HUGE_VAL;
+  // With an epilogue, cuDNN does not consider its depthwise engines.
+  const bool is_depthwise = op->groups != 1 && translation.problem.w.shape[1] == 1;
   if (op->pass == ConvPass::forward && node.type.dtype == DType::float32 && !is_plain(fused) &&
-      (is_biased_relu || !fused.clamps()) && translation.operands[Role::y].lies_alike())
+      !is_depthwise && (is_biased_relu || !fused.clamps()) &&
+      translation.operands[Role::y].lies_alike())
     calls.push_back(arrange(translation, op->pass, target, fused, none));
   calls.push_back(arrange(translation, op->pass, target, none, fused));
   return calls;

@@ -34,38 +34,43 @@ y[OUT(column)] = total;)");
 }
 
 void lower_max_pool_grad(Recipe& recipe, const Node& node) {
-  const Slide slide =
-      slide_of(as<MaxPoolGrad>(node)->pool, node.inputs[0], node.inputs[1].shape()).backward();
-  recipe.reach = std::max(recipe.reach, slide.reach());
-  Source k(recipe, "max_pool_grad");
-  k.type("T", node.type.dtype);
-  declare(k, slide);
-  k.define("FUNCTION bool wins(T a, T top) { return a == top || a != a; }");
-  k.reads("x", Ref::operand(0));
-  k.reads("y", Ref::operand(1));
-  k.reads("dy", Ref::operand(2));
-  k.writes("dx", Ref::result());
-  k.per_row("LOCATE(row)");
-  // The taps run backward, so those after this element's own come before it in the window.
-  k.add(R"(const T own = x[OUT(column)];
-T total = 0;
+  const Slide slide = slide_of(as<MaxPoolGrad>(node)->pool, node.inputs[0], node.inputs[1].shape());
+  recipe.reach = std::max({recipe.reach, slide.reach(), slide.backward().reach()});
+  const bool is_huge = slide.in.pixels() > std::numeric_limits<std::int32_t>::max();
+  const DType pixel_type = is_huge ? DType::int64 : DType::int32;
+  const Ref winners = recipe.scratch(count(node.inputs[1]), pixel_type);
+
+  // For each window, the pixel of its image where it first has its maximum, or a NaN.
+  Source find(recipe, "max_pool_winners");
+  find.type("T", node.type.dtype);
+  declare(find, slide);
+  find.reads("x", Ref::operand(0));
+  find.reads("y", Ref::operand(1));
+  find.writes("winners", winners, c_type(pixel_type));
+  find.per_row("LOCATE(row)");
+  find.add(R"(const T top = y[OUT(column)];
+Index winner = -1;
+FOR_TAPS if (INSIDE) {
+  const T value = x[IN(column)];
+  if (winner < 0 && (value == top || value != value)) winner = SOURCE;
+}
+winners[OUT(column)] = winner;)");
+  find.for_each(slide.out.channels, slide.out.all_pixels());
+
+  Source collect(recipe, "max_pool_grad");
+  collect.type("T", node.type.dtype);
+  declare(collect, slide.backward());
+  collect.reads("winners", winners, c_type(pixel_type));
+  collect.reads("dy", Ref::operand(2));
+  collect.writes("dx", Ref::result());
+  collect.per_row("LOCATE(row)");
+  collect.add(R"(T total = 0;
 FOR_SOURCES {
-  const T top = y[IN(column)];
-  bool is_first = wins(own, top);
-  for (Index az = tz; is_first && az < kernel_d; ++az)
-    for (Index ay = az == tz ? ty : 0; ay < kernel_h; ++ay)
-      for (Index ax = az == tz && ay == ty ? tx + 1 : 0; ax < kernel_w; ++ax) {
-        const Index qz = source(oz + (tz - az) * dilation_d, 1, out_d);
-        const Index qy = source(oy + (ty - ay) * dilation_h, 1, out_h);
-        const Index qx = source(ox + (tx - ax) * dilation_w, 1, out_w);
-        if ((qz | qy | qx) < 0) continue;
-        const Index pixel = (qz * out_h + qy) * out_w + qx;
-        is_first &= !wins(x[image * out_image + pixel * out_pixel + column * out_channel], top);
-      }
-  if (is_first) total += dy[IN(column)];
+  const T share = dy[IN(column)];
+  if (winners[IN(column)] == (oz * out_h + oy) * out_w + ox) total += share;
 }
 dx[OUT(column)] = total;)");
-  k.for_each(slide.out.channels, slide.out.all_pixels());
+  collect.for_each(slide.in.channels, slide.in.all_pixels());
 }
 
 }  // namespace faltung::gpu

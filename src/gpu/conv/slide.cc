@@ -114,13 +114,15 @@ void declare(Source& k, const Slide& slide) {
   k.define(kSlideMacros);
   declare(k, "in", slide.in, slide.rank);
   declare(k, "out", slide.out, slide.rank);
-  declare_dims(k, "kernel", slide.kernel, slide.rank);
-  declare_dims(k, "stride", slide.stride, slide.rank);
-
   declare_dims(k, "before", slide.before, slide.rank);
+  // A network has few kinds of window. On a GPU, loops over unknown taps cost more than their
+  // loads.
+  const int rank = k.target().has_warps ? 0 : slide.rank;
+  declare_dims(k, "kernel", slide.kernel, rank);
+  declare_dims(k, "stride", slide.stride, rank);
   // These two divide.
-  declare_dims(k, "dilation", slide.dilation, slide.dilation == kOnes ? 0 : slide.rank);
-  declare_dims(k, "spacing", slide.spacing, slide.spacing == kOnes ? 0 : slide.rank);
+  declare_dims(k, "dilation", slide.dilation, slide.dilation == kOnes ? 0 : rank);
+  declare_dims(k, "spacing", slide.spacing, slide.spacing == kOnes ? 0 : rank);
 }
 
 Layer Layer::of(const Node& node, const WithEpilogue& fused) {

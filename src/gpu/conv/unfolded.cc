@@ -73,6 +73,7 @@ Ref unfold(Recipe& recipe, const Slide& slide, DType dtype, Int groups, const Bl
   if (slide.is_pointwise() && holds(slide.in, groups, first, height, width))
     return x.at(first * width, dtype);
   const Ref matrices = recipe.scratch(groups * height * width, dtype);
+  const Int channels = slide.in.channels / groups;
   Source k(recipe, "unfold");
   k.type("T", dtype);
   declare(k, slide);
@@ -82,16 +83,23 @@ Ref unfold(Recipe& recipe, const Slide& slide, DType dtype, Int groups, const Bl
            {"height", height},
            {"width", width},
            {"pixels", slide.out.all_pixels()},
-           {"depth", slide.taps() * (slide.in.channels / groups)}});
-  k.per_row(R"(const Index pixel = first + row % height, channel = row / height * columns;
+           {"channels", channels},
+           {"depth", slide.taps() * channels}});
+  k.per_row(R"(const Index pixel = first + row % height, first_channel = row / height * channels;
 LOCATE(pixel))");
-  k.add(R"(if (pixel < pixels) {
-  FOR_TAPS y[row * width + TAP * columns + column] = INSIDE ? x[IN(channel + column)] : 0;
-}
+  // A few channels are too short a run of memory for a warp, so it takes a row of taps side by
+  // side.
+  const bool spreads_taps = recipe.target.has_warps && channels < kWarp && slide.kernel[2] > 1;
+  k.add(spreads_taps
+            ? R"(const Index c = column % channels, tx = column / channels, ix = READ_BY(tx, w);
+if (pixel < pixels) TAPS(tz, iz, d) TAPS(ty, iy, h))"
+            : "const Index c = column;\nif (pixel < pixels) FOR_TAPS");
+  k.add(R"(  y[row * width + TAP * channels + c] = INSIDE ? x[IN(first_channel + c)] : 0;
 for (Index i = (pixel < pixels ? depth : 0) + column; i < width; i += columns)
   y[row * width + i] = 0;)");
-  k.for_each(slide.in.channels / groups, groups * height,
-             slide.in.channel_step == 1 ? Dispatch::Tiling::wide : Dispatch::Tiling::square);
+  const bool in_runs = spreads_taps || slide.in.channel_step == 1;
+  k.for_each(channels * (spreads_taps ? slide.kernel[2] : 1), groups * height,
+             in_runs ? Dispatch::Tiling::wide : Dispatch::Tiling::square);
   return matrices;
 }
 

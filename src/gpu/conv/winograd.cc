@@ -48,8 +48,8 @@ Tile times(Source& k, const Matrix& matrix, const Tile& tile, std::string_view n
       std::string sum;
       for (std::size_t t = 0; t < tile.size(); ++t) {
         if (matrix[i][t] == 0) continue;
-        sum = text(sum.empty() ? "{:.9e}f * {}" : "fma({:.9e}f, {}, {})", matrix[i][t], tile[t][j],
-                   sum);
+        sum = text(sum.empty() ? "{:.9e}f * {}" : "MULTIPLY_ADD({:.9e}f, {}, {})", matrix[i][t],
+                   tile[t][j], sum);
       }
       result[i].push_back(text("{}{}{}", name, i, j));
       k.add(text("const T {} = {};", result[i].back(), sum));

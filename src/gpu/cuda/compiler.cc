@@ -3,6 +3,7 @@
 #include <cuda.h>
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -25,7 +26,10 @@ typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned l
 #define LOCAL_Y ((int)threadIdx.y)
 #define LOCAL_WIDTH ((int)blockDim.x)
 #define LOCAL_HEIGHT ((int)blockDim.y)
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL(n) PRAGMA(unroll n)
 #define BARRIER __syncthreads()
+#define MULTIPLY_ADD fma
 #define CLAIM(flag) (atomicExch(flag, 1) == 0)
 FUNCTION float as_float(u32 bits) { return __uint_as_float(bits); }
 FUNCTION i32 as_int(float a) { return __float_as_int(a); }
@@ -46,6 +50,10 @@ struct Nvrtc : Library {
     int minor = 0;
     check(nvrtcVersion(&major, &minor), "nvrtcVersion");
     version = text("{}.{}", major, minor);
+    int count = 0;
+    check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+    architectures.resize(count);
+    check(nvrtcGetSupportedArchs(architectures.data()), "nvrtcGetSupportedArchs");
     // NVRTC does not look in its own folder, and the loader does not know pip's.
     open_part("libnvrtc-builtins.so." + version);
   }
@@ -61,19 +69,38 @@ struct Nvrtc : Library {
   FALTUNG_IMPORT(nvrtcGetCUBIN);
   FALTUNG_IMPORT(nvrtcGetCUBINSize);
   FALTUNG_IMPORT(nvrtcGetErrorString);
+  FALTUNG_IMPORT(nvrtcGetNumSupportedArchs);
+  FALTUNG_IMPORT(nvrtcGetPTX);
+  FALTUNG_IMPORT(nvrtcGetPTXSize);
   FALTUNG_IMPORT(nvrtcGetProgramLog);
   FALTUNG_IMPORT(nvrtcGetProgramLogSize);
+  FALTUNG_IMPORT(nvrtcGetSupportedArchs);
   FALTUNG_IMPORT(nvrtcVersion);
 
   std::string version;
+  /// In ascending order.
+  std::vector<int> architectures;
 };
 
-std::string log_of(nvrtcProgram program) {
+/// The log, the cubin or the PTX of a program, each of which has a function for its size.
+std::string output_of(nvrtcProgram program, nvrtcResult (*get_size)(nvrtcProgram, std::size_t*),
+                      nvrtcResult (*get)(nvrtcProgram, char*)) {
   std::size_t size = 0;
-  FALTUNG_CALL(Nvrtc, nvrtcGetProgramLogSize, program, &size);
-  std::string log(size, 0);
-  FALTUNG_CALL(Nvrtc, nvrtcGetProgramLog, program, log.data());
-  return log.substr(0, log.find('\0'));
+  loaded<Nvrtc>().check(get_size(program, &size), "asking NVRTC for a size");
+  std::string output(size, 0);
+  loaded<Nvrtc>().check(get(program, output.data()), "asking NVRTC for its output");
+  return output;
+}
+
+/// The newest architecture that NVRTC knows and whose code runs on this one.
+int known_architecture(int architecture) {
+  const std::vector<int>& known = loaded<Nvrtc>().architectures;
+  const auto newer = std::ranges::upper_bound(known, architecture);
+  if (newer == known.begin()) {
+    fail<DeviceError>("this GPU is sm_{}, but {} compiles only for sm_{} and later", architecture,
+                      nvrtc_version(), known.front());
+  }
+  return newer[-1];
 }
 
 }  // namespace
@@ -82,7 +109,7 @@ std::string nvrtc_version() { return "NVRTC " + loaded<Nvrtc>().version; }
 
 std::string compiler_settings() { return join(kOptions, " ") + kDialect; }
 
-std::string compile_cubin(const std::string& source, int architecture) {
+std::string compile_kernel(const std::string& source, int architecture) {
   const Nvrtc& nvrtc = loaded<Nvrtc>();
   const std::string whole = kDialect + source;
   nvrtcProgram program = nullptr;
@@ -91,20 +118,22 @@ std::string compile_cubin(const std::string& source, int architecture) {
   const std::unique_ptr<nvrtcProgram, decltype(nvrtc.nvrtcDestroyProgram)> owner(
       &program, nvrtc.nvrtcDestroyProgram);
 
-  const std::string target = text("--gpu-architecture=sm_{}", architecture);
+  const int known = known_architecture(architecture);
+  const bool is_native = known == architecture;
+  const std::string target = text("--gpu-architecture={}_{}", is_native ? "sm" : "compute", known);
   std::vector<const char*> options(kOptions.begin(), kOptions.end());
   options.push_back(target.c_str());
   const nvrtcResult status =
       nvrtc.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   if (status != NVRTC_SUCCESS) {
+    const std::string log =
+        output_of(program, nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog);
     fail<DeviceError>("nvrtcCompileProgram failed with {} for sm_{}:\n{}",
-                      nvrtc.nvrtcGetErrorString(status), architecture, log_of(program));
+                      nvrtc.nvrtcGetErrorString(status), architecture,
+                      log.substr(0, log.find('\0')));
   }
-  std::size_t size = 0;
-  FALTUNG_CALL(Nvrtc, nvrtcGetCUBINSize, program, &size);
-  std::string cubin(size, 0);
-  FALTUNG_CALL(Nvrtc, nvrtcGetCUBIN, program, cubin.data());
-  return cubin;
+  return is_native ? output_of(program, nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)
+                   : output_of(program, nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX);
 }
 
 }  // namespace faltung::gpu::cuda

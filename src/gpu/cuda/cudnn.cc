@@ -1,6 +1,7 @@
 #include "gpu/cuda/cudnn.h"
 
 #include <cfloat>
+#include <deque>
 
 #include "gpu/cuda/cudnn_api.h"
 
@@ -9,6 +10,31 @@ namespace {
 
 using Role = Convolution::Role;
 using Note = cudnnBackendNumericalNote_t;
+
+// The engine that takes every plain convolution, and computes each output by itself.
+constexpr Int kGeneralEngine = 0;
+
+// Planning for a described device, by the numbers of its names, which headers before 9.8 lack.
+constexpr auto kDeviceDescriptor = static_cast<cudnnBackendDescriptorType_t>(38);
+constexpr auto kDeviceJson = static_cast<Descriptor::Name>(2702);
+constexpr auto kHeuristicDevice = static_cast<Descriptor::Name>(204);
+constexpr auto kPlanDevice = static_cast<Descriptor::Name>(407);
+
+/// What convolutions are planned for: a handle on a GPU, or else only the description of one.
+struct Site {
+  CUcontext context;
+  std::shared_ptr<cudnnContext> handle;
+  std::optional<Descriptor> device;
+};
+
+int version_number() {
+  const auto part = [](libraryPropertyType which) {
+    int value = 0;
+    FALTUNG_CALL(Cudnn, cudnnGetProperty, which, &value);
+    return value;
+  };
+  return 10000 * part(MAJOR_VERSION) + 100 * part(MINOR_VERSION) + part(PATCH_LEVEL);
+}
 
 /// A tensor's identifier in the graph. The values between operations come after the roles.
 Int uid(int role) { return role + 1; }
@@ -110,7 +136,7 @@ Descriptor pointwise(const Descriptor& from, const std::optional<Descriptor>& ad
 }
 
 /// The convolution and then its epilogue, in the order in which precompiled engines know it.
-Descriptor graph_of(cudnnHandle_t handle, const ConvProblem& problem) {
+Descriptor graph_of(const Site& site, const ConvProblem& problem) {
   std::vector<std::optional<Descriptor>> addends;
   if (problem.has_residual) addends.emplace_back(tensor(problem, problem.y, Role::residual));
   if (problem.has_bias) addends.emplace_back(tensor(problem, bias_of(problem.y), Role::bias));
@@ -123,18 +149,19 @@ Descriptor graph_of(cudnnHandle_t handle, const ConvProblem& problem) {
   std::vector<Descriptor> operations = {convolve(problem, values[0])};
   for (std::size_t i = 0; i < addends.size(); ++i)
     operations.push_back(pointwise(values[i], addends[i], values[i + 1]));
-  return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, "a graph")
-      .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
-      .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
-      .finalize();
+  Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR, "a graph");
+  if (site.handle) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, site.handle.get());
+  return graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations).finalize();
 }
 
 /// The engines, each with its settings, that a heuristic proposes; the best first.
-std::vector<Descriptor> proposals(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
-  const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, "a heuristic")
-                                   .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
-                                   .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
-                                   .finalize();
+std::vector<Descriptor> proposals(const Site& site, const ConvProblem& problem,
+                                  cudnnBackendHeurMode_t mode) {
+  Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR, "a heuristic");
+  if (site.device) heuristic.set(kHeuristicDevice, *site.device);
+  heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_of(site, problem))
+      .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
+      .finalize();
   return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS,
                          heuristic.count(CUDNN_ATTR_ENGINEHEUR_RESULTS),
                          CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, "an engine's settings");
@@ -151,21 +178,23 @@ bool is_acceptable(const std::vector<Note>& notes, const ConvProblem& problem) {
 
 class Engine final : public Convolution {
  public:
-  Engine(CUcontext context, cudnnHandle_t handle, const Descriptor& settings,
-         const ConvProblem& problem)
-      : context_(context),
-        handle_(handle),
-        plan_(Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, "a plan")
-                  .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)
-                  .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, settings)
-                  .finalize()) {
+  Engine(const Site& site, const Descriptor& settings, const ConvProblem& problem)
+      : context_(site.context),
+        handle_(site.handle.get()),
+        plan_(std::in_place, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR, "a plan") {
+    if (site.device) {
+      plan_->set(kPlanDevice, *site.device);
+    } else {
+      plan_->set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle_);
+    }
+    plan_->set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, settings).finalize();
     workspace_bytes = plan_->number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE);
     if (problem.has_residual) roles_.push_back(residual);
     if (problem.has_bias) roles_.push_back(bias);
   }
   // A plan may own compiled kernels.
   ~Engine() override {
-    quietly(context_, [&] { plan_.reset(); });
+    if (context_ != nullptr) quietly(context_, [&] { plan_.reset(); });
   }
 
   void launch(const std::array<Address, kRoles>& buffers) override {
@@ -194,64 +223,107 @@ class Engine final : public Convolution {
   std::vector<Role> roles_ = {x, w, y};
 };
 
-/// Null if the engine breaks one of our promises.
-std::unique_ptr<Convolution> build(CUcontext context, cudnnHandle_t handle,
-                                   const Descriptor& settings, const ConvProblem& problem) {
-  const std::vector<Descriptor> engines =
-      settings.parts(CUDNN_ATTR_ENGINECFG_ENGINE, 1, CUDNN_BACKEND_ENGINE_DESCRIPTOR, "an engine");
-  if (engines.empty()) return nullptr;
-  const auto notes =
-      engines[0].values<Note>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
-  if (!is_acceptable(notes, problem)) return nullptr;
-  auto result = std::make_unique<Engine>(context, handle, settings, problem);
-  if (result->workspace_bytes > problem.most_workspace_bytes) return nullptr;
-  result->engine = text("engine {}", engines[0].number(CUDNN_ATTR_ENGINE_GLOBAL_INDEX));
-  result->uses_tf32 = std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
-  return result;
-}
-
-Planner::result_type choose(CUcontext context, cudnnHandle_t handle, const ConvProblem& problem) {
-  std::string why = "no engine is deterministic, as precise as asked, and within the workspace";
-  // Only failing tells that cuDNN does not take a graph, or that an engine it proposed does not.
-  const auto attempt = [&](const auto& step) -> decltype(step()) {
-    try {
-      return step();
-    } catch (const DeviceError& error) {
-      why = error.what();
-      return {};
-    }
-  };
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-    // A slow engine loses more than fusing gains.
-    if (mode == CUDNN_HEUR_MODE_FALLBACK && problem.has_epilogue()) break;
-    for (const Descriptor& settings :
-         attempt([&] { return proposals(graph_of(handle, problem), mode); })) {
-      if (auto found = attempt([&] { return build(context, handle, settings, problem); }))
-        return found;
-    }
+/// Goes through the engines that cuDNN's heuristics propose, and offers those that keep our
+/// promises.
+class Search {
+ public:
+  Search(Site site, ConvProblem problem) : site_(std::move(site)), problem_(std::move(problem)) {
+    problem_.allows_tf32 &= has_sound_tf32(problem_, version_number());
+    // Unfused, the problem has faster engines than the slow ones that would fuse it.
+    problem_.allows_slow &= !problem_.has_epilogue();
+    if (problem_.allows_slow) modes_.push_back(CUDNN_HEUR_MODE_FALLBACK);
   }
-  return why;
+
+  Offers::result_type operator()() {
+    while (!proposed_.empty() || !modes_.empty()) {
+      // Only failing tells that cuDNN does not take a graph, or that an engine it proposed does
+      // not.
+      try {
+        if (proposed_.empty()) {
+          propose(pop(modes_));
+        } else if (std::unique_ptr<Convolution> engine = build(pop(proposed_))) {
+          return engine;
+        }
+      } catch (const DeviceError& error) {
+        why_ = error.what();
+      }
+    }
+    return why_;
+  }
+
+ private:
+  template <class T>
+  static T pop(std::deque<T>& queue) {
+    T first = std::move(queue.front());
+    queue.pop_front();
+    return first;
+  }
+
+  void propose(cudnnBackendHeurMode_t mode) {
+    std::ranges::move(proposals(site_, problem_, mode), std::back_inserter(proposed_));
+  }
+
+  /// Null if the engine is not wanted.
+  std::unique_ptr<Convolution> build(const Descriptor& settings) {
+    const std::vector<Descriptor> engines = settings.parts(
+        CUDNN_ATTR_ENGINECFG_ENGINE, 1, CUDNN_BACKEND_ENGINE_DESCRIPTOR, "an engine");
+    if (engines.empty()) return nullptr;
+    const Int number = engines[0].number(CUDNN_ATTR_ENGINE_GLOBAL_INDEX);
+    if (number == kGeneralEngine && !problem_.has_epilogue() && !problem_.allows_slow) {
+      why_ = "it has only its slow, general engine";
+      proposed_.clear();
+      return nullptr;
+    }
+    const auto notes =
+        engines[0].values<Note>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+    if (!is_acceptable(notes, problem_)) return nullptr;
+    auto result = std::make_unique<Engine>(site_, settings, problem_);
+    if (result->workspace_bytes > problem_.most_workspace_bytes) return nullptr;
+    result->engine = text("engine {}", number);
+    result->uses_tf32 = std::ranges::count(notes, CUDNN_NUMERICAL_NOTE_TENSOR_CORE) > 0;
+    return result;
+  }
+
+  Site site_;
+  ConvProblem problem_;
+  std::deque<cudnnBackendHeurMode_t> modes_ = {CUDNN_HEUR_MODE_A};
+  std::deque<Descriptor> proposed_;
+  std::string why_ = "no engine is deterministic, as precise as asked, and within the workspace";
+};
+
+Planner planner_for(const Site& site) {
+  return [site](const ConvProblem& problem) -> Offers {
+    return [search = std::make_shared<Search>(site, problem)] { return (*search)(); };
+  };
 }
 
 }  // namespace
 
 std::string cudnn_version() {
-  const auto part = [](libraryPropertyType which) {
-    int value = 0;
-    FALTUNG_CALL(Cudnn, cudnnGetProperty, which, &value);
-    return value;
-  };
-  return text("cuDNN {}.{}.{}", part(MAJOR_VERSION), part(MINOR_VERSION), part(PATCH_LEVEL));
+  const int version = version_number();
+  return text("cuDNN {}.{}.{}", version / 10000, version / 100 % 100, version % 100);
 }
 
 Planner open_cudnn(const Queue& queue) {
   cudnnHandle_t created = nullptr;
   FALTUNG_CALL(Cudnn, cudnnCreate, &created);
-  const std::shared_ptr handle = own(queue.context, created, loaded<Cudnn>().cudnnDestroy);
+  const Site site{queue.context, own(queue.context, created, loaded<Cudnn>().cudnnDestroy), {}};
   FALTUNG_CALL(Cudnn, cudnnSetStream, created, queue.stream);
-  return [context = queue.context, handle](const ConvProblem& problem) {
-    return choose(context, handle.get(), problem);
-  };
+  return planner_for(site);
+}
+
+Planner open_cudnn(const std::string& device_json) {
+  const std::vector<char> letters(device_json.c_str(),
+                                  device_json.c_str() + device_json.size() + 1);
+  return planner_for(
+      {nullptr, nullptr,
+       Descriptor(kDeviceDescriptor, "a device").set(kDeviceJson, letters).finalize()});
+}
+
+// cuDNN's team reports a 3-D kernel in these versions that is wrong at sizes that they cannot name
+// (pull request 167024 of PyTorch).
+bool has_sound_tf32(const ConvProblem& problem, int version) {
+  return problem.stride.size() < 3 || version < 91002 || version >= 91600;
 }
 
 }  // namespace faltung::gpu::cuda

@@ -33,6 +33,7 @@ struct Cudnn : Library {
 template <class T>
 consteval cudnnBackendAttributeType_t tag_of() {
   if (std::is_same_v<T, Int>) return CUDNN_TYPE_INT64;
+  if (std::is_same_v<T, char>) return CUDNN_TYPE_CHAR;
   if (std::is_same_v<T, bool>) return CUDNN_TYPE_BOOLEAN;
   if (std::is_same_v<T, float>) return CUDNN_TYPE_FLOAT;
   if (std::is_same_v<T, double>) return CUDNN_TYPE_DOUBLE;

@@ -14,10 +14,10 @@ constexpr Int kAlignment = 256;
 
 class CuProgram final : public Program {
  public:
-  CuProgram(const Queue& queue, const std::string& cubin, const std::string& name) : queue_(queue) {
+  CuProgram(const Queue& queue, const std::string& image, const std::string& name) : queue_(queue) {
     const Current current(queue.context);
     CUmodule module = nullptr;
-    FALTUNG_CALL(Cuda, cuModuleLoadData, &module, cubin.data());
+    FALTUNG_CALL(Cuda, cuModuleLoadData, &module, image.c_str());
     module_ = own(queue.context, module, loaded<Cuda>().cuModuleUnload);
     FALTUNG_CALL(Cuda, cuModuleGetFunction, &function_, module, name.c_str());
     FALTUNG_CALL(Cuda, cuFuncGetAttribute, &largest_group_, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK,
@@ -132,7 +132,7 @@ class CuDriver final : public Driver {
   }
 
   std::string compile(const std::string& source) override {
-    return compile_cubin(source, architecture_);
+    return compile_kernel(source, architecture_);
   }
   std::unique_ptr<Program> load(const std::string& binary, const std::string& kernel) override {
     return std::make_unique<CuProgram>(queue_, binary, kernel);
@@ -141,9 +141,11 @@ class CuDriver final : public Driver {
     const Current current(queue_.context);
     blas_->multiply(product, a, b, c);
   }
-  Planner::result_type convolution(const ConvProblem& problem) override {
-    const Current current(queue_.context);
-    return planner_(problem);
+  Offers convolutions(const ConvProblem& problem) override {
+    return [context = queue_.context, next = planner_(problem)] {
+      const Current current(context);
+      return next();
+    };
   }
 
   void finish() override {

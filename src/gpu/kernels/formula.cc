@@ -16,6 +16,11 @@ Formula Formula::of(const Region& region, Operands in) {
   return formula;
 }
 
+DType Formula::dtype() const {
+  const std::size_t first = results.empty() ? loads.size() + code.size() - 1 : results[0];
+  return first < loads.size() ? loads[first].dtype : code[first - loads.size()].dtype;
+}
+
 Walk Formula::walk(const Extents& result_strides) const {
   Walk result{shape, {}};
   for (const Load& load : loads) result.strides.push_back(load.strides);
@@ -23,7 +28,7 @@ Walk Formula::walk(const Extents& result_strides) const {
   return result;
 }
 
-std::string Formula::print(Source& k, const Offsets& offsets) const {
+std::vector<std::string> Formula::print(Source& k, const Offsets& offsets) const {
   std::vector<DType> types;
   const auto name = [](auto i) { return text("r{}", i); };
   const auto assign = [&](DType dtype, const std::string& value) {
@@ -52,14 +57,21 @@ std::string Formula::print(Source& k, const Offsets& offsets) const {
       assign(dtype, converted(k, first, given, dtype));
     }
   }
-  return name(types.size() - 1);
+  if (results.empty()) return {name(types.size() - 1)};
+  std::vector<std::string> names;
+  std::ranges::transform(results, std::back_inserter(names), name);
+  return names;
 }
 
 void store(Recipe& recipe, const Formula& formula, Ref to, const Extents& strides) {
   Source k(recipe, formula.code.empty() ? "copy" : "elementwise");
   k.writes("y", to, c_type(formula.dtype()));
+  k.streams();
   for_each_position(k, formula.walk(strides), [&](const Offsets& offsets) {
-    k.add(text("y[{}] = {};", offsets.back(), formula.print(k, offsets)));
+    const std::vector<std::string> values = formula.print(k, offsets);
+    k.size("result_step", values.size() > 1 ? product(formula.shape) : 0, 0);
+    for (std::size_t i = 0; i < values.size(); ++i)
+      k.add(text("y[{} * result_step + {}] = {};", i, offsets.back(), values[i]));
   });
 }
 

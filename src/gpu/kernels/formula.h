@@ -18,6 +18,8 @@ struct Formula {
   std::vector<Load> loads;
   /// As in a Region.
   std::vector<Region::Instruction> code{};
+  /// The registers that it gives, as in a JointRegion. By default, the last.
+  std::vector<int> results{};
 
   static Formula of(const Region& region, Operands in);
   static Formula compact(Ref at, DType dtype, const Extents& shape) {
@@ -27,14 +29,16 @@ struct Formula {
     return {shape, {{Ref::result(), scalar.dtype(), Extents(shape.size()), scalar}}};
   }
 
-  DType dtype() const { return code.empty() ? loads[0].dtype : code.back().dtype; }
+  DType dtype() const;
+  Int result_count() const { return std::max<Int>(std::ssize(results), 1); }
   /// Over its loads, and then a result with these strides.
   Walk walk(const Extents& result_strides) const;
-  /// Prints it, given the offsets of its loads. Returns the name of its value.
-  std::string print(Source& k, const Offsets& offsets) const;
+  /// Prints it, given the offsets of its loads. Returns the names of its results.
+  std::vector<std::string> print(Source& k, const Offsets& offsets) const;
 };
 
-/// Computes it at each position of an array with these strides, or of a compact one.
+/// Computes it at each position of an array with these strides, or of a compact one. Several
+/// results go to compact arrays that follow each other.
 void store(Recipe& recipe, const Formula& formula, Ref to, const Extents& strides);
 void store(Recipe& recipe, const Formula& formula, Ref to);
 

@@ -1,5 +1,7 @@
 #include "gpu/kernels/matrices.h"
 
+#include "gpu/kernels/reduce.h"
+
 namespace faltung::gpu {
 namespace {
 
@@ -16,6 +18,24 @@ Dispatch::Tiling tiling_for(const Matrices& strided) {
   return strided.columns.inner_step == 1 ? Dispatch::Tiling::wide : Dispatch::Tiling::square;
 }
 
+/// The product as a reduction over k.
+void multiply_by_sums(Recipe& recipe, const Gemm& gemm, Ref a, Ref b, Ref c) {
+  using enum Region::Instruction::Kind;
+  const auto [dtype, batch, m, n, k, transpose_a, transpose_b, accumulates, allows_tf32] = gemm;
+  const Formula terms{{batch, m, k, n},
+                      {{a, dtype, {m * k, transpose_a ? 1 : k, transpose_a ? m : 1, 0}},
+                       {b, dtype, {k * n, 0, transpose_b ? 1 : n, transpose_b ? k : 1}}},
+                      {{map, Scalar::multiply, dtype, {0, 1}}}};
+  recipe.has_own_product = true;
+  if (!accumulates) return reduce(recipe, {Scalar::add, {2}}, terms, c);
+  // The old sums and the new ones lie side by side, and are then added.
+  const Int size = batch * m * n;
+  const Ref both = recipe.scratch(2 * size, dtype);
+  store(recipe, Formula::compact(c, dtype, {size}), both);
+  reduce(recipe, {Scalar::add, {2}}, terms, both.at(size, dtype));
+  reduce(recipe, {Scalar::add, {0}}, Formula::compact(both, dtype, {2, size}), c);
+}
+
 }  // namespace
 
 Matrices Matrices::compact(Ref at, DType dtype, Int batch, Int rows, Int columns, bool transposed) {
@@ -29,6 +49,7 @@ Matrices Matrices::compact(Ref at, DType dtype, Int batch, Int rows, Int columns
 
 void pack(Recipe& recipe, const Matrices& from, Ref to, Int rows, Int columns) {
   Source k(recipe, "pack");
+  k.streams();
   k.type("T", from.dtype);
   k.reads("x", from.at);
   k.writes("y", to);
@@ -63,7 +84,11 @@ void multiply(Recipe& recipe, Gemm gemm, Ref a, Ref b, Ref c) {
   untranspose(gemm.transpose_a, a, gemm.m, gemm.k);
   untranspose(gemm.transpose_b, b, gemm.k, gemm.n);
   gemm.allows_tf32 = recipe.allows_tf32;
-  recipe.commands.emplace_back(Product{gemm, a, b, c});
+  if (recipe.target.has_gemm) {
+    recipe.commands.emplace_back(Product{gemm, a, b, c});
+  } else {
+    multiply_by_sums(recipe, gemm, a, b, c);
+  }
   recipe.scratch_used = used;
 }
 
@@ -91,6 +116,7 @@ void store(Recipe& recipe, const Block& block, const Matrices& result, const Wit
            Int channel_step) {
   const Int rows = std::min(block.height, result.rows.size() - block.first);
   Source k(recipe, "epilogue");
+  k.streams();
   k.type("T", result.dtype);
   k.reads("x", block.at);
   declare_store(k, fused, result.dtype);

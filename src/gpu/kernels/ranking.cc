@@ -71,9 +71,9 @@ void lower_arg_reduce(Recipe& recipe, const Node& node) {
   const ArgReduce& op = *as<ArgReduce>(node);
   const AroundAxis n = around_axis(extents(node.inputs[0]), op.axis);
   const Ref best = recipe.scratch(n.outer * n.inner * kEntryWords, DType::int64);
-  const auto term = [&](Source& k) {
+  const auto term = [&](Source& k) -> std::vector<std::string> {
     declare_entries(k, node.inputs[0], n, op.largest, true);
-    return "ENTRY(output, term)";
+    return {"ENTRY(output, term)"};
   };
   reduce(recipe, {[](Source& k) { k.define(kEntry); }, kEntryWords * Int{sizeof(Int)}},
          {n.outer * n.inner, n.length, n.inner > 1, term}, best);

@@ -11,35 +11,62 @@ namespace {
 constexpr Int kChain = 64;
 // With fewer terms than this for each lane, the tree costs more than the lanes gain.
 constexpr Int kLeastChain = 8;
-// Adjacent outputs that a warp reads together.
-constexpr Int kWarp = 32;
+// The fewest adjacent outputs that fill a sector of memory.
+constexpr Int kSector = 8;
+// About as many items as the largest GPUs run at once.
+constexpr Int kBusyItems = 1 << 18;
+// A lane waits for memory once for so many terms.
+constexpr Int kLoadsInFlight = 8;
 
 // A work-group has kGroupSize lanes however many items it has, so its size changes no bit.
 constexpr const char* kLanes = R"(
-LOCAL A partial[LANES];
+#define EACH_RESULT UNROLL(RESULTS) for (int r = 0; r < RESULTS; ++r)
+LOCAL A partial[RESULTS][LANES];
 for (int i = LOCAL_X; i < LANES; i += LOCAL_WIDTH) {
   const int slot = across ? i % abreast : i / depth, lane = across ? i / abreast : i % depth;
   const Index output = column * abreast + slot;
   const Index end = output < outputs && row < rows ? min(length, (row + 1) * span) : 0;
-  A total = NEUTRAL;
-  for (Index term = min(row, rows) * span + lane; term < end; term += depth) {)";
+  A total[RESULTS];
+  EACH_RESULT total[r] = NEUTRAL;
+  UNROLL(TURNS) for (Index term = min(row, rows) * span + lane; term < end; term += depth) {)";
 
 constexpr const char* kTree = R"(
   }
-  partial[lane * abreast + slot] = total;
+  EACH_RESULT partial[r][lane * abreast + slot] = total[r];
 }
 BARRIER;
 for (int middle = LANES / 2; middle >= abreast; middle /= 2) {
   for (int i = LOCAL_X; i < middle; i += LOCAL_WIDTH)
-    partial[i] = COMBINE(partial[i], partial[i + middle]);
+    EACH_RESULT partial[r][i] = COMBINE(partial[r][i], partial[r][i + middle]);
   BARRIER;
 }
 for (int i = LOCAL_X; i < abreast; i += LOCAL_WIDTH) {
   const Index output = column * abreast + i;
-  if (output < outputs && row < rows) y[row * outputs + output] = partial[i];
+  if (output < outputs && row < rows)
+    EACH_RESULT y[(row * RESULTS + r) * outputs + output] = partial[r][i];
 })";
 
 Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
+
+/// A work-group has `abreast` outputs with `depth` lanes for each, and a lane adds `chain` terms.
+struct Lanes {
+  Int abreast, depth, chain;
+};
+
+Lanes lanes_for(const Reduction& reduction, const Target& target) {
+  const Int terms = reduction.outputs * reduction.length;
+  // A small sum waits for memory rather than fills it, so more lanes end it sooner.
+  const Int widest = target.has_warps && terms < kBusyItems * kLeastChain ? kSector : kWarp;
+  const Int least_abreast =
+      reduction.across ? std::min(widest, power_of_two(reduction.outputs)) : 1;
+  const Int depth =
+      std::min(power_of_two(reduction.length / kLeastChain), kGroupSize / least_abreast);
+  if (!target.has_warps || reduction.length <= depth * kChain)
+    return {kGroupSize / depth, depth, kChain};
+  // It takes a second pass anyway, so the first has as many lanes as keep the GPU busy.
+  const Int chain = round_up(ceil_div(terms, kBusyItems), kLeastChain);
+  return {kGroupSize / depth, depth, std::clamp(chain, kLeastChain, kChain)};
+}
 
 Tensor neutral_of(Scalar op, DType dtype) {
   return with_element(dtype, [&]<class T>(T) -> Tensor {
@@ -63,16 +90,15 @@ Combiner Combiner::of(Scalar op, DType dtype) {
 }
 
 void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction, Ref to) {
-  const auto& [outputs, length, across, term] = reduction;
-  const Int least_abreast = across ? std::min(kWarp, power_of_two(outputs)) : 1;
-  const Int depth = std::min(power_of_two(length / kLeastChain), kGroupSize / least_abreast);
-  const Int abreast = kGroupSize / depth;
-  const Int parts = std::max<Int>(ceil_div(length, depth * kChain), 1);
-  const Ref partials =
-      parts > 1 ? recipe.scratch(parts * outputs * combiner.item_bytes, DType::uint8) : to;
+  const auto& [outputs, length, across, term, results] = reduction;
+  const auto [abreast, depth, chain] = lanes_for(reduction, recipe.target);
+  const Int parts = std::max<Int>(ceil_div(length, depth * chain), 1);
+  const Int part_bytes = results * outputs * combiner.item_bytes;
+  const Ref partials = parts > 1 ? recipe.scratch(parts * part_bytes, DType::uint8) : to;
 
   Source k(recipe, "reduce");
-  k.define(text("#define LANES {}", kGroupSize));
+  const Int turns = recipe.target.has_warps ? std::max<Int>(kLoadsInFlight / results, 1) : 1;
+  k.define(text("enum {{ LANES = {}, RESULTS = {}, TURNS = {} }};", kGroupSize, results, turns));
   combiner.define(k);
   k.writes("y", partials, "A");
   k.sizes({{"outputs", outputs},
@@ -80,18 +106,20 @@ void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction
            {"across", across ? 1 : 0},
            {"abreast", abreast},
            {"depth", depth},
-           {"span", depth * kChain}});
+           {"span", depth * chain}});
   k.add(kLanes);
-  k.add(text("total = COMBINE(total, {});", term(k)));
+  const std::vector<std::string> values = term(k);
+  for (Int r = 0; r < results; ++r)
+    k.add(text("total[{0}] = COMBINE(total[{0}], {1});", r, values[r]));
   k.add(kTree);
   k.for_each_group(ceil_div(outputs, abreast), parts);
   if (parts == 1) return;
 
-  const auto partial = [&](Source& next) {
+  const auto partial = [&](Source& next) -> std::vector<std::string> {
     next.reads("x", partials, "A");
-    return "x[term * outputs + output]";
+    return {"x[term * outputs + output]"};
   };
-  reduce(recipe, combiner, {outputs, parts, true, partial}, to);
+  reduce(recipe, combiner, {results * outputs, parts, true, partial}, to);
 }
 
 void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to) {
@@ -114,7 +142,7 @@ void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to) {
   };
   const bool across = reduced.empty() || (!kept.empty() && kept.back() > reduced.back());
   reduce(recipe, Combiner::of(op.op, formula.dtype()),
-         {product(outputs.shape), product(terms.shape), across, term}, to);
+         {product(outputs.shape), product(terms.shape), across, term, formula.result_count()}, to);
 }
 
 }  // namespace faltung::gpu

@@ -18,11 +18,13 @@ struct Reduction {
   Int outputs, length;
   /// Whether memory is contiguous from one output to the next, rather than along an output's terms.
   bool across;
-  /// Prints the code for the number `term` of `output`, and returns its value.
-  std::function<std::string(Source&)> term;
+  /// Prints the code for the number `term` of `output`, and returns its value for each result.
+  std::function<std::vector<std::string>(Source&)> term;
+  /// How many arrays of outputs it computes in one pass.
+  Int results = 1;
 };
 
-/// Writes the outputs one after the other.
+/// Writes the outputs one after the other, for each result in turn.
 void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction, Ref to);
 void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to);
 

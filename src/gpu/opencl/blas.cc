@@ -105,6 +105,14 @@ std::string Blas::version() {
               CLBLAST_VERSION_PATCH);
 }
 
+bool Blas::uses_mad(cl_device_id device) {
+  // Its sources define USE_CL_MAD for the GPUs of these two, and no option takes that back.
+  constexpr cl_uint kAmd = 0x1002;
+  constexpr cl_uint kQualcomm = 0x5143;
+  const auto vendor = device_info<cl_uint>(device, CL_DEVICE_VENDOR_ID);
+  return !is_cpu(device) && (vendor == kAmd || vendor == kQualcomm);
+}
+
 void Blas::multiply(const Gemm& gemm, Address a, Address b, Address c) const {
   const Int k = gemm.k;
   if (gemm.batch * std::max({gemm.m * k, k * gemm.n, gemm.m * gemm.n}) >

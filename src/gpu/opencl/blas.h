@@ -11,6 +11,8 @@ class Blas {
   /// Chooses CLBlast's kernel for the device, and sets what it asks of a product in `target`.
   Blas(cl_device_id device, cl_context context, cl_command_queue queue, Target& target);
   static std::string version();
+  /// Whether CLBlast multiplies with mad() there, which may have any accuracy.
+  static bool uses_mad(cl_device_id device);
 
   /// Matrices at other offsets than its multiples have to be copied.
   Int alignment() const { return alignment_; }

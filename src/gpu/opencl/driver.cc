@@ -18,12 +18,19 @@ typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
 #define LOCAL_Y ((int)get_local_id(1))
 #define LOCAL_WIDTH ((int)get_local_size(0))
 #define LOCAL_HEIGHT ((int)get_local_size(1))
+#define PRAGMA(words) _Pragma(#words)
+#define UNROLL(n) PRAGMA(unroll n)
 #define BARRIER barrier(CLK_LOCAL_MEM_FENCE)
 #define CLAIM(flag) (atomic_xchg(flag, 1) == 0)
 FUNCTION float from_half(u16 bits) { return vload_half(0, (const half*)&bits); }
 FUNCTION u16 to_half(float a) { u16 bits; vstore_half_rte(a, 0, (half*)&bits); return bits; }
 )";
 constexpr std::string_view kFloat64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable\n";
+// Without the hardware for it, fma() is a long sequence of integer operations.
+constexpr std::string_view kFused = "#define MULTIPLY_ADD fma\n";
+constexpr std::string_view kUnfused = "#define MULTIPLY_ADD(a, b, c) ((a) * (b) + (c))\n";
+// A driver need not give a program's binary. The source then stands in for it, after this line.
+constexpr std::string_view kSourceMark = "// no binary\n";
 
 // On a CPU, a chunk of a convolution should stay in the last cache from one kernel to the next.
 constexpr Int kCpuChunkBytes = 8 << 20;
@@ -91,12 +98,14 @@ class ClDriver final : public Driver {
     target.float64 =
         ask<std::string>(CL_DEVICE_EXTENSIONS).find("cl_khr_fp64") != std::string::npos;
     const auto largest = static_cast<Int>(ask<cl_ulong>(CL_DEVICE_MAX_MEM_ALLOC_SIZE));
+    target.has_warps = !is_cpu(device);
     if (is_cpu(device)) target.chunk_bytes = kCpuChunkBytes;
     target.chunk_bytes = std::min(target.chunk_bytes, largest / 8);
     blas_.emplace(device, context_.get(), queue_.get(), target);
 
     const auto floats = ask<cl_device_fp_config>(CL_DEVICE_SINGLE_FP_CONFIG);
-    dialect_ = text("{}{}", kDialect, target.float64 ? kFloat64 : "");
+    dialect_ = text("{}{}{}", kDialect, target.float64 ? kFloat64 : "",
+                    (floats & CL_FP_FMA) != 0 ? kFused : kUnfused);
     options_ = "-cl-std=CL1.2 -w";
     if ((floats & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT) != 0)
       options_ += " -cl-fp32-correctly-rounded-divide-sqrt";
@@ -106,7 +115,8 @@ class ClDriver final : public Driver {
         .memory_bytes = static_cast<Int>(ask<cl_ulong>(CL_DEVICE_GLOBAL_MEM_SIZE)),
         .largest_buffer = largest,
         .alignment = blas_->alignment(),
-        .subnormals = (floats & CL_FP_DENORM) != 0};
+        .subnormals = (floats & CL_FP_DENORM) != 0,
+        .ieee_gemm = !Blas::uses_mad(device)};
   }
 
   const Properties& properties() const override { return properties_; }
@@ -114,7 +124,10 @@ class ClDriver final : public Driver {
   void* allocate(Int bytes) override {
     cl_int status = CL_SUCCESS;
     cl_mem buffer = clCreateBuffer(context_.get(), CL_MEM_READ_WRITE, bytes, nullptr, &status);
-    if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE) return nullptr;
+    // Intel's driver reports a full device with either of the last two.
+    if (status == CL_MEM_OBJECT_ALLOCATION_FAILURE || status == CL_OUT_OF_RESOURCES ||
+        status == CL_OUT_OF_HOST_MEMORY)
+      return nullptr;
     check(status, "clCreateBuffer");
     return buffer;
   }
@@ -137,13 +150,12 @@ class ClDriver final : public Driver {
   }
 
   std::string compile(const std::string& source) override {
-    std::array parts = {std::as_const(dialect_).data(), source.c_str()};
-    const OwnedProgram program(create("clCreateProgramWithSource", clCreateProgramWithSource,
-                                      context_.get(), parts.size(), parts.data(), nullptr));
+    const OwnedProgram program = from_source(source);
     build(program.get());
     std::string binary(info<std::size_t>("clGetProgramInfo", clGetProgramInfo, program.get(),
                                          CL_PROGRAM_BINARY_SIZES),
                        0);
+    if (binary.empty()) return text("{}{}", kSourceMark, source);
     std::array places = {binary.data()};
     check(clGetProgramInfo(program.get(), CL_PROGRAM_BINARIES, sizeof places, &places, nullptr),
           "clGetProgramInfo");
@@ -151,10 +163,8 @@ class ClDriver final : public Driver {
   }
 
   std::unique_ptr<Program> load(const std::string& binary, const std::string& kernel) override {
-    const std::size_t size = binary.size();
-    const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
-    const OwnedProgram program(create("clCreateProgramWithBinary", clCreateProgramWithBinary,
-                                      context_.get(), 1, &device_, &size, &bytes, nullptr));
+    const OwnedProgram program =
+        binary.starts_with(kSourceMark) ? from_source(binary) : from_binary(binary);
     build(program.get());
     return std::make_unique<ClProgram>(device_, queue_.get(), program.get(), kernel);
   }
@@ -169,6 +179,19 @@ class ClDriver final : public Driver {
   template <class T>
   T ask(cl_device_info what) const {
     return device_info<T>(device_, what);
+  }
+
+  OwnedProgram from_source(const std::string& source) const {
+    std::array parts = {dialect_.c_str(), source.c_str()};
+    return OwnedProgram(create("clCreateProgramWithSource", clCreateProgramWithSource,
+                               context_.get(), parts.size(), parts.data(), nullptr));
+  }
+
+  OwnedProgram from_binary(const std::string& binary) const {
+    const std::size_t size = binary.size();
+    const auto* bytes = reinterpret_cast<const unsigned char*>(binary.data());
+    return OwnedProgram(create("clCreateProgramWithBinary", clCreateProgramWithBinary,
+                               context_.get(), 1, &device_, &size, &bytes, nullptr));
   }
 
   void build(cl_program program) const {
