@@ -9,6 +9,7 @@
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
+# make odr-check  look for two types of one name, and for names that clash in pip's build
 # make sanitize   run the C++ tests under ASan with UBSan, then under TSan (TEST_ARGS picks some)
 # make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
 # make wheel      build a self-contained wheel in dist/
@@ -29,6 +30,7 @@ JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
 SYSTEM_PYTHON ?= /usr/bin/python3
 PEER_PYTHON ?= build/peers/bin/python
+TARGETS := all
 GRAPHS ?= 150
 FUZZ_TARGETS ?= npy checkpoint onnx
 FUZZ_SECONDS ?= 600
@@ -38,9 +40,11 @@ CXX_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard
 export PATH := $(CURDIR)/$(BUILD)/bin:$(PATH)
 # With relative paths in the cache, a build of another copy of the sources reuses these objects.
 export CCACHE_BASEDIR ?= $(CURDIR)
+# ccache needs these to work with a precompiled header.
+export CCACHE_SLOPPINESS ?= pch_defines,time_macros
 
 .PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm demo demo-photo \
-  lint format sanitize sanitize-address sanitize-thread fuzz wheel install-test fresh-test peers \
+  lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel install-test fresh-test peers \
   peer-test bench clean
 .DELETE_ON_ERROR:
 
@@ -48,7 +52,7 @@ build: setup
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
 	  -DFALTUNG_TESTS=ON -DFALTUNG_WERROR=ON -DFALTUNG_PYTHON=ON \
 	  -DPython_EXECUTABLE="$(CURDIR)/$(VENV)/python"
-	cmake --build $(BUILD) --parallel $(JOBS)
+	cmake --build $(BUILD) --parallel $(JOBS) --target $(TARGETS)
 	@ln -sf ../../$(BUILD)/bin/faltung $(VENV)/faltung
 	@for site in .venv/lib/python*/site-packages; do \
 	  echo "$(CURDIR)/$(BUILD)/python" > $$site/faltung.pth; done
@@ -102,6 +106,9 @@ test-arm: packages $(ARM)/sysroot/installed
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
 	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuBands.*'
 
+# A newcomer need not wait for the tests and the examples in C++.
+demo demo-photo: TARGETS := product
+
 demo: build
 	@mkdir -p build/demo
 	$(VENV)/python examples/fashion_mnist.py build/demo/fashion.onnx --sample build/demo/sample.npy
@@ -122,6 +129,14 @@ lint: build
 	$(VENV)/mypy python/*.py bench examples tools
 	$(VENV)/python tools/tidy.py $(BUILD) --jobs $(JOBS)
 
+# Link-time optimisation sees two types of one name. This also builds each folder as one file, as
+# pip does, which fails if two of its files use one private name.
+odr-check: packages
+	cmake -S . -B build/odr -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER_LAUNCHER=ccache \
+	  -DCMAKE_BUILD_TYPE=None -DFALTUNG_SANITIZE=ON -DFALTUNG_UNITY=ON \
+	  -DCMAKE_CXX_FLAGS='-flto=auto -Werror=odr -Werror=lto-type-mismatch'
+	cmake --build build/odr --parallel $(JOBS)
+
 format: setup
 	@clang-format-19 -i $(CXX_FILES)
 	$(VENV)/ruff check --select I --fix
@@ -134,7 +149,7 @@ sanitize-thread: SANITIZERS := thread
 sanitize-address sanitize-thread: packages
 	@tools/install-packages tests/fuzz/packages.txt
 	cmake -S . -B build/$@ -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-19 \
-	  -DCMAKE_BUILD_TYPE=None -DFALTUNG_TESTS=ON -DFALTUNG_SANITIZE=ON \
+	  -DCMAKE_BUILD_TYPE=None -DFALTUNG_TESTS=ON -DFALTUNG_SANITIZE=ON -DFALTUNG_UNITY=ON \
 	  -DCMAKE_CXX_FLAGS='-g1 -fsanitize=$(SANITIZERS) -fno-sanitize-recover=all'
 	cmake --build build/$@ --parallel $(JOBS) --target faltung_tests
 	TSAN_OPTIONS=halt_on_error=1:die_after_fork=0 UBSAN_OPTIONS=print_stacktrace=1 \
@@ -151,8 +166,6 @@ fuzz: build
 	  build/fuzz/bin/fuzz_$$name build/fuzz/corpus/$$name -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=30 -artifact_prefix=build/fuzz/$$name-; done
 
-# The compiler, the flags and the folder's depth are those of `make build`, to share its objects.
-wheel install-test: export CXX := $(if $(filter default,$(origin CXX)),c++,$(CXX))
 wheel install-test: export CMAKE_ARGS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DFALTUNG_WERROR=ON
 wheel install-test: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 

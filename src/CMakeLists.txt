@@ -1,44 +1,57 @@
-# The tests link these objects directly, to reach what the shared library hides.
-file(GLOB sources CONFIGURE_DEPENDS *.cc graph/*.cc ops/*.cc functions/*.cc passes/*.cc
-     runtime/*.cc runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc gpu/*.cc gpu/conv/*.cc
-     gpu/kernels/*.cc selftest/*.cc io/file.cc io/atomic_file.cc)
-add_library(faltung_objects OBJECT ${sources})
-target_include_directories(faltung_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
-target_link_libraries(faltung_objects PUBLIC fmt::fmt hwy::hwy Threads::Threads)
-# The kernels keep vectors in arrays, which SVE's sizeless types do not allow.
-target_compile_definitions(faltung_objects PUBLIC
-                           "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")
-set_source_files_properties(devices.cc PROPERTIES
-                            COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
+# The library is made of two parts, one built for speed and one for size. The tests link their
+# objects directly, to reach what the shared library hides.
+file(GLOB fast CONFIGURE_DEPENDS graph/*.cc ops/*.cc functions/*.cc passes/*.cc runtime/*.cc
+     runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc io/file.cc io/atomic_file.cc)
+# These print kernels, build graphs and read headers.
+file(GLOB small CONFIGURE_DEPENDS devices/*.cc group/*.cc modules/*.cc gpu/*.cc gpu/conv/*.cc
+     gpu/kernels/*.cc selftest/*.cc)
+if(NOT FALTUNG_KERNEL_TESTS_ONLY)
+  file(GLOB more CONFIGURE_DEPENDS io/*.cc onnx/*.cc)
+  list(APPEND fast ${more})
+  file(GLOB more CONFIGURE_DEPENDS train/*.cc onnx/operators/*.cc onnx/export/*.cc)
+  list(APPEND small ${more})
+endif()
+list(REMOVE_DUPLICATES fast)
 
+add_library(faltung_settings INTERFACE)
+target_include_directories(faltung_settings INTERFACE ${PROJECT_SOURCE_DIR}/include .)
+target_link_libraries(faltung_settings INTERFACE fmt::fmt hwy::hwy Threads::Threads
+                                                 ${CMAKE_DL_LIBS})
+if(NOT FALTUNG_KERNEL_TESTS_ONLY)
+  target_link_libraries(faltung_settings INTERFACE JPEG::JPEG PNG::PNG ZLIB::ZLIB
+                                                   nlohmann_json::nlohmann_json)
+endif()
+# The kernels keep vectors in arrays, which SVE's sizeless types do not allow. The few CPUs that have
+# SSSE3 but not SSE4 are from before 2011, and run the scalar code.
+target_compile_definitions(
+  faltung_settings
+  INTERFACE "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_SSSE3)")
+
+set_source_files_properties(devices/devices.cc PROPERTIES
+                            COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 # Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
 file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
-set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno")
+set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno"
+                                                SKIP_PRECOMPILE_HEADERS ON)
 
-# These print kernels and build graphs, where size counts and speed does not.
-file(GLOB small CONFIGURE_DEPENDS gpu/*.cc gpu/conv/*.cc gpu/kernels/*.cc selftest/*.cc)
-set_source_files_properties(${small} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
+add_library(faltung_objects INTERFACE)
+target_link_libraries(faltung_objects INTERFACE faltung_settings)
+foreach(part IN ITEMS fast small)
+  add_library(faltung_${part} OBJECT ${${part}})
+  target_link_libraries(faltung_${part} PRIVATE faltung_settings)
+  faltung_share_headers(faltung_${part})
+  target_sources(faltung_objects INTERFACE $<TARGET_OBJECTS:faltung_${part}>)
+endforeach()
+target_compile_options(faltung_small PRIVATE $<$<CONFIG:Release>:-Os>)
 
 if(FALTUNG_KERNEL_TESTS_ONLY)
   # What only builds graphs compiles sooner without the optimiser.
-  list(FILTER sources EXCLUDE REGEX "/src/cpu/")
-  list(REMOVE_ITEM sources ${loops})
-  set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+  list(FILTER fast EXCLUDE REGEX "/src/cpu/")
+  list(REMOVE_ITEM fast ${loops})
+  set_source_files_properties(${fast} ${small} PROPERTIES COMPILE_OPTIONS -O0
+                                                          SKIP_PRECOMPILE_HEADERS ON)
   return()
 endif()
-
-file(GLOB io_sources CONFIGURE_DEPENDS io/*.cc)
-target_sources(faltung_objects PRIVATE ${io_sources})
-target_link_libraries(faltung_objects PUBLIC JPEG::JPEG PNG::PNG)
-
-file(GLOB train_sources CONFIGURE_DEPENDS train/*.cc)
-target_sources(faltung_objects PRIVATE ${train_sources})
-target_link_libraries(faltung_objects PRIVATE nlohmann_json::nlohmann_json PUBLIC ZLIB::ZLIB)
-# These build graphs and headers, where size counts and speed does not.
-set_source_files_properties(${train_sources} io/safetensors.cc PROPERTIES
-                            COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
-
-add_subdirectory(onnx)
 
 add_library(faltung SHARED)
 add_library(faltung::faltung ALIAS faltung)
@@ -54,14 +67,15 @@ if(NOT SKBUILD)
 endif()
 
 # The library loads modules on demand, so that it needs none of their dependencies itself.
-target_link_libraries(faltung_objects PUBLIC ${CMAKE_DL_LIBS})
 function(faltung_module name)
   add_library(faltung_${name} MODULE ${ARGN})
   target_include_directories(faltung_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
                                                      ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(faltung_${name} PRIVATE fmt::fmt)
   target_link_options(faltung_${name} PRIVATE LINKER:--no-undefined)
+  set_target_properties(faltung_${name} PROPERTIES UNITY_BUILD ${FALTUNG_UNITY})
   faltung_limit_exports(faltung_${name})
+  set_property(GLOBAL APPEND PROPERTY FALTUNG_MODULES faltung_${name})
   install(TARGETS faltung_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
 

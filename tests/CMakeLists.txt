@@ -7,6 +7,7 @@ endif()
 add_executable(faltung_tests ${sources})
 target_include_directories(faltung_tests PRIVATE .)
 target_link_libraries(faltung_tests PRIVATE faltung_objects GTest::gmock GTest::gtest_main)
+faltung_share_headers(faltung_tests <gmock/gmock.h> <gtest/gtest.h>)
 # The library does the tests' work, so optimising them only slows the build.
 target_compile_options(faltung_tests PRIVATE -O0)
 # Started through PATH, the program knows no folder of its own in which to look for modules.

@@ -18,16 +18,18 @@ ALLOWED = {
     "src/passes/": CORE[:3],
     "src/runtime/": CORE[:4],
     "src/io/": ["graph/"],
+    "src/modules/": ["graph/"],
     "src/cpu/simd/": ["graph/", "ops/"],
     "src/cpu/": CORE,
-    "src/gpu/": [*CORE, "io/file.h", "io/atomic_file.h", "module.h"],
+    "src/gpu/": [*CORE, "io/file.h", "io/atomic_file.h", "modules/"],
     "src/gpu/opencl/": ["graph/", "gpu/driver.h"],
     "src/gpu/cuda/": ["graph/", "gpu/driver.h"],
     "src/mpi/": ["graph/", "ops/communicator.h"],
     "src/selftest/": CORE,
     "src/train/": ["graph/", "ops/leaves.h", "io/"],
     "src/onnx/": [*CORE, "io/"],
-    "src/": [*CORE, "cpu/", "gpu/", "selftest/", "module.h"],
+    "src/group/": [*CORE, "modules/"],
+    "src/devices/": [*CORE, "cpu/", "gpu/", "selftest/"],
     "python/src/": ["graph/check.h", "runtime/float_mode.h"],
     "cli/": [],
     "examples/": [],
@@ -36,14 +38,14 @@ ALLOWED = {
 
 def violations(path: Path) -> Iterator[str]:
     name = path.relative_to(ROOT).as_posix()
-    folder = max((each for each in ALLOWED if name.startswith(each)), key=len)
-    # The files directly in src/ join the others together. A new folder needs a row of its own.
-    if folder == "src/" and path.parent != ROOT / "src":
+    folder = max((each for each in ALLOWED if name.startswith(each)), key=len, default=None)
+    if folder is None:
         yield f"{name}: its folder is not in {Path(__file__).name}"
+        return
     own = folder.removeprefix("src/")
     for header in re.findall(r'(?m)^#include [<"](.+)[>"]', path.read_text()):
         is_internal = (ROOT / "src" / header).exists() or header.startswith("../")
-        if is_internal and not header.startswith((*ALLOWED[folder], *[own] * bool(own))):
+        if is_internal and not header.startswith((*ALLOWED[folder], own)):
             yield f"{name}: {folder} may not include {header}"
 
 

@@ -15,7 +15,7 @@
 namespace faltung::cli {
 namespace {
 
-struct Options {
+struct BenchFlags {
   ModelOptions model;
   std::vector<std::string> shapes;
   std::optional<int> runs;
@@ -59,7 +59,7 @@ Int peak_resident() {
   return kilobytes * 1024;
 }
 
-void measure(const Function& function, const Function::Arguments& arguments, const Options& options,
+void measure(const Function& function, const Function::Arguments& arguments, const BenchFlags& options,
              Measurement& result) {
   const auto time_run = [&] {
     const Stopwatch watch;
@@ -125,7 +125,7 @@ Json to_json(Json::Fields fields, const Measurement& result) {
   return Json::object(fields);
 }
 
-Status bench(const Options& options) {
+Status bench(const BenchFlags& options) {
   const Stopwatch loading;
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());
@@ -153,7 +153,7 @@ Status bench(const Options& options) {
 }  // namespace
 
 Command bench_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<BenchFlags>();
   return {.name = "bench",
           .summary = "Measure a model's load time, latency and memory",
           .example = "faltung bench resnet18.onnx --shape 8x3x224x224 --threads 2 --profile",

@@ -15,7 +15,7 @@ namespace {
 // The tree indents once for each operation, so the whole of a deep network fits no screen.
 constexpr int kDefaultDepth = 24;
 
-struct Options {
+struct ExplainFlags {
   ModelOptions model;
   std::vector<std::string> shapes;
   std::optional<int> depth;
@@ -33,7 +33,7 @@ Json::Fields plan_fields(const Function& function, const Function::Arguments& ar
           {"memory", Json::object(memory_fields(function.memory(arguments)))}};
 }
 
-Status explain(const Options& options) {
+Status explain(const ExplainFlags& options) {
   if (options.dot && options.model.json) fail("--dot and --json exclude each other");
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());
@@ -58,7 +58,7 @@ Status explain(const Options& options) {
 }  // namespace
 
 Command explain_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<ExplainFlags>();
   return {
       .name = "explain",
       .summary = "Show a model's graph, and the steps that it compiles to",

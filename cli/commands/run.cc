@@ -15,7 +15,7 @@
 namespace faltung::cli {
 namespace {
 
-struct Options {
+struct RunFlags {
   ModelOptions model;
   std::vector<std::string> files;
   std::string directory;
@@ -44,7 +44,7 @@ std::string logits_name(const Model& model) {
 
 /// Ranks each result that holds class scores; with labels, each that has as many classes as they.
 void add_rankings(std::vector<Result>& results, const std::vector<std::string>& labels,
-                  const std::string& logits, const Options& options) {
+                  const std::string& logits, const RunFlags& options) {
   bool ranked = false;
   std::string others;
   for (Result& result : results) {
@@ -65,7 +65,7 @@ void add_rankings(std::vector<Result>& results, const std::vector<std::string>& 
        options.labels.empty() ? options.model.path : options.labels, labels.size(), others);
 }
 
-Status run(const Options& options) {
+Status run(const RunFlags& options) {
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());
   const std::vector<CallFiles> calls = assign_files(options.files, model.inputs());
@@ -117,7 +117,7 @@ Status run(const Options& options) {
 }  // namespace
 
 Command run_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<RunFlags>();
   return {.name = "run",
           .summary = "Run a model on .npy, JPEG or PNG files",
           .example = "faltung run resnet18.onnx cat.jpg --preprocess imagenet --top 5",

@@ -24,7 +24,7 @@ namespace fs = std::filesystem;
 /// The most work that a kill can cost, where epochs are long.
 constexpr auto kCheckpointInterval = std::chrono::minutes(1);
 
-struct Options {
+struct TrainFlags {
   ModelOptions model;
   std::string data;
   std::string output;
@@ -33,7 +33,7 @@ struct Options {
 };
 
 /// The thread count is not among these, since it changes no bit.
-std::map<std::string, std::string> settings(const Options& options, const Recipe& recipe,
+std::map<std::string, std::string> settings(const TrainFlags& options, const Recipe& recipe,
                                             const Dataset& data, const Group& group) {
   return {{"model", std::to_string(digest_file(options.model.path))},
           {"data set", std::to_string(data.digest)},
@@ -88,7 +88,7 @@ void print_plan(const Dataset& data, const Recipe& recipe, bool new_head, const 
   std::fflush(stdout);
 }
 
-void check_finite(double loss, Int step, const Options& options) {
+void check_finite(double loss, Int step, const TrainFlags& options) {
   if (std::isfinite(loss)) return;
   fail("{}: the loss is {} at step {}, so no model was saved; try a lower --lr than {}",
        options.model.path, loss, step, options.wishes.lr);
@@ -96,7 +96,7 @@ void check_finite(double loss, Int step, const Options& options) {
 
 /// Rank 0's steps, between which it validates, prints and writes checkpoints.
 void lead(Trainer& trainer, Journal& journal, const Checkpoint& checkpoint, const Recipe& recipe,
-          const Options& options) {
+          const TrainFlags& options) {
   Progress progress(journal.steps, recipe.steps());
   Clock::time_point saved = Clock::now();
   while (journal.steps < recipe.steps()) {
@@ -128,7 +128,7 @@ void lead(Trainer& trainer, Journal& journal, const Checkpoint& checkpoint, cons
   }
 }
 
-Json to_json(const Options& options, const Dataset& data, const Recipe& recipe, bool new_head,
+Json to_json(const TrainFlags& options, const Dataset& data, const Recipe& recipe, bool new_head,
              const Journal& journal) {
   std::vector<Json> epochs;
   for (const auto& [loss, validation] : journal.epochs) {
@@ -149,7 +149,7 @@ Json to_json(const Options& options, const Dataset& data, const Recipe& recipe, 
                        {"epochs", epochs}});
 }
 
-Status train(const Options& options) {
+Status train(const TrainFlags& options) {
   const Group group = started_by_mpirun() ? mpi_world() : Group();
   const bool leads = group.rank() == 0;
   const std::string& source = options.model.path;
@@ -226,7 +226,7 @@ Status train(const Options& options) {
 }  // namespace
 
 Command train_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<TrainFlags>();
   return {.name = "train",
           .summary = "Fine-tune a classifier on one folder of images for each class",
           .example = "faltung train resnet18.onnx --data pets -o pets.onnx",

@@ -13,7 +13,7 @@
 namespace faltung::cli {
 namespace {
 
-struct Options {
+struct VerifyFlags {
   ModelOptions model;
   std::vector<std::string> files;
   std::vector<std::string> shapes;
@@ -44,7 +44,7 @@ Json to_json(Json::Fields fields, const CallFiles& files, const Verification& re
   return Json::object(fields);
 }
 
-Status verify(const Options& options) {
+Status verify(const VerifyFlags& options) {
   const bool random = options.files.empty();
   if (random && !options.preprocess.empty()) fail("--preprocess needs a JPEG or PNG file");
   if (!random && !options.shapes.empty()) fail("--shape is for random input; files give their own");
@@ -79,7 +79,7 @@ Status verify(const Options& options) {
 }  // namespace
 
 Command verify_command() {
-  const auto options = std::make_shared<Options>();
+  const auto options = std::make_shared<VerifyFlags>();
   return {.name = "verify",
           .summary = "Check each step of a compiled model against the reference",
           .example = "faltung verify resnet18.onnx cat.jpg --preprocess imagenet --grad",

@@ -1,18 +1,8 @@
-// The extension module: its errors, docstrings and files.
-#include <map>
-
+// The extension module: its errors and files.
 #include "bind.h"
 #include "unlocked.h"
 
 namespace faltung::python {
-
-const char* doc(std::string_view name) {
-  static const std::map<std::string_view, const char*> table = {
-#include "docstrings.inc"
-  };
-  const auto found = table.find(name);
-  return found == table.end() ? "" : found->second;
-}
 
 namespace {
 

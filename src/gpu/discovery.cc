@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "graph/check.h"
-#include "module.h"
+#include "modules/module.h"
 
 namespace faltung::gpu {
 namespace {

@@ -75,7 +75,7 @@ void Source::value(std::string_view name, const Tensor& scalar) {
   }
   parameters_.push_back(text("{} {}_bits", dtype == DType::float32 ? "i32" : "i64", name));
   add_line(locals_, text("const {0} {1} = {2}({1}_bits);", c_type(dtype), name,
-                         text(is_float(dtype) ? "as_{}" : "({})", c_type(dtype))));
+                         is_float(dtype) ? text("as_{}", c_type(dtype)) : text("({})", c_type(dtype))));
 }
 
 void Source::may_fault() {

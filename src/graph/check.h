@@ -33,10 +33,14 @@ decltype(auto) printable(const T& value) {
   }
 }
 
+/// A format string, which the compiler checks against the arguments.
+template <class... Args>
+using Format = fmt::format_string<decltype(printable(std::declval<const Args&>()))...>;
+
 /// fmt::format, for our types too.
 template <class... Args>
-std::string text(std::string_view format, const Args&... args) {
-  return fmt::format(fmt::runtime(format), printable(args)...);
+std::string text(Format<Args...> format, const Args&... args) {
+  return fmt::format(format, printable(args)...);
 }
 
 /// The items with a separator between them.
@@ -51,13 +55,13 @@ std::string join(const Items& items, std::string_view separator = ",") {
 }
 
 template <class E = Error, class... Args>
-[[noreturn, gnu::cold]] void fail(std::string_view format, const Args&... args) {
+[[noreturn, gnu::cold]] void fail(Format<Args...> format, const Args&... args) {
   throw E(text(format, args...));
 }
 
 /// A fault of ours, as opposed to the user's.
 template <class... Args>
-[[noreturn, gnu::cold]] void bug(std::string_view format, const Args&... args) {
+[[noreturn, gnu::cold]] void bug(Format<Args...> format, const Args&... args) {
   throw Error("internal error, please report it: " + text(format, args...));
 }
 

@@ -212,7 +212,8 @@ std::string format_atom(const Atom& atom, bool is_factor, int depth) {
   const auto bracketed = [](const Size& size, const std::string& printed) {
     return size.known() || size.name() ? printed : text("({})", printed);
   };
-  return text(is_factor ? "({}//{})" : "{}//{}", bracketed(atom.a, a), bracketed(atom.b, b));
+  const std::string quotient = text("{}//{}", bracketed(atom.a, a), bracketed(atom.b, b));
+  return is_factor ? text("({})", quotient) : quotient;
 }
 
 std::string format_size(const Size& size, int depth) {

@@ -16,9 +16,9 @@ namespace {
 // this many elements, that wastes little memory, and a launch takes longer than the work.
 constexpr Int kSmall = 1 << 16;
 // Each load is a buffer argument of 16 bytes, and OpenCL promises room for 1,024.
-constexpr std::size_t kMostLoads = 48;
+constexpr std::size_t kMostJointLoads = 48;
 // About as many as a GPU computes in the time in which it reads and writes one element.
-constexpr std::size_t kMostInstructions = 64;
+constexpr std::size_t kMostJointInstructions = 64;
 // A reduction takes 2 kB of local memory for each result, and OpenCL promises 32.
 constexpr std::size_t kMostMembers = 12;
 // Each round can only shorten what is read, and norms settle in two.
@@ -69,7 +69,7 @@ Load load_of(const Expr& operand, const Strided& access) {
 }
 
 /// The nodes that one kernel computes.
-struct Group {
+struct JointKernel {
   /// Those whose values it can give, and those together with the ones that it only uses.
   Exprs members, computed;
   std::vector<Load> loads;
@@ -78,8 +78,8 @@ struct Group {
   std::size_t after = 0;
   bool is_elementwise = false;
 
-  static Group of(const Expr& x, const std::optional<JointRegion>& program) {
-    Group group{{x}, {x}, {}};
+  static JointKernel of(const Expr& x, const std::optional<JointRegion>& program) {
+    JointKernel group{{x}, {x}, {}};
     for (std::size_t i = 0; i < x.node().inputs.size(); ++i) {
       group.loads.push_back(program ? load_of(operand(x, i), program->region.loads[i])
                                     : Load{operand(x, i)});
@@ -95,13 +95,13 @@ struct Group {
   bool computes(const Load& load) const { return load.is_aligned && computes(load.operand); }
   bool lacks(const Load& load) const { return !computes(load) && !contains(loads, load); }
 
-  bool has_room_for(const Group& other) const {
-    return loads.size() + other.loads.size() <= kMostLoads &&
-           instructions + other.instructions <= kMostInstructions;
+  bool has_room_for(const JointKernel& other) const {
+    return loads.size() + other.loads.size() <= kMostJointLoads &&
+           instructions + other.instructions <= kMostJointInstructions;
   }
 
   /// The bytes that it would read besides its own, if it also did the other's work.
-  Int extra_bytes(const Group& other) const {
+  Int extra_bytes(const JointKernel& other) const {
     Int total = 0;
     for (const Load& load : other.loads) {
       // A broadcast reads fewer elements than it gives, and a slice fewer than its operand holds.
@@ -111,7 +111,7 @@ struct Group {
     return total;
   }
 
-  void take_on(const Group& other) {
+  void take_on(const JointKernel& other) {
     for (const Expr& x : other.computed) {
       if (!computes(x)) computed.push_back(x);
     }
@@ -135,11 +135,11 @@ class Joiner {
   Exprs run() && {
     for (const Expr& x : topological_order(outputs_)) add(x);
     // This is an order in which they can run.
-    std::ranges::stable_sort(groups_, {}, &Group::after);
+    std::ranges::stable_sort(groups_, {}, &JointKernel::after);
     bool changed = true;
     for (int round = 0; changed && round < kMostRounds; ++round) changed = recompute();
-    find_readers([](Group& /*group*/) {});
-    for (const Group& group : groups_) rebuild(group);
+    find_readers([](JointKernel& /*group*/) {});
+    for (const JointKernel& group : groups_) rebuild(group);
     return lookup(rebuilt_, outputs_);
   }
 
@@ -155,7 +155,7 @@ class Joiner {
   // kernel, since whatever lay on it would be a later group to wait for.
   void add(const Expr& x) {
     const std::optional<JointRegion> program = program_of(x);
-    Group own = Group::of(x, program);
+    JointKernel own = JointKernel::of(x, program);
     const bool can_join = program && can_share_buffer(x);
     // Leaves are there from the start, wherever they come in the order.
     own.after = own.loads.empty() ? 0 : 1;
@@ -184,7 +184,7 @@ class Joiner {
     groups_.push_back(std::move(own));
   }
 
-  bool join(Group& group, const Group& one) {
+  bool join(JointKernel& group, const JointKernel& one) {
     if (group.members.size() == kMostMembers || !group.has_room_for(one) ||
         !trace_.allow("join_regions", one.members[0].name()))
       return false;
@@ -195,22 +195,22 @@ class Joiner {
 
   /// Notes who reads each node, from the outputs back. `visit` sees a group once all its readers
   /// are known, and may take some away.
-  void find_readers(const std::function<void(Group&)>& visit) {
+  void find_readers(const std::function<void(JointKernel&)>& visit) {
     readers_ = {};
     for (const Expr& x : outputs_) readers_[&x.node()].push_back(nullptr);
     for (std::size_t i = groups_.size(); i-- > 0;) {
-      Group& group = groups_[i];
+      JointKernel& group = groups_[i];
       visit(group);
       if (!results_of(group).empty()) note_reads(group, group.loads);
     }
   }
 
-  void note_reads(Group& reader, const std::vector<Load>& loads) {
+  void note_reads(JointKernel& reader, const std::vector<Load>& loads) {
     for (const Load& load : loads)
       readers_[&load.operand.node()].push_back(load.is_aligned ? &reader : nullptr);
   }
 
-  Exprs results_of(const Group& group) {
+  Exprs results_of(const JointKernel& group) {
     Exprs results = group.members;
     std::erase_if(results, [&](const Expr& x) { return readers_[&x.node()].empty(); });
     return results;
@@ -219,16 +219,16 @@ class Joiner {
   /// Lets readers compute a region for themselves, wherever less memory is then read and written.
   bool recompute() {
     bool changed = false;
-    find_readers([&](const Group& group) {
+    find_readers([&](const JointKernel& group) {
       if (!group.is_elementwise || group.members.size() > 1) return;
       const Expr& x = group.members[0];
-      const std::vector<Group*> readers = std::exchange(readers_[&x.node()], {});
-      const auto can_compute = [&](const Group* reader) {
+      const std::vector<JointKernel*> readers = std::exchange(readers_[&x.node()], {});
+      const auto can_compute = [&](const JointKernel* reader) {
         return reader != nullptr && reader->has_room_for(group);
       };
       const bool is_dropped =
           std::ranges::all_of(readers, can_compute) && pays_to_drop(group, readers);
-      for (Group* reader : readers) {
+      for (JointKernel* reader : readers) {
         if (can_compute(reader) && (is_dropped || reader->extra_bytes(group) < bytes(x)) &&
             trace_.allow("recompute", x.name())) {
           std::vector<Load> added = group.loads;
@@ -244,11 +244,11 @@ class Joiner {
     return changed;
   }
 
-  static bool pays_to_drop(const Group& group, const std::vector<Group*>& readers) {
+  static bool pays_to_drop(const JointKernel& group, const std::vector<JointKernel*>& readers) {
     const Int size = bytes(group.members[0]);
-    Int if_stored = Group{}.extra_bytes(group) + size;
+    Int if_stored = JointKernel{}.extra_bytes(group) + size;
     Int if_dropped = 0;
-    for (const Group* reader : readers) {
+    for (const JointKernel* reader : readers) {
       const Int extra = reader->extra_bytes(group);
       if_stored += std::min(size, extra);
       if_dropped += extra;
@@ -256,7 +256,7 @@ class Joiner {
     return if_dropped < if_stored;
   }
 
-  void rebuild(const Group& group) {
+  void rebuild(const JointKernel& group) {
     const Exprs results = results_of(group);
     if (results.empty()) return;
     const Expr& first = results[0];
@@ -274,7 +274,7 @@ class Joiner {
     }
   }
 
-  JointRegion joint_program(const Group& group, const Exprs& results) const {
+  JointRegion joint_program(const JointKernel& group, const Exprs& results) const {
     JointRegion joint = program_of(results[0]).value();
     Region& region = joint.region;
     region = {region.shape, {}, {}, "elementwise"};
@@ -316,11 +316,11 @@ class Joiner {
   Trace& trace_;
   NodeSet is_output_;
   NodeMap<Numbers> numbers_;
-  std::vector<Group> groups_;
+  std::vector<JointKernel> groups_;
   /// For each kind, the group that takes further nodes.
   std::map<Kind, std::size_t> open_groups_;
   /// Null for a reader that needs the node in memory.
-  NodeMap<std::vector<Group*>> readers_;
+  NodeMap<std::vector<JointKernel*>> readers_;
   NodeMap<Expr> rebuilt_;
 };
 

@@ -1,13 +1,10 @@
 # libFuzzer targets. `make fuzz` builds them with Clang, in a folder of their own, and runs them.
-target_compile_options(faltung_objects PUBLIC -O1 -g1 -march=native
+target_compile_options(faltung_settings INTERFACE -O1 -g1 -march=native
                        -fsanitize=address,fuzzer-no-link)
-target_compile_definitions(faltung_objects PUBLIC FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+target_compile_definitions(faltung_settings INTERFACE FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
                            HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS)
-target_precompile_headers(faltung_objects PRIVATE <algorithm> <filesystem> <functional> <map>
-                          <memory> <mutex> <optional> <set> <span> <variant> <fmt/core.h>)
-get_target_property(sources faltung_objects SOURCES)
-set_source_files_properties(${sources} TARGET_DIRECTORY faltung_objects
-                            PROPERTIES COMPILE_OPTIONS "")
+get_target_property(sources faltung_fast SOURCES)
+set_source_files_properties(${sources} TARGET_DIRECTORY faltung_fast PROPERTIES COMPILE_OPTIONS "")
 
 foreach(name IN ITEMS onnx npy checkpoint)
   add_executable(fuzz_${name} ${name}.cc)

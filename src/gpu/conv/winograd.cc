@@ -48,8 +48,8 @@ Tile times(Source& k, const Matrix& matrix, const Tile& tile, std::string_view n
       std::string sum;
       for (std::size_t t = 0; t < tile.size(); ++t) {
         if (matrix[i][t] == 0) continue;
-        sum = text(sum.empty() ? "{:.9e}f * {}" : "MULTIPLY_ADD({:.9e}f, {}, {})", matrix[i][t],
-                   tile[t][j], sum);
+        const std::string factor = text("{:.9e}f", matrix[i][t]);
+        sum = sum.empty() ? text("{} * {}", factor, tile[t][j]) : text("MULTIPLY_ADD({}, {}, {})", factor, tile[t][j], sum);
       }
       result[i].push_back(text("{}{}{}", name, i, j));
       k.add(text("const T {} = {};", result[i].back(), sum));
@@ -99,7 +99,8 @@ class Winograd final : public Scheme {
 
   std::string algorithm() const override { return "winograd"; }
   std::string detail() const override {
-    return text(down_.outputs() == 1 ? "F({0},3)" : "F({0}x{0},3x3)", across_.outputs());
+    const Int side = across_.outputs();
+    return down_.outputs() == 1 ? text("F({},3)", side) : text("F({0}x{0},3x3)", side);
   }
 
   Ref read_input(Recipe& recipe, Int first, Int height, Int width) const override {

@@ -11,6 +11,7 @@ target_include_directories(faltung_cuda_planning PUBLIC ${PROJECT_SOURCE_DIR}/in
                                                         ${PROJECT_SOURCE_DIR}/src)
 target_include_directories(faltung_cuda_planning SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
 target_link_libraries(faltung_cuda_planning PUBLIC fmt::fmt ${CMAKE_DL_LIBS})
+set_target_properties(faltung_cuda_planning PROPERTIES UNITY_BUILD ${FALTUNG_UNITY})
 
 find_path(CUDNN_INCLUDE_DIR cudnn_graph.h HINTS ${CUDAToolkit_INCLUDE_DIRS})
 if(CUDNN_INCLUDE_DIR)

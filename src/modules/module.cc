@@ -1,4 +1,4 @@
-#include "module.h"
+#include "modules/module.h"
 
 #include <dlfcn.h>
 

@@ -4,7 +4,7 @@
 
 #include <cstdlib>
 
-#include "module.h"
+#include "modules/module.h"
 #include "ops/group_mean.h"
 #include "ops/movement.h"
 
