@@ -104,7 +104,7 @@ test-arm: packages $(ARM)/sysroot/installed
 	  --toolchain cmake/aarch64.cmake -DFALTUNG_KERNEL_TESTS_ONLY=ON -DFALTUNG_WERROR=ON
 	cmake --build $(ARM) --parallel $(JOBS)
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
-	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuBands.*'
+	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuDepthFirst.*'
 
 # A newcomer need not wait for the tests and the examples in C++.
 demo demo-photo: TARGETS := product

@@ -59,8 +59,8 @@ Int peak_resident() {
   return kilobytes * 1024;
 }
 
-void measure(const Function& function, const Function::Arguments& arguments, const BenchFlags& options,
-             Measurement& result) {
+void measure(const Function& function, const Function::Arguments& arguments,
+             const BenchFlags& options, Measurement& result) {
   const auto time_run = [&] {
     const Stopwatch watch;
     function(arguments);

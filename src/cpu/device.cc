@@ -30,7 +30,7 @@ Kernel group_mean_kernel(const Request& request) {
 
 /// The layouts of the first operand and the result of a node that slides a window from one to the
 /// other. Any other node counts as channels-first.
-Layouts slide_layouts(const Node& node) {
+Layouts window_layouts(const Node& node) {
   if (const auto* pool = as<Pool>(node)) return pool->layouts;
   const auto* fused = as<WithEpilogue>(node);
   const auto* conv = fused != nullptr ? as<Conv>(*fused->product) : as<Conv>(node);
@@ -55,11 +55,11 @@ class Cpu final : public Device {
   bool writes_pitched(const Node& node) const override {
     // A residual lies like the result.
     const auto* fused = as<WithEpilogue>(node);
-    return slide_layouts(node).y == Channels::last && (fused == nullptr || !fused->has_residual);
+    return window_layouts(node).y == Channels::last && (fused == nullptr || !fused->has_residual);
   }
 
   bool reads_pitched(const Node& node, std::size_t operand) const override {
-    return as<Concat>(node) || (operand == 0 && slide_layouts(node).x == Channels::last);
+    return as<Concat>(node) || (operand == 0 && window_layouts(node).x == Channels::last);
   }
 
   Kernel lower(const Node& node, const Placement& placement) const override {
@@ -87,14 +87,14 @@ class Cpu final : public Device {
     if (as<Gather>(node)) return gather_kernel(request);
     if (as<Scatter>(node)) return scatter_kernel(request);
     if (as<ArgTopK>(node)) return top_k_kernel(request);
-    if (as<Suppress>(node)) return suppress_kernel(request);
+    if (as<NonMaxSuppression>(node)) return non_max_suppression_kernel(request);
     if (as<Iota>(node)) return iota_kernel(request);
     if (as<GroupMean>(node)) return group_mean_kernel(request);
     bug("the cpu device has no kernel for {}", node.op->name());
   }
 
-  std::optional<Kernel> in_bands(std::span<const Link> links) const override {
-    return banded_kernel(links, threads_);
+  std::optional<Kernel> fuse_depth_first(std::span<const Link> links) const override {
+    return depth_first_kernel(links, threads_);
   }
 
   Tensor allocate(DType dtype, const Extents& shape) const override {

@@ -41,13 +41,13 @@ Kernel gather_kernel(const Request& request);
 Kernel scatter_kernel(const Request& request);
 Kernel iota_kernel(const Request& request);
 Kernel top_k_kernel(const Request& request);
-Kernel suppress_kernel(const Request& request);
+Kernel non_max_suppression_kernel(const Request& request);
 
-std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& threads);
-/// The stream of a kernel that makes each row of `width` elements from a row of `read` elements
+std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Threads& threads);
+/// The RowKernel of a kernel that makes each row of `width` elements from a row of `read` elements
 /// of its first operand. `rows` is given the first row and the end.
-Stream row_stream(const Request& request, Int width, Int read,
-                  const std::function<void(const Launch&, Int, Int)>& rows);
+RowKernel row_kernel(const Request& request, Int width, Int read,
+                     const std::function<void(const Launch&, Int, Int)>& rows);
 
 /// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
 simd::Loop map_loop(Scalar op, DType dtype);

@@ -93,9 +93,9 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
       }
     });
   };
-  std::optional<Stream> stream;
+  std::optional<RowKernel> by_rows;
   if (s.batch == 1 && s.a_step == 1) {
-    stream = row_stream(request, s.n, s.k, [=](const Launch& launch, Int first, Int end) {
+    by_rows = row_kernel(request, s.n, s.k, [=](const Launch& launch, Int first, Int end) {
       for (Int row = first; row < end; row += kMostRows)
         multiply(launch, 0, row, std::min(kMostRows, end - row), 0, s.n);
     });
@@ -103,10 +103,10 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
   const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
                                   simd.lanes, s.matrices_of_b, s.k, s.n, s.b_step);
   return {.run = run,
-          .algorithm = "gemm",
+          .algorithm = Algorithm::gemm,
           .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
           .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack},
-          .stream = stream};
+          .row_kernel = by_rows};
 }
 
 /// T is unsigned, so that sums wrap.

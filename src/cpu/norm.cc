@@ -26,7 +26,7 @@ Kernel layer_norm_kernel(const Request& request) {
                count = product(request.shape()) / width](const Launch& launch) {
                 threads.for_runs(count, width, std::bind_front(rows, std::cref(launch)));
               },
-          .stream = row_stream(request, width, width, rows)};
+          .row_kernel = row_kernel(request, width, width, rows)};
 }
 
 }  // namespace faltung::cpu

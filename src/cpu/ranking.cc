@@ -63,7 +63,7 @@ Kernel top_k_kernel(const Request& request) {
   return for_each_line(request, n.outer * n.inner, n.length, rank);
 }
 
-Kernel suppress_kernel(const Request& request) {
+Kernel non_max_suppression_kernel(const Request& request) {
   const Extents shape = request.shape();
   const Int count = request.node.inputs[1].shape(2).value();
   const auto select = [=](const Launch& launch, Int line, Entry* entries) {

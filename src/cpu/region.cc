@@ -181,13 +181,13 @@ Kernel region_kernel(const Request& request) {
       strips.compute(first, std::min(kStrip, part.end - first),
                      launch.out.as<std::byte>() + first * item);
   };
-  Stream stream{.reads_in_order = {},
-                .cover = std::identity(),
-                .reads = std::identity(),
-                .run = compute,
-                .scratch_bytes = each};
+  RowKernel row_kernel{.reads_in_order = {},
+                       .cover = std::identity(),
+                       .reads = std::identity(),
+                       .run = compute,
+                       .scratch_bytes = each};
   for (const Load& load : program.loads)
-    stream.reads_in_order.push_back(load.contiguous && load.offset == 0);
+    row_kernel.reads_in_order.push_back(load.contiguous && load.offset == 0);
   return {.run =
               [=](const Launch& launch) {
                 threads.for_each(tasks, [&](Int task, int worker) {
@@ -196,7 +196,7 @@ Kernel region_kernel(const Request& request) {
                 });
               },
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
-          .stream = stream};
+          .row_kernel = row_kernel};
 }
 
 }  // namespace faltung::cpu

@@ -38,7 +38,7 @@ Expr border_indices(PadMode mode, const Size& size, const Size& before, const Si
 
 }  // namespace
 
-Run resolve(const Range& range, const Size& size) {
+Selection resolve(const Range& range, const Size& size) {
   if (range.step == 0) fail<ShapeError>("a range's step is 0");
   // Exporters write "to the end" as a huge number, which must not overflow.
   constexpr Int kFar = Int{1} << 60;
@@ -84,7 +84,7 @@ Expr Expr::operator[](const std::vector<Index>& index) const {
         }
         op.shape[axis++] = 1;
       } else if (const auto* range = std::get_if<Range>(&entry)) {
-        const Run run = resolve(*range, shape(axis));
+        const Selection run = resolve(*range, shape(axis));
         op.start[axis] = run.first;
         op.step[axis] = run.step;
         op.shape[axis] = run.count;

@@ -5,12 +5,12 @@
 namespace faltung {
 
 /// The positions first, first + step, and so on.
-struct Run {
+struct Selection {
   Size first, count;
   std::int64_t step;
 };
 
 /// What a range selects on an axis of `size`, as Python's slices do.
-Run resolve(const Range& range, const Size& size);
+Selection resolve(const Range& range, const Size& size);
 
 }  // namespace faltung

@@ -2,8 +2,8 @@
 
 #include <unistd.h>
 
+#include "gpu/command_list.h"
 #include "gpu/disk_cache.h"
-#include "gpu/recipe.h"
 #include "ops/gather.h"
 
 namespace faltung::gpu {

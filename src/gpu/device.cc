@@ -4,13 +4,12 @@
 #include "gpu/launcher.h"
 #include "gpu/lower.h"
 #include "gpu/replay.h"
-#include "runtime/verify/enclosure.h"
 
 namespace faltung::gpu {
 namespace {
 
 /// Text that two packings share only if they do the same.
-std::string format_of(const Recipe& packing) {
+std::string format_of(const CommandList& packing) {
   std::string format;
   const auto add = [&]<class T>(const T& argument) {
     if constexpr (std::is_same_v<T, Ref>) format += text("@{} ", argument.offset);
@@ -55,17 +54,18 @@ class Gpu final : public Device {
     if (!library.run) {
       lowered = in_context(name(), [&] { return gpu::lower(node, placement, target_, math_); });
       library.uses_tf32 =
-          context_.properties().tf32 && std::ranges::any_of(lowered.recipe.commands, allows_tf32);
-      library.run = launcher(context_, std::move(lowered.recipe.commands), node);
+          context_.properties().tf32 && std::ranges::any_of(lowered.list.commands, allows_tf32);
+      library.run = launcher(context_, std::move(lowered.list.commands), node);
     }
     std::vector<std::string> details = {lowered.detail, library.refusal,
-                                        lowered.recipe.has_own_product ? "IEEE products" : "",
-                                        library.uses_tf32 ? kUsesTf32 : ""};
+                                        lowered.list.has_own_product ? "IEEE products" : "",
+                                        library.uses_tf32 ? "TF32" : ""};
     std::erase(details, "");
     Kernel kernel{.run = std::move(library.run),
                   .algorithm = lowered.algorithm,
                   .detail = join(details, "; "),
-                  .scratch_bytes = lowered.recipe.scratch_bytes};
+                  .scratch_bytes = lowered.list.scratch_bytes,
+                  .uses_tf32 = library.uses_tf32};
     if (!lowered.packing.commands.empty()) {
       kernel.packing = {1, format_of(lowered.packing), lowered.packed_bytes,
                         [run = launcher(context_, lowered.packing.commands, node)](

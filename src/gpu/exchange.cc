@@ -37,12 +37,12 @@ Tensor compacted(Context& context, const ForeignArray& array) {
     load.strides.push_back(1);
     load.dtype = DType::uint8;
   }
-  Recipe recipe{context.properties().target, product(formula.shape)};
+  CommandList list{context.properties().target, product(formula.shape)};
   for (std::size_t axis = 0; axis < load.strides.size(); ++axis)
-    recipe.reach += std::abs(load.strides[axis]) * (formula.shape[axis] - 1);
-  store(recipe, formula, Ref::result());
+    list.reach += std::abs(load.strides[axis]) * (formula.shape[axis] - 1);
+  store(list, formula, Ref::result());
   const Tensor result = context.allocate(array.dtype, array.shape);
-  const auto run = launcher(context, std::move(recipe.commands), input("dlpack", {}).node());
+  const auto run = launcher(context, std::move(list.commands), input("dlpack", {}).node());
   context.execute([&] { run({{&array.first, 1}, Address::of(result), {}}); });
   return result;
 }

@@ -1,8 +1,8 @@
-// Runs a recipe's commands on a context.
+// Runs a command list on a context.
 #pragma once
 
+#include "gpu/command_list.h"
 #include "gpu/context.h"
-#include "gpu/recipe.h"
 #include "runtime/device.h"
 
 namespace faltung::gpu {

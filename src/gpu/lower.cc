@@ -36,37 +36,37 @@ Int reach_of(const Node& node) {
 }
 
 void add_commands(Lowered& lowered, const Node& node, const Placement& placement, Math math) {
-  Recipe& recipe = lowered.recipe;
+  CommandList& list = lowered.list;
   const WithEpilogue product = epilogue_of(node);
   if (as<Conv>(*product.product))
     return lower_conv(lowered, node, product, math, placement.fixed[1]);
   if (as<Matmul>(*product.product)) return lower_matmul(lowered, node, product);
   if (const auto* op = as<Region>(node))
-    return store(recipe, Formula::of(*op, node.inputs), Ref::result());
+    return store(list, Formula::of(*op, node.inputs), Ref::result());
   if (const auto* op = as<ReducedRegion>(node))
-    return reduce(recipe, op->reduce, Formula::of(op->region, node.inputs), Ref::result());
+    return reduce(list, op->reduce, Formula::of(op->region, node.inputs), Ref::result());
   if (const auto* op = as<JointRegion>(node)) {
     Formula formula = Formula::of(op->region, node.inputs);
     formula.results = op->results;
-    return op->reduce ? reduce(recipe, *op->reduce, formula, Ref::result())
-                      : store(recipe, formula, Ref::result());
+    return op->reduce ? reduce(list, *op->reduce, formula, Ref::result())
+                      : store(list, formula, Ref::result());
   }
   if (const auto* op = as<Reduce>(node)) {
     const auto terms = Formula::compact(Ref::operand(0), node.type.dtype, extents(node.inputs[0]));
-    return reduce(recipe, *op, terms, Ref::result());
+    return reduce(list, *op, terms, Ref::result());
   }
-  if (as<Pool>(node)) return lower_pool(recipe, node);
-  if (as<MaxPoolGrad>(node)) return lower_max_pool_grad(recipe, node);
-  if (as<BlockSoftmax>(node)) return lower_prob_max_pool(recipe, node);
-  if (as<Philox>(node)) return lower_random(recipe, node);
-  if (as<Concat>(node)) return lower_concat(recipe, node, placement.in_place);
-  if (as<Pad>(node)) return lower_pad(recipe, node);
-  if (as<Iota>(node)) return lower_iota(recipe, node);
-  if (as<Gather>(node)) return lower_gather(recipe, node);
-  if (as<Scatter>(node)) return lower_scatter(recipe, node);
-  if (as<Scan>(node)) return lower_scan(recipe, node);
-  if (as<ArgReduce>(node)) return lower_arg_reduce(recipe, node);
-  if (as<ArgTopK>(node)) return lower_top_k(recipe, node);
+  if (as<Pool>(node)) return lower_pool(list, node);
+  if (as<MaxPoolGrad>(node)) return lower_max_pool_grad(list, node);
+  if (as<BlockSoftmax>(node)) return lower_prob_max_pool(list, node);
+  if (as<Philox>(node)) return lower_random(list, node);
+  if (as<Concat>(node)) return lower_concat(list, node, placement.in_place);
+  if (as<Pad>(node)) return lower_pad(list, node);
+  if (as<Iota>(node)) return lower_iota(list, node);
+  if (as<Gather>(node)) return lower_gather(list, node);
+  if (as<Scatter>(node)) return lower_scatter(list, node);
+  if (as<Scan>(node)) return lower_scan(list, node);
+  if (as<ArgReduce>(node)) return lower_arg_reduce(list, node);
+  if (as<ArgTopK>(node)) return lower_top_k(list, node);
   bug("a GPU has no kernel for {}", node.op->name());
 }
 
@@ -77,7 +77,7 @@ bool has_kernel(const Node& node) {
          is_float(node.type.dtype);
 }
 
-bool runs_on_host(const Node& node) { return as<Suppress>(node) || as<GroupMean>(node); }
+bool runs_on_host(const Node& node) { return as<NonMaxSuppression>(node) || as<GroupMean>(node); }
 
 Lowered lower(const Node& node, const Placement& placement, const Target& target, Math math) {
   if (!target.float64 && uses_float64(node))

@@ -1,7 +1,7 @@
 // From a node to the commands of a GPU.
 #pragma once
 
-#include "gpu/recipe.h"
+#include "gpu/command_list.h"
 #include "runtime/device.h"
 
 namespace faltung::gpu {

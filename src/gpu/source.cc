@@ -74,8 +74,9 @@ void Source::value(std::string_view name, const Tensor& scalar) {
     arguments_.emplace_back(scalar.astype(DType::int64).values<Int>()[0]);
   }
   parameters_.push_back(text("{} {}_bits", dtype == DType::float32 ? "i32" : "i64", name));
-  add_line(locals_, text("const {0} {1} = {2}({1}_bits);", c_type(dtype), name,
-                         is_float(dtype) ? text("as_{}", c_type(dtype)) : text("({})", c_type(dtype))));
+  add_line(locals_,
+           text("const {0} {1} = {2}({1}_bits);", c_type(dtype), name,
+                is_float(dtype) ? text("as_{}", c_type(dtype)) : text("({})", c_type(dtype))));
 }
 
 void Source::may_fault() {
@@ -90,7 +91,7 @@ void Source::add(std::string_view code) { add_line(code_, code); }
 
 void Source::for_each(Int columns, Int rows, Dispatch::Tiling tiling) {
   sizes({{"columns", columns}, {"rows", rows}});
-  if (recipe_.target.has_warps && tiling == Dispatch::Tiling::wide)
+  if (list_.target.has_warps && tiling == Dispatch::Tiling::wide)
     return for_each_in_line(columns, rows);
   finish(text(R"(const Index row = (Index)GROUP_Y * LOCAL_HEIGHT + LOCAL_Y;
 const Index column = (Index)GROUP_X * LOCAL_WIDTH + LOCAL_X;
@@ -135,7 +136,7 @@ void Source::for_each_group(Int columns, Int rows) {
 void Source::finish(std::string_view body, Int columns, Int rows, Dispatch::Tiling tiling) {
   if (columns == 0 || rows == 0) return;
   const auto is_large = [](const auto& entry) { return std::abs(entry.second) >= kNarrowReach; };
-  const bool wide = recipe_.reach >= kNarrowReach || std::ranges::any_of(sizes_, is_large);
+  const bool wide = list_.reach >= kNarrowReach || std::ranges::any_of(sizes_, is_large);
   std::size_t bytes = 0;
   for (const auto& argument : arguments_) bytes += std::holds_alternative<Ref>(argument) ? 16 : 8;
   for (const auto& [name, value] : sizes_) {
@@ -153,7 +154,7 @@ void Source::finish(std::string_view body, Int columns, Int rows, Dispatch::Tili
   std::string source =
       text("typedef i{0} Index; typedef u{0} Unsigned;\n{1}KERNEL void {2}({3}) {{\n{4}{5}}}\n",
            wide ? 64 : 32, join(definitions_, ""), name_, join(parameters_, ", "), locals_, body);
-  recipe_.commands.emplace_back(
+  list_.commands.emplace_back(
       Dispatch{name_, std::move(source), std::move(arguments_), columns, rows, tiling});
 }
 

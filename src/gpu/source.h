@@ -1,6 +1,6 @@
-// Prints one kernel, and adds its launch to a recipe:
+// Prints one kernel, and adds its launch to a command list:
 //
-//   Source k(recipe, "twice");
+//   Source k(list, "twice");
 //   k.type("T", DType::float32);
 //   k.reads("x", Ref::operand(0));
 //   k.writes("y", Ref::result());
@@ -12,7 +12,7 @@
 // Index, which is 32 bits wide where that is enough.
 #pragma once
 
-#include "gpu/recipe.h"
+#include "gpu/command_list.h"
 
 namespace faltung::gpu {
 
@@ -21,8 +21,8 @@ std::string_view c_type(DType dtype);
 
 class Source {
  public:
-  Source(Recipe& recipe, std::string name) : recipe_(recipe), name_(std::move(name)) {}
-  const Target& target() const { return recipe_.target; }
+  Source(CommandList& list, std::string name) : list_(list), name_(std::move(name)) {}
+  const Target& target() const { return list_.target; }
 
   /// Puts text before the kernel, unless it is there already.
   void define(std::string_view code);
@@ -57,7 +57,7 @@ class Source {
   void for_each_in_line(Int columns, Int rows);
   void finish(std::string_view body, Int columns, Int rows, Dispatch::Tiling tiling);
 
-  Recipe& recipe_;
+  CommandList& list_;
   std::string name_;
   std::vector<std::string> definitions_;
   std::string locals_, per_row_, code_;

@@ -163,7 +163,7 @@ Model load_bytes(std::string_view bytes) {
 
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
   in_context(path.string(), [&] {
-    const Moment moment;
+    const Snapshot moment;
     onnx::Graph graph = graph_of(*impl_);
     for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
     onnx::write_graph(graph, path, options.external_data);

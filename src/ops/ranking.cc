@@ -47,7 +47,7 @@ void ArgTopK::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
   }
 }
 
-Type Suppress::infer(Operands in) const {
+Type NonMaxSuppression::infer(Operands in) const {
   const Expr& scores = in[1];
   if (scores.ndim() != 3 ||
       !std::ranges::equal(in[0].shape(), Shape{scores.shape(0), scores.shape(2), 4},
@@ -57,7 +57,7 @@ Type Suppress::infer(Operands in) const {
   return {DType::int64, {scores.shape(0), scores.shape(1), minimum(scores.shape(2), most)}};
 }
 
-void Suppress::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
+void NonMaxSuppression::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
   const Int classes = in[1].shape()[1];
   const Int count = in[1].shape()[2];
   const Int width = out.shape()[2];

@@ -27,7 +27,7 @@ struct ArgTopK {
 /// are (N, boxes, 4), each as its lower and its upper corner, and scores are (N, classes, boxes).
 /// Gives for each class the first `most` boxes that overlap no better one given, and then -1.
 /// Scores that are at most the threshold are left out, so one of NaN leaves out none.
-struct Suppress {
+struct NonMaxSuppression {
   Int most;
 
   static std::string name() { return "non_max_suppression"; }

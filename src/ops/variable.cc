@@ -8,14 +8,14 @@ namespace faltung {
 namespace {
 
 struct Living {
-  Moment* moment;
+  Snapshot* snapshot;
   pthread_t thread;
 };
 
-// Guards every variable and moment. It is held only to copy and swap handles.
+// Guards every variable and snapshot. It is held only to copy and swap handles.
 std::mutex mutex;
 std::int64_t last_version = 0;
-thread_local Moment* current = nullptr;
+thread_local Snapshot* current = nullptr;
 
 // Never freed, as parameters may outlast the statics.
 std::vector<Living>& living() {
@@ -23,7 +23,7 @@ std::vector<Living>& living() {
   return *all;
 }
 
-// A fork comes before a store or after it, and the child has only the forking thread's moments.
+// A fork comes before a store or after it, and the child has only the forking thread's snapshots.
 [[gnu::constructor]] void lock_across_forks() {
   const auto in_child = [] {
     std::erase_if(living(), [](const Living& each) { return each.thread != pthread_self(); });
@@ -36,7 +36,7 @@ std::vector<Living>& living() {
 
 Variable::~Variable() {
   const std::scoped_lock lock(mutex);
-  for (const Living& each : living()) each.moment->replaced_.erase(this);
+  for (const Living& each : living()) each.snapshot->replaced_.erase(this);
 }
 
 Tensor Variable::load() const {
@@ -58,7 +58,7 @@ void Variable::store(Stores stores) {
   // This part can run out of memory, so it comes before any change.
   for (const Living& each : living()) {
     for (const auto& [variable, value] : stores) {
-      each.moment->replaced_.insert({variable, {variable->value_, variable->version_}});
+      each.snapshot->replaced_.insert({variable, {variable->value_, variable->version_}});
     }
   }
   ++last_version;
@@ -69,20 +69,20 @@ void Variable::store(Stores stores) {
   }
 }
 
-Moment::Moment() : outer_(current) {
+Snapshot::Snapshot() : outer_(current) {
   const std::scoped_lock lock(mutex);
   living().push_back({this, pthread_self()});
   version_ = last_version;
   current = this;
 }
 
-Moment::~Moment() {
+Snapshot::~Snapshot() {
   const std::scoped_lock lock(mutex);
-  std::erase_if(living(), [&](const Living& each) { return each.moment == this; });
+  std::erase_if(living(), [&](const Living& each) { return each.snapshot == this; });
   current = outer_;
 }
 
-Moment::Pause::Pause() : paused_(std::exchange(current, nullptr)) {}
-Moment::Pause::~Pause() { current = paused_; }
+Snapshot::Pause::Pause() : paused_(std::exchange(current, nullptr)) {}
+Snapshot::Pause::~Pause() { current = paused_; }
 
 }  // namespace faltung

@@ -19,7 +19,7 @@ class Variable {
   Variable(const Variable&) = delete;
   Variable& operator=(const Variable&) = delete;
 
-  // These are as of this thread's Moment, if it has one.
+  // These are as of this thread's Snapshot, if it has one.
   Tensor load() const;
   /// A number that changes with the value.
   std::int64_t version() const;
@@ -33,13 +33,13 @@ class Variable {
 };
 
 /// While it lives, its thread reads all variables as they were when it began. Nobody waits for
-/// that: a store leaves the value that it replaces with each living Moment.
-class Moment {
+/// that: a store leaves the value that it replaces with each living Snapshot.
+class Snapshot {
  public:
-  Moment();
-  ~Moment();
-  Moment(const Moment&) = delete;
-  Moment& operator=(const Moment&) = delete;
+  Snapshot();
+  ~Snapshot();
+  Snapshot(const Snapshot&) = delete;
+  Snapshot& operator=(const Snapshot&) = delete;
 
   /// While it lives, its thread reads the newest values again.
   class Pause {
@@ -50,7 +50,7 @@ class Moment {
     Pause& operator=(const Pause&) = delete;
 
    private:
-    Moment* paused_;
+    Snapshot* paused_;
   };
 
  private:
@@ -60,7 +60,7 @@ class Moment {
     std::int64_t version;
   };
 
-  Moment* outer_;
+  Snapshot* outer_;
   /// That of the last store before it.
   std::int64_t version_;
   std::map<const Variable*, Replaced> replaced_;

@@ -96,7 +96,8 @@ bool is_transpose(const Expr& x, Channels to) {
   return op->order == (to == Channels::last ? order : inverse(order));
 }
 
-// Kernels read channels-first data a box at a time, which saves a pass over the whole tensor.
+// Kernels read channels-first data an output tile at a time, which saves a pass over the whole
+// tensor.
 Expr read_channels_first(const Expr& x, const Facts& /*facts*/) {
   Exprs in = x.node().inputs;
   const auto absorb = [&](std::size_t i, Channels& layout) {

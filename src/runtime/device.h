@@ -1,6 +1,7 @@
 // What a device must provide to run plans.
 #pragma once
 
+#include <faltung/conv.h>
 #include <faltung/function.h>
 
 #include <functional>
@@ -35,7 +36,7 @@ struct Run {
 };
 
 /// How one thread computes a run of a kernel's result, with the same bits as the whole kernel.
-struct Stream {
+struct RowKernel {
   /// Whether the result lies in the order of its runs, and for which operands that holds.
   bool writes_in_order = true;
   std::vector<bool> reads_in_order;
@@ -49,18 +50,22 @@ struct Stream {
 
 struct Kernel {
   std::function<void(const Launch&)> run;
-  std::string algorithm{};
+  /// None where there is no choice.
+  std::optional<Algorithm> algorithm{};
+  /// Only for people to read.
   std::string detail{};
   Int scratch_bytes = 0;
   std::optional<Packing> packing{};
-  std::optional<Stream> stream{};
+  std::optional<RowKernel> row_kernel{};
   /// An operand whose memory the result may take over.
   std::optional<std::size_t> overwrites{};
   /// Whether a device with memory of its own leaves this work to the CPU.
   bool on_host = false;
+  /// Whether its products may round their operands to TF32's 11 bits.
+  bool uses_tf32 = false;
 };
 
-/// A kernel with a stream, in a chain where nothing but the next kernel reads each result.
+/// A kernel with a RowKernel, in a chain where nothing but the next kernel reads each result.
 struct Link {
   const Kernel* kernel;
   const Node* node;
@@ -113,7 +118,9 @@ class Device {
 
   /// One kernel that runs the links in turn on bands that stay in the cache, if that is faster. Its
   /// operands are those of all the links, and the results between them are never in memory.
-  virtual std::optional<Kernel> in_bands(std::span<const Link> /*links*/) const { return {}; }
+  virtual std::optional<Kernel> fuse_depth_first(std::span<const Link> /*links*/) const {
+    return {};
+  }
 
   virtual Tensor allocate(DType dtype, const Extents& shape) const {
     return memory().allocate(dtype, shape);

@@ -208,7 +208,7 @@ std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
   if (!updated.empty()) lock.lock();
   std::vector<Tensor> outputs;
   {
-    const Moment moment;
+    const Snapshot snapshot;
     outputs = call.executable().run(call.arguments(), nullptr);
   }
   impl_->deliver(std::span(outputs).first(outputs.size() - updated.size()));

@@ -17,7 +17,8 @@ std::string table(const std::vector<Row>& rows, std::size_t numeric) {
   std::string result;
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < row.size(); ++i) {
-      result += i < numeric ? text("{:>{}}  ", row[i], widths[i]) : text("{:<{}}  ", row[i], widths[i]);
+      result +=
+          i < numeric ? text("{:>{}}  ", row[i], widths[i]) : text("{:<{}}  ", row[i], widths[i]);
     }
     result.erase(result.find_last_not_of(' ') + 1);
     result += '\n';

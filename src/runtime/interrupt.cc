@@ -24,7 +24,7 @@ void check_interrupt() {
   if (should_stop == nullptr) return;
   // The user's code is no part of the call.
   const InterruptScope unasked({});
-  const Moment::Pause present;
+  const Snapshot::Pause present;
   if ((*should_stop)()) throw Interrupted();
 }
 

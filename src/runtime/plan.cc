@@ -40,7 +40,7 @@ Expr narrow_on_host(const Expr& x, Exprs operands) {
 }
 
 void launch(const Schedule::Task& task, const auto& buffers, std::vector<Address>& in) {
-  if (task.banded) return;
+  if (task.fused_into_next) return;
   try {
     if (task.packed && task.kernel.packing) {
       const Packing& packing = *task.kernel.packing;
@@ -229,17 +229,17 @@ std::vector<Step> Plan::steps() const {
     const Kernel& kernel = task.kernel;
     Step& step = steps.emplace_back(
         describe_step(task.node.node(), kernel.on_host ? "cpu" : device_->name()));
-    step.algorithm = kernel.algorithm;
+    if (kernel.algorithm) step.algorithm = to_string(*kernel.algorithm);
     std::vector<std::string> details = {kernel.detail};
     if (const auto* fused = as<WithEpilogue>(task.node)) details.push_back(fused->summary());
     if (const auto* region = as<Region>(task.node)) details.push_back(region->attributes());
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
     if (const auto* joint = as<JointRegion>(task.node)) details.push_back(joint->attributes());
-    if (task.banded) details.emplace_back("in bands with the next step");
+    if (task.fused_into_next) details.emplace_back("in bands with the next step");
     std::erase(details, "");
     step.detail = join(details, "; ");
-    step.bytes = (task.banded ? 0 : step.bytes + kernel.scratch_bytes) +
+    step.bytes = (task.fused_into_next ? 0 : step.bytes + kernel.scratch_bytes) +
                  (kernel.packing ? kernel.packing->bytes : 0);
   }
   return steps;

@@ -4,8 +4,8 @@
 
 #include "graph/walk.h"
 #include "passes/fused.h"
-#include "runtime/bands.h"
-#include "runtime/embedding.h"
+#include "runtime/concat_alias.h"
+#include "runtime/depth_first.h"
 #include "runtime/memory_planner.h"
 
 namespace faltung {
@@ -45,19 +45,19 @@ class Scheduler {
       result_.outputs.push_back(read(x));
     }
     const Exprs order = topological_order(outputs);
-    embeddings_ = embed_in_concats(order, outputs, *device_);
+    aliases_ = alias_in_concats(order, outputs, *device_);
     for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
       place(x);
       const auto in_place = [&](const Expr& part) {
-        const Embedding* embedding = embeddings_.find(&part.node());
-        return embedding != nullptr && embedding->whole.is(x);
+        const ConcatAlias* alias = aliases_.find(&part.node());
+        return alias != nullptr && alias->whole.is(x);
       };
       if (as<Concat>(x) && std::ranges::all_of(x.node().inputs, in_place)) continue;
       if (count(x) > 0) add_task(x);
     }
     if (frugal) {
-      join_in_bands(result_.tasks, lifetimes_, *device_);
+      fuse_depth_first_chains(result_.tasks, lifetimes_, *device_);
       overwrite_operands();
     }
     lay_out_arena();
@@ -76,11 +76,11 @@ class Scheduler {
   /// Gives x its memory, unless it has some. A concatenation gets it for the first of its parts.
   Place place(const Expr& x) {
     if (const Place* known = places_.find(&x.node())) return *known;
-    const Embedding* embedding = embeddings_.find(&x.node());
-    if (embedding == nullptr) return places_[&x.node()] = reserve(bytes(x));
-    const Place whole = place(embedding->whole);
+    const ConcatAlias* alias = aliases_.find(&x.node());
+    if (alias == nullptr) return places_[&x.node()] = reserve(bytes(x));
+    const Place whole = place(alias->whole);
     if (whole.kind == Kind::arena) lifetimes_[whole.index].last = now();
-    return places_[&x.node()] = {whole.kind, whole.index, embedding->offset, embedding->pitch};
+    return places_[&x.node()] = {whole.kind, whole.index, alias->offset, alias->pitch};
   }
 
   bool is_fixed(const Expr& x) const {
@@ -111,9 +111,9 @@ class Scheduler {
     std::vector<bool>& fixed = placement.fixed;
     for (const Expr& in : inputs) {
       fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
-      const Embedding* embedding = embeddings_.find(&in.node());
-      placement.pitches.push_back(embedding != nullptr ? embedding->pitch : 0);
-      placement.in_place.push_back(embedding != nullptr && embedding->whole.is(x));
+      const ConcatAlias* alias = aliases_.find(&in.node());
+      placement.pitches.push_back(alias != nullptr ? alias->pitch : 0);
+      placement.in_place.push_back(alias != nullptr && alias->whole.is(x));
     }
     try {
       task.kernel = device_->lower(x.node(), placement);
@@ -139,7 +139,7 @@ class Scheduler {
       for (Place& in : task.in) {
         if (in.kind == Kind::arena) in.index = owners[in.index];
       }
-      if (task.banded || !task.kernel.overwrites || task.out.kind != Kind::arena) continue;
+      if (task.fused_into_next || !task.kernel.overwrites || task.out.kind != Kind::arena) continue;
       // The operands of the links before it come first.
       const Place& old =
           task.in[task.in.size() - task.node.node().inputs.size() + *task.kernel.overwrites];
@@ -179,7 +179,7 @@ class Scheduler {
   const DevicePtr& device_;
   Math math_;
   NodeMap<Place> places_;
-  NodeMap<Embedding> embeddings_;
+  NodeMap<ConcatAlias> aliases_;
   std::vector<Lifetime> lifetimes_;
   Schedule result_;
 };

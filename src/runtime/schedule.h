@@ -28,7 +28,7 @@ struct Schedule {
     /// Where the kernel's packing goes, if it has to be made at each call.
     std::optional<Place> packed;
     /// Whether it runs in bands as a part of the next task, and so is not launched itself.
-    bool banded = false;
+    bool fused_into_next = false;
   };
 
   std::vector<Task> tasks;

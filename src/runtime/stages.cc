@@ -109,7 +109,7 @@ class StagedCall {
         slots_(call.arguments()) {}
 
   void run() {
-    const Moment moment;
+    const Snapshot snapshot;
     if (!repeat(target_.last_stages())) {
       for (const Expr& x : target_.graph.inputs) known_.emplace(&x.node(), known_.size());
       next_slot_ = known_.size();
@@ -278,7 +278,7 @@ void Function::Impl::for_each_plan(const Arguments& arguments, const Visit& visi
   if (call.target->rest) {
     StagedCall(*this, call, visit).run();
   } else {
-    const Moment moment;
+    const Snapshot snapshot;
     visit(*call.target, call.arguments());
   }
 }

@@ -57,7 +57,8 @@ void add_reductions(std::vector<KernelCase>& cases) {
   cases.push_back({"non_max_suppression", [](Leaves& leaves) {
                      const Expr corners = leaves.random({2, 30, 2});
                      const Expr limit = leaves.given(Tensor::from<float>({0.3F}, {}));
-                     return Exprs{make(Suppress{9}, {concat({corners, corners + 1}, 2),
+                     return Exprs{
+                         make(NonMaxSuppression{9}, {concat({corners, corners + 1}, 2),
                                                      leaves.random({2, 3, 30}), limit, -limit})};
                    }});
 }

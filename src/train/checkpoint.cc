@@ -153,7 +153,7 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
     io::Safetensors contents{{}, metadata};
     std::vector<Tensor> values;  // keeps the entries' bytes alive
     const nn::NamedParameters state = named_state(functions);
-    const Moment moment;
+    const Snapshot moment;
     for (const auto& [name, x] : state) {
       contents.tensors[name] = io::safetensors_entry(values.emplace_back(x.value()));
     }

@@ -44,7 +44,7 @@ class Collector final : public Device {
 
  private:
   void keep(const gpu::Lowered& lowered) const {
-    keep(lowered.recipe.commands);
+    keep(lowered.list.commands);
     keep(lowered.packing.commands);
   }
   void keep(const std::vector<gpu::Command>& commands) const {

@@ -86,7 +86,7 @@ TEST(GpuLowering, ScratchDoesNotGrowWithTheImage) {
                              conv_weight_grad(x, y, {3, 3, 3}, options)}) {
       const gpu::Lowered lowered =
           gpu::lower(pass.node(), {{false, false}, {}}, target, Math::standard);
-      EXPECT_LE(lowered.recipe.scratch_bytes, 4 * target.chunk_bytes) << pass.node().op->name();
+      EXPECT_LE(lowered.list.scratch_bytes, 4 * target.chunk_bytes) << pass.node().op->name();
     }
   }
 }

@@ -31,8 +31,8 @@ class Faulty final : public Device {
     return cpu_->reads_pitched(node, operand);
   }
 
-  std::optional<Kernel> in_bands(std::span<const Link> links) const override {
-    return cpu_->in_bands(links);
+  std::optional<Kernel> fuse_depth_first(std::span<const Link> links) const override {
+    return cpu_->fuse_depth_first(links);
   }
 
   Kernel lower(const Node& node, const Placement& placement) const override {

@@ -5,33 +5,34 @@
 namespace faltung::cpu {
 namespace {
 
-/// The kernels read a box through a table of pointers, which lies as a staged copy of it would.
+/// The kernels read an output tile through a table of pointers, which lies as a staged copy of it
+/// would.
 template <class T>
 struct Table {
-  Slide slide;
+  ConvGeometry geometry;
   bool weighs;
-  Staging layout = Staging::compact(slide);
-  Int channels = slide.in.channels;
+  Staging layout = Staging::compact(geometry);
+  Int channels = geometry.in.channels;
   Int lanes = simd::products<T>().lanes;
-  Int run = weighs && std::is_same_v<T, float> && staged(slide).dilation[kWidth] == 1
-                ? simd::longest_run(slide.kernel[kWidth], staged(slide).stride[kWidth])
+  Int run = weighs && std::is_same_v<T, float> && staged(geometry).dilation[kWidth] == 1
+                ? simd::longest_run(geometry.kernel[kWidth], staged(geometry).stride[kWidth])
                 : 1;
 
-  Int weights_size() const { return slide.taps() * round_up(channels, lanes); }
+  Int weights_size() const { return geometry.taps() * round_up(channels, lanes); }
   /// Calls f(panel, offset) for each vector of these channels' weights.
   template <class F>
   void for_each_panel(Int first, Int end, const F& f) const {
     for (Int c = first; c < end; c += lanes)
-      f(Panel{c, std::min(lanes, channels - c), lanes}, c * slide.taps());
+      f(Panel{c, std::min(lanes, channels - c), lanes}, c * geometry.taps());
   }
 
-  Slide staged(Slide box) const {
-    box.in.channels = 1;
-    box = layout.staged(box);
-    if (slide.taps() == 0) box.in.size = {};
-    return box;
+  ConvGeometry staged(ConvGeometry output_tile) const {
+    output_tile.in.channels = 1;
+    output_tile = layout.staged(output_tile);
+    if (geometry.taps() == 0) output_tile.in.size = {};
+    return output_tile;
   }
-  Int entries(const Dims& size) const { return staged(slide.box({}, size)).in.pixels(); }
+  Int entries(const Dims& size) const { return staged(geometry.output_tile({}, size)).in.pixels(); }
 
   struct Buffers {
     const T** pixels;
@@ -40,7 +41,7 @@ struct Table {
 
   Buffers take_buffers(Scratch& scratch, const Dims& size) const {
     return {scratch.take<const T*>(entries(size)), scratch.take<Int>(product(size) / size[kWidth]),
-            scratch.take<Int>(slide.taps()), scratch.take<Int>(product(size))};
+            scratch.take<Int>(geometry.taps()), scratch.take<Int>(product(size))};
   }
 
   Int scratch_bytes(const Dims& size) const {
@@ -51,17 +52,17 @@ struct Table {
 
   /// The job's windows, and where each of its outputs lies.
   std::pair<simd::Windows<T>, const Int*> fill(Job<T>& job) const {
-    const Slide& box = job.box;
-    const Slide view = staged(box);
-    const Buffers b = take_buffers(job.scratch, box.out.size);
-    layout.point(box, view.in.size, job.x, job.padding, b.pixels);
+    const ConvGeometry& output_tile = job.output_tile;
+    const ConvGeometry view = staged(output_tile);
+    const Buffers b = take_buffers(job.scratch, output_tile.out.size);
+    layout.point(output_tile, view.in.size, job.x, job.padding, b.pixels);
     const auto list = [&](Int* offsets, const Dims& size, const Dims& step) {
       list_offsets(view.in, size, step, offsets);
       return std::span<const Int>(offsets, product(size));
     };
-    list_pixels(box.out, b.outputs);
-    Dims rows = box.out.size;
-    Dims runs = box.kernel;
+    list_pixels(output_tile.out, b.outputs);
+    Dims rows = output_tile.out.size;
+    Dims runs = output_tile.kernel;
     Dims run_step = view.dilation;
     runs[kWidth] /= run;
     run_step[kWidth] *= run;
@@ -72,20 +73,21 @@ struct Table {
              .width = width,
              .run = run,
              .stride = view.stride[kWidth],
-             .channels = box.out.channels},
+             .channels = output_tile.out.channels},
             b.outputs};
   }
 
   Workload workload() const {
     const auto fits = [*this](const Dims& size) {
       // A copy is larger, for the sake of its borders.
-      return product(size) <= (staging() ? 4096 : 1024) && entries(size) <= 4096 + 8 * slide.taps();
+      return product(size) <= (staging() ? 4096 : 1024) &&
+             entries(size) <= 4096 + 8 * geometry.taps();
     };
     const auto cycles = [*this, simd = simd::products<T>()](const Dims& size, double /*share*/) {
       // The kernel takes seven outputs at a time, then three, then one.
       const Int width = size[kWidth];
       const Int tiles = product(size) / width * (width / 7 + width % 7 / 3 + width % 7 % 3);
-      const auto taps = static_cast<double>(slide.taps());
+      const auto taps = static_cast<double>(geometry.taps());
       const auto pixels = static_cast<double>(product(size));
       const Int whole = channels / simd.lanes;
       return static_cast<double>(whole) * (pixels * ((run > 1 ? 0.5 : 1) * taps + 3) +
@@ -97,15 +99,15 @@ struct Table {
   }
 
   std::optional<Staging> staging() const {
-    if (slide.taps() == 0 || slide.in.channels_adjacent()) return std::nullopt;
+    if (geometry.taps() == 0 || geometry.in.channels_adjacent()) return std::nullopt;
     return layout;
   }
 };
 
 template <class T>
-Method<T> whole_pixels(const Table<T>& table, typename simd::Channelwise<T>::Combine combine,
-                       T padding) {
-  return {.algorithm = "direct",
+ConvAlgorithm<T> whole_pixels(const Table<T>& table, typename simd::Channelwise<T>::Combine combine,
+                              T padding) {
+  return {.kind = Algorithm::direct,
           .detail = "depthwise",
           .blocks = {1, table.channels, table.channels},
           .workload = table.workload(),
@@ -118,67 +120,70 @@ Method<T> whole_pixels(const Table<T>& table, typename simd::Channelwise<T>::Com
           }};
 }
 
-/// Channels-first data goes a few channels at a time, which leaves room for large boxes.
+/// Channels-first data goes a few channels at a time, which leaves room for large output tiles.
 template <class T>
-Method<T> channelwise(const Slide& slide, bool weighs,
-                      typename simd::Channelwise<T>::Combine combine, T padding) {
-  if (slide.in.channels_adjacent() || slide.in.channels <= kPlanesAtOnce)
-    return whole_pixels<T>({slide, weighs}, combine, padding);
-  Slide slice = slide;
+ConvAlgorithm<T> channelwise(const ConvGeometry& geometry, bool weighs,
+                             typename simd::Channelwise<T>::Combine combine, T padding) {
+  if (geometry.in.channels_adjacent() || geometry.in.channels <= kPlanesAtOnce)
+    return whole_pixels<T>({geometry, weighs}, combine, padding);
+  ConvGeometry slice = geometry;
   slice.in.channels = slice.out.channels = kPlanesAtOnce;
-  Method<T> method = for_any_layout(slice, whole_pixels<T>({slice, weighs}, combine, padding));
-  const ChannelBlocks blocks = method.blocks = {1, slide.in.channels, kPlanesAtOnce};
-  method.any_layout = true;
-  method.workload.cycles = [=, one = method.workload.cycles](const Dims& size, double share) {
+  ConvAlgorithm<T> algorithm =
+      for_any_layout(slice, whole_pixels<T>({slice, weighs}, combine, padding));
+  const ChannelBlocks blocks = algorithm.blocks = {1, geometry.in.channels, kPlanesAtOnce};
+  algorithm.any_layout = true;
+  algorithm.workload.cycles = [=, one = algorithm.workload.cycles](const Dims& size, double share) {
     return share * static_cast<double>(blocks.count()) * one(size, 1);
   };
-  method.run = [=, taps = weighs ? slide.taps() : 0, one = method.run](const Job<T>& all) {
+  algorithm.run = [=, taps = weighs ? geometry.taps() : 0, one = algorithm.run](const Job<T>& all) {
     for (Int block = all.first_block; block < all.end_block; ++block) {
       const Int first = blocks.first_channel(block);
       Job<T> job = all;
-      for (Grid* grid : {&job.box.in, &job.box.out}) grid->channels = blocks.columns(block);
+      for (Grid* grid : {&job.output_tile.in, &job.output_tile.out})
+        grid->channels = blocks.columns(block);
       job.first_block = 0;
       job.end_block = 1;
-      job.x += first * job.box.in.channel_stride;
-      job.y += first * job.box.out.channel_stride;
+      job.x += first * job.output_tile.in.channel_stride;
+      job.y += first * job.output_tile.out.channel_stride;
       job.weights += first * taps;
-      job.epilogue = job.epilogue.shifted(first * job.box.out.channel_stride, first);
+      job.epilogue = job.epilogue.shifted(first * job.output_tile.out.channel_stride, first);
       one(job);
     }
   };
-  return method;
+  return algorithm;
 }
 
 }  // namespace
 
 template <class T>
-Method<T> depthwise(const DenseConv& conv) {
-  const Table<T> table{conv.slide, true};
-  Method<T> method = channelwise<T>(conv.slide, true, simd::channelwise<T>().weigh, 0);
-  method.packed_size = table.weights_size();
-  method.pack = [table, blocks = method.blocks, filters = side_by_side(conv)](const T* w, Int block,
-                                                                              T* packed) {
+ConvAlgorithm<T> depthwise(const DenseConv& conv) {
+  const Table<T> table{conv.geometry, true};
+  ConvAlgorithm<T> algorithm = channelwise<T>(conv.geometry, true, simd::channelwise<T>().weigh, 0);
+  algorithm.packed_size = table.weights_size();
+  algorithm.pack = [table, blocks = algorithm.blocks, filters = side_by_side(conv)](
+                       const T* w, Int block, T* packed) {
     table.for_each_panel(
         blocks.first_channel(block), blocks.first_channel(block + 1),
         [&](const Panel& panel, Int offset) { pack_taps(filters, 0, panel, w, packed + offset); });
   };
-  return method;
+  return algorithm;
 }
 
 template <class T>
-Method<T> pooling(const Slide& slide, bool is_max) {
+ConvAlgorithm<T> pooling(const ConvGeometry& geometry, bool is_max) {
   const simd::Channelwise<T> kernels = simd::channelwise<T>();
-  return is_max ? channelwise<T>(slide, false, kernels.maximum, -std::numeric_limits<T>::infinity())
-                : channelwise<T>(slide, false, kernels.sum, 0);
+  return is_max
+             ? channelwise<T>(geometry, false, kernels.maximum, -std::numeric_limits<T>::infinity())
+             : channelwise<T>(geometry, false, kernels.sum, 0);
 }
 
 template <class T>
-GradMethod<T> depthwise_grad(const DenseConv& conv) {
-  const Table<T> table{conv.slide, true};
+WeightGradAlgorithm<T> depthwise_grad(const DenseConv& conv) {
+  const Table<T> table{conv.geometry, true};
   const Int size = table.weights_size();
   const auto add = [=, weigh_grad = simd::channelwise<T>().weigh_grad,
                     accumulate = map_loop(Scalar::add, dtype_of<T>())](Job<T> job) {
-    // A sum for each box keeps the chains of additions short.
+    // A sum for each output tile keeps the chains of additions short.
     T* own = job.scratch.template take<T>(size);
     T* sum = job.epilogue.addend != nullptr ? own : job.y;
     std::fill_n(sum, size, T{0});
@@ -186,7 +191,7 @@ GradMethod<T> depthwise_grad(const DenseConv& conv) {
     weigh_grad(windows, job.weights, outputs, sum);
     if (sum == own) accumulate(job.y, own, nullptr, job.y, size);
   };
-  return {.algorithm = "direct",
+  return {.kind = Algorithm::direct,
           .detail = "depthwise",
           .blocks = {1, table.channels, table.channels},
           .workload = table.workload(),
@@ -194,7 +199,9 @@ GradMethod<T> depthwise_grad(const DenseConv& conv) {
           .needs_adjacent_dy = true,
           .sum_size = size,
           .scratch_bytes =
-              [=](const Dims& box) { return bytes_for<T>(size) + table.scratch_bytes(box); },
+              [=](const Dims& output_tile) {
+                return bytes_for<T>(size) + table.scratch_bytes(output_tile);
+              },
           .add = add,
           .store =
               [=](const T* sum, Int /*block*/, T* dw) {
@@ -204,11 +211,11 @@ GradMethod<T> depthwise_grad(const DenseConv& conv) {
               }};
 }
 
-template Method<float> depthwise(const DenseConv&);
-template Method<double> depthwise(const DenseConv&);
-template Method<float> pooling(const Slide&, bool);
-template Method<double> pooling(const Slide&, bool);
-template GradMethod<float> depthwise_grad(const DenseConv&);
-template GradMethod<double> depthwise_grad(const DenseConv&);
+template ConvAlgorithm<float> depthwise(const DenseConv&);
+template ConvAlgorithm<double> depthwise(const DenseConv&);
+template ConvAlgorithm<float> pooling(const ConvGeometry&, bool);
+template ConvAlgorithm<double> pooling(const ConvGeometry&, bool);
+template WeightGradAlgorithm<float> depthwise_grad(const DenseConv&);
+template WeightGradAlgorithm<double> depthwise_grad(const DenseConv&);
 
 }  // namespace faltung::cpu

@@ -1,10 +1,10 @@
-// Forward convolution and its input gradient: from a node to sweeps, by way of the choice of
-// algorithm.
+// Forward convolution and its input gradient: from a node to tile schedulers, by way of the choice
+// of algorithm.
 #include "ops/conv.h"
 
 #include <map>
 
-#include "cpu/conv/sweep.h"
+#include "cpu/conv/tile_scheduler.h"
 #include "cpu/conv/transform.h"
 #include "cpu/epilogue.h"
 
@@ -18,27 +18,27 @@ constexpr int kNominalThreads = 2;
 constexpr double kPackCycles = 1;
 constexpr double kNearTie = 1.08;
 
-/// A method, with the slide that it is for.
+/// An algorithm, with the geometry that it is for.
 template <class T>
 struct Choice {
-  Slide slide;
-  Method<T> method;
+  ConvGeometry geometry;
+  ConvAlgorithm<T> algorithm;
   /// Everything that the packed form of its weights depends on.
   std::string format;
-  /// False if the slide gives only the two grids.
-  bool slides = true;
+  /// False if the geometry gives only the two grids.
+  bool has_window = true;
 };
 
 std::string format_of(const DenseConv& conv) {
   const Filter& f = conv.filter;
-  return text("{};{} {} {} {} {} {} {};", join(conv.slide.kernel), f.groups, f.inputs, f.outputs,
+  return text("{};{} {} {} {} {} {} {};", join(conv.geometry.kernel), f.groups, f.inputs, f.outputs,
               f.offset, join(f.tap_stride), f.input_stride, f.output_stride);
 }
 
-/// The methods without a transform that the algorithm leaves open.
+/// The algorithms without a transform that the algorithm leaves open.
 template <class T>
-std::vector<Maker<T>> plain_methods(const DenseConv& conv, Algorithm algorithm) {
-  if (algorithm == Algorithm::gemm) return {unfolded<T>};
+std::vector<Maker<T>> plain_algorithms(const DenseConv& conv, Algorithm algorithm) {
+  if (algorithm == Algorithm::gemm) return {im2col<T>};
   if (algorithm != Algorithm::automatic && algorithm != Algorithm::direct) return {};
   std::vector<Maker<T>> makers = {conv.filter.depthwise() && conv.filter.groups > 1 ? depthwise<T>
                                                                                     : direct<T>};
@@ -47,57 +47,60 @@ std::vector<Maker<T>> plain_methods(const DenseConv& conv, Algorithm algorithm) 
 }
 
 template <class T>
-Choice<T> cheapest(const Request& request, const Slide& slide,
-                   const std::vector<Method<T>>& methods, const std::string& format) {
+Choice<T> cheapest(const Request& request, const ConvGeometry& geometry,
+                   const std::vector<ConvAlgorithm<T>>& candidates, const std::string& format) {
   std::vector<double> costs;
-  for (const Method<T>& method : methods) {
+  for (const ConvAlgorithm<T>& algorithm : candidates) {
     const double packing =
-        request.placement.fixed[1] ? 0 : kPackCycles * static_cast<double>(method.packed_size);
-    costs.push_back(methods.size() == 1 ? 0
-                                        : Sweep<T>(slide, method, kNominalThreads).cycles() +
-                                              packing / kNominalThreads);
+        request.placement.fixed[1] ? 0 : kPackCycles * static_cast<double>(algorithm.packed_size);
+    costs.push_back(candidates.size() == 1
+                        ? 0
+                        : TileScheduler<T>(geometry, algorithm, kNominalThreads).cycles() +
+                              packing / kNominalThreads);
   }
   auto chosen = static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin());
   // The estimates are not exact, so of near ties take the one with the least memory for weights.
   const double near = kNearTie * costs[chosen];
-  const bool large = methods[chosen].packed_size * Int{sizeof(T)} > 8 * l2_bytes();
-  for (std::size_t i = 0; i < methods.size() && large; ++i) {
-    if (costs[i] <= near && methods[i].packed_size < methods[chosen].packed_size) chosen = i;
+  const bool large = candidates[chosen].packed_size * Int{sizeof(T)} > 8 * l2_bytes();
+  for (std::size_t i = 0; i < candidates.size() && large; ++i) {
+    if (costs[i] <= near && candidates[i].packed_size < candidates[chosen].packed_size) chosen = i;
   }
-  const Method<T>& best = methods[chosen];
-  return {slide, best,
-          text("{} {} {} {}", best.algorithm, best.detail, simd::target_name(), format)};
+  const ConvAlgorithm<T>& best = candidates[chosen];
+  return {geometry, best,
+          text("{} {} {} {}", *best.kind, best.detail, simd::target_name(), format)};
 }
 
 template <class T>
 Choice<T> choose(const Request& request, const Conv& op, DenseConv conv) {
-  conv.slide = conv.slide.flattened();
-  std::vector<Method<T>> methods;
-  for (const Maker<T>& make : plain_methods<T>(conv, op.algorithm)) methods.push_back(make(conv));
+  conv.geometry = conv.geometry.flattened();
+  std::vector<ConvAlgorithm<T>> candidates;
+  for (const Maker<T>& make : plain_algorithms<T>(conv, op.algorithm))
+    candidates.push_back(make(conv));
   if constexpr (std::is_same_v<T, float>) {
     for (const Transform& transform : transforms_for(conv, op, request))
-      methods.push_back(tiled(conv, transform));
+      candidates.push_back(winograd_or_fft(conv, transform));
   }
-  return cheapest(request, conv.slide, methods, format_of(conv));
+  return cheapest(request, conv.geometry, candidates, format_of(conv));
 }
 
 template <class T>
 Choice<T> choose_interleaved(const Request& request, const Conv& op, const DenseConv& forward) {
   const std::vector<Phase> phases = input_grad_phases(forward);
   const DenseConv& fullest = std::ranges::max_element(phases, {}, [](const Phase& p) {
-                               return p.conv.slide.taps();
+                               return p.conv.geometry.taps();
                              })->conv;
-  std::vector<Method<T>> methods;
-  for (const Maker<T>& make : plain_methods<T>(fullest, op.algorithm))
-    methods.push_back(interleaved(forward, phases, make));
+  std::vector<ConvAlgorithm<T>> candidates;
+  for (const Maker<T>& make : plain_algorithms<T>(fullest, op.algorithm))
+    candidates.push_back(interleaved(forward, phases, make));
   std::string format;
   for (const Phase& phase : phases) {
-    if (phase.conv.slide.taps() > 0) format += format_of(phase.conv);
+    if (phase.conv.geometry.taps() > 0) format += format_of(phase.conv);
   }
   constexpr Dims kOnes{1, 1, 1, 1};
-  Choice<T> choice = cheapest(
-      request, {forward.slide.out, forward.slide.in, kOnes, kOnes, kOnes, {}}, methods, format);
-  choice.slides = false;
+  Choice<T> choice =
+      cheapest(request, {forward.geometry.out, forward.geometry.in, kOnes, kOnes, kOnes, {}},
+               candidates, format);
+  choice.has_window = false;
   return choice;
 }
 
@@ -106,14 +109,14 @@ template <class T>
 std::vector<Choice<T>> choose_all(const Request& request, const Conv& op) {
   DenseConv conv = DenseConv::forward(op, request.node.inputs);
   const bool forward = op.pass == ConvPass::forward;
-  (forward ? conv.slide.in : conv.slide.out).set_pitch(request.placement.pitches[0]);
-  (forward ? conv.slide.out : conv.slide.in).set_pitch(request.placement.pitch);
-  const bool forced = forces_transform(op, request, conv.slide);
+  (forward ? conv.geometry.in : conv.geometry.out).set_pitch(request.placement.pitches[0]);
+  (forward ? conv.geometry.out : conv.geometry.in).set_pitch(request.placement.pitch);
+  const bool forced = forces_transform(op, request, conv.geometry);
   if (!forward) {
-    if (product(conv.slide.stride) > 1) return {choose_interleaved<T>(request, op, conv)};
+    if (product(conv.geometry.stride) > 1) return {choose_interleaved<T>(request, op, conv)};
     conv = input_grad_phases(conv)[0].conv;
   }
-  if (!forced || dilation_fits_a_box(conv.slide)) return {choose<T>(request, op, conv)};
+  if (!forced || dilation_fits_an_output_tile(conv.geometry)) return {choose<T>(request, op, conv)};
   std::vector<Choice<T>> choices;
   for (const DenseConv& phase : dilation_phases(conv))
     choices.push_back(choose<T>(request, op, phase));
@@ -121,11 +124,11 @@ std::vector<Choice<T>> choose_all(const Request& request, const Conv& op) {
 }
 
 template <class T>
-Kernel sweep_all(const Request& request, const WithEpilogue& fused,
-                 const std::vector<Choice<T>>& choices) {
+Kernel schedule_all(const Request& request, const WithEpilogue& fused,
+                    const std::vector<Choice<T>>& choices) {
   const Threads& threads = request.threads;
   struct Part {
-    Sweep<T> sweep;
+    TileScheduler<T> scheduler;
     /// Where its weights start, and whether it is the first of the parts that share them.
     Int start;
     bool packs;
@@ -133,37 +136,38 @@ Kernel sweep_all(const Request& request, const WithEpilogue& fused,
   const auto parts = std::make_shared<std::vector<Part>>();
   std::map<std::string, Int> starts;
   Kernel kernel{
-      .run = {}, .algorithm = choices[0].method.algorithm, .detail = choices[0].method.detail};
+      .run = {}, .algorithm = choices[0].algorithm.kind, .detail = choices[0].algorithm.detail};
   std::string formats;
   Int packed_size = 0;
-  for (const auto& [slide, method, format, slides] : choices) {
+  for (const auto& [geometry, algorithm, format, has_window] : choices) {
     const auto [entry, is_new] = starts.emplace(format, packed_size);
-    parts->push_back({Sweep<T>(slide, method, threads.count()), entry->second, is_new});
+    parts->push_back(
+        {TileScheduler<T>(geometry, algorithm, threads.count()), entry->second, is_new});
     if (is_new) {
-      packed_size += round_up(method.packed_size, 16);
+      packed_size += round_up(algorithm.packed_size, 16);
       formats += format;
     }
     kernel.scratch_bytes =
-        std::max(kernel.scratch_bytes, parts->back().sweep.scratch_bytes(threads.count()));
+        std::max(kernel.scratch_bytes, parts->back().scheduler.scratch_bytes(threads.count()));
   }
   kernel.packing = {1, formats, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
-                      for (const auto& [sweep, start, packs] : *parts) {
-                        if (packs) sweep.pack(threads, from.as<const T>(), to.as<T>() + start);
+                      for (const auto& [scheduler, start, packs] : *parts) {
+                        if (packs) scheduler.pack(threads, from.as<const T>(), to.as<T>() + start);
                       }
                     }};
   kernel.run = [=](const Launch& launch) {
-    for (const auto& [sweep, start, packs] : *parts) {
-      sweep.run(threads, launch,
-                {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)});
+    for (const auto& [scheduler, start, packs] : *parts) {
+      scheduler.run(threads, launch,
+                    {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)});
     }
   };
   if (choices.size() == 1) {
-    kernel.stream =
-        Sweep<T>::stream({parts, &parts->front().sweep}, request.node.inputs.size(),
-                         choices[0].slides, [=](const Launch& launch) {
-                           return typename Sweep<T>::Operands{launch.in[1].as<const T>(),
-                                                              epilogue_of<T>(fused, launch)};
-                         });
+    kernel.row_kernel = TileScheduler<T>::row_kernel(
+        {parts, &parts->front().scheduler}, request.node.inputs.size(), choices[0].has_window,
+        [=](const Launch& launch) {
+          return typename TileScheduler<T>::Operands{launch.in[1].as<const T>(),
+                                                     epilogue_of<T>(fused, launch)};
+        });
   }
   return kernel;
 }
@@ -172,7 +176,7 @@ Kernel sweep_all(const Request& request, const WithEpilogue& fused,
 
 Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
   return with_float(request.dtype(), [&]<class T>(T) {
-    return sweep_all(request, fused, choose_all<T>(request, *as<Conv>(*fused.product)));
+    return schedule_all(request, fused, choose_all<T>(request, *as<Conv>(*fused.product)));
   });
 }
 

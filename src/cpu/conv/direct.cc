@@ -1,4 +1,4 @@
-#include "cpu/conv/method.h"
+#include "cpu/conv/algorithm.h"
 
 namespace faltung::cpu {
 namespace {
@@ -11,53 +11,54 @@ constexpr Int kFewChannels = 16;
 constexpr Int kMostPixels = 384;
 
 template <class T>
-Method<T> by_gemm(const DenseConv& conv, bool unfold) {
-  const Slide slide = conv.slide;
+ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
+  const ConvGeometry geometry = conv.geometry;
   const Filter filter = conv.filter;
   const simd::Products<T> simd = simd::products<T>();
   const ChannelBlocks blocks{filter.groups, filter.outputs, simd.panel_width};
-  const Int depth = slide.taps() * filter.inputs;
+  const Int depth = geometry.taps() * filter.inputs;
   const Int padded = round_up(filter.outputs, simd.lanes);
 
-  Method<T> method{.algorithm = unfold ? "gemm" : "direct",
-                   .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
-                   .blocks = blocks};
+  ConvAlgorithm<T> algorithm{.kind = unfold ? Algorithm::gemm : Algorithm::direct,
+                             .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+                             .blocks = blocks};
   const bool short_runs = filter.groups == 1 && filter.inputs < kFewChannels &&
-                          slide.kernel[kWidth] > 1 && slide.dilation[kWidth] == 1;
-  if (depth > 0 && (unfold || short_runs || !slide.in.channels_adjacent())) {
-    method.staging = unfold ? Staging::all_unfolded() : Staging::compact(slide);
+                          geometry.kernel[kWidth] > 1 && geometry.dilation[kWidth] == 1;
+  if (depth > 0 && (unfold || short_runs || !geometry.in.channels_adjacent())) {
+    algorithm.staging = unfold ? Staging::all_im2col() : Staging::compact(geometry);
   }
-  Dims segments = slide.kernel;
-  if (method.staging && filter.groups == 1 && method.staging->staged(slide).dilation[kWidth] == 1) {
+  Dims segments = geometry.kernel;
+  if (algorithm.staging && filter.groups == 1 &&
+      algorithm.staging->staged(geometry).dilation[kWidth] == 1) {
     segments[kWidth] = 1;
   }
   const Int taps = product(segments);
 
-  method.packed_size = filter.groups * padded * depth;
-  method.pack = [=](const T* w, Int block, T* packed) {
+  algorithm.packed_size = filter.groups * padded * depth;
+  algorithm.pack = [=](const T* w, Int block, T* packed) {
     const Int group = block / blocks.per_group();
     const Panel panel = panel_at(simd, block % blocks.per_group() * blocks.width, filter.outputs);
     pack_taps(conv, group, panel, w, packed + (group * padded + panel.first) * depth);
   };
 
-  method.scratch_bytes = [=](const Dims& size) {
+  algorithm.scratch_bytes = [=](const Dims& size) {
     return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size)) +
            bytes_for<Int>(taps);
   };
-  method.run = [=](Job<T> job) {
-    const Int pixels = job.box.out.pixels();
+  algorithm.run = [=](Job<T> job) {
+    const Int pixels = job.output_tile.out.pixels();
     auto** inputs = job.scratch.template take<const T*>(pixels * taps);
     Int* outputs = job.scratch.template take<Int>(pixels);
     Int* shifts = nullptr;
-    if (job.box.reads_padding() || taps == 0) {
-      point_at_inputs(job.box, segments, job.x, job.padding, inputs);
+    if (job.output_tile.reads_padding() || taps == 0) {
+      point_at_inputs(job.output_tile, segments, job.x, job.padding, inputs);
     } else {
       // Every pixel's taps lie alike, so its first is enough.
-      point_at_inputs(job.box, {1, 1, 1, 1}, job.x, job.padding, inputs);
+      point_at_inputs(job.output_tile, {1, 1, 1, 1}, job.x, job.padding, inputs);
       shifts = job.scratch.template take<Int>(taps);
-      list_offsets(job.box.in, segments, job.box.dilation, shifts);
+      list_offsets(job.output_tile.in, segments, job.output_tile.dilation, shifts);
     }
-    list_pixels(job.box.out, outputs);
+    list_pixels(job.output_tile.out, outputs);
     const simd::Output<T> y{job.y, outputs, job.epilogue};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
       simd.gemm({.rows = pixels,
@@ -72,13 +73,14 @@ Method<T> by_gemm(const DenseConv& conv, bool unfold) {
     });
   };
 
-  // A box's input is read again for every panel of weights, so it should stay in L2.
-  const Int reread = filter.inputs * Int{sizeof(T)} * std::min(slide.taps(), product(slide.stride));
+  // An output tile's input is read again for every panel of weights, so it should stay in L2.
+  const Int reread =
+      filter.inputs * Int{sizeof(T)} * std::min(geometry.taps(), product(geometry.stride));
   const Int most = std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows,
-                                   method.staging ? 4 * kMostPixels : kMostPixels);
-  method.workload.fits = [=](const Dims& size) { return product(size) <= most; };
-  method.workload.cycles = [=, staged = method.staging.has_value()](const Dims& size,
-                                                                    double share) {
+                                   algorithm.staging ? 4 * kMostPixels : kMostPixels);
+  algorithm.workload.fits = [=](const Dims& size) { return product(size) <= most; };
+  algorithm.workload.cycles = [=, staged = algorithm.staging.has_value()](const Dims& size,
+                                                                          double share) {
     // Each segment restarts the micro-kernel, and a part of a vector is stored in pieces.
     const Int pixels = product(size);
     const double groups = share * static_cast<double>(filter.groups);
@@ -89,24 +91,24 @@ Method<T> by_gemm(const DenseConv& conv, bool unfold) {
            groups * static_cast<double>(pixels * ragged) +
            static_cast<double>(2 * pixels * (staged ? 1 : taps));
   };
-  return method;
+  return algorithm;
 }
 
 }  // namespace
 
 template <class T>
-Method<T> direct(const DenseConv& conv) {
+ConvAlgorithm<T> direct(const DenseConv& conv) {
   return by_gemm<T>(conv, false);
 }
 
 template <class T>
-Method<T> unfolded(const DenseConv& conv) {
+ConvAlgorithm<T> im2col(const DenseConv& conv) {
   return by_gemm<T>(conv, true);
 }
 
-template Method<float> direct(const DenseConv&);
-template Method<double> direct(const DenseConv&);
-template Method<float> unfolded(const DenseConv&);
-template Method<double> unfolded(const DenseConv&);
+template ConvAlgorithm<float> direct(const DenseConv&);
+template ConvAlgorithm<double> direct(const DenseConv&);
+template ConvAlgorithm<float> im2col(const DenseConv&);
+template ConvAlgorithm<double> im2col(const DenseConv&);
 
 }  // namespace faltung::cpu

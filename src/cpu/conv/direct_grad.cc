@@ -12,14 +12,14 @@ template <class T>
 Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
   const auto fits = [=](const Dims& size) {
     return product(size) <= kMostGradPixels &&
-           bytes_for<T>(staging.elements(conv.slide.box({}, size))) <= 4 * l2_bytes();
+           bytes_for<T>(staging.elements(conv.geometry.output_tile({}, size))) <= 4 * l2_bytes();
   };
   const auto cycles = [=, simd = simd::products<T>()](const Dims& size, double /*share*/) {
     // Each row of pixels restarts the micro-kernel.
     const Filter& f = conv.filter;
     const Int pixels = product(size);
     const Int packing = pixels * f.groups * (6 + f.outputs / 2);
-    return product_cycles(simd, conv.slide.taps() * f.inputs, f.outputs,
+    return product_cycles(simd, conv.geometry.taps() * f.inputs, f.outputs,
                           pixels + 2 * pixels / size[kWidth], static_cast<double>(f.groups), 0) +
            sum_cycles(sum_size) + static_cast<double>(packing);
   };
@@ -32,7 +32,7 @@ struct DirectGrad {
   DenseConv conv;
   simd::Products<T> simd = simd::products<T>();
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs, simd.panel_width};
-  Int rows = conv.slide.taps() * conv.filter.inputs;
+  Int rows = conv.geometry.taps() * conv.filter.inputs;
   Int padded = round_up(conv.filter.outputs, simd.lanes);
 
   Int scratch_bytes(const Dims& size) const {
@@ -40,12 +40,12 @@ struct DirectGrad {
   }
 
   void add(Job<T> job) const {
-    const Grid& out = job.box.out;
+    const Grid& out = job.output_tile.out;
     T* dy = job.scratch.template take<T>(out.pixels() * padded);
     Dims lines = out.size;
     const Int width = std::exchange(lines[kWidth], 1);
     Int* shifts = job.scratch.template take<Int>(product(lines));
-    list_offsets(job.box.in, lines, job.box.stride, shifts);
+    list_offsets(job.output_tile.in, lines, job.output_tile.stride, shifts);
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
       // A few pixels at a time go to every panel, so that dy is read in order.
       const Int step = out.channel_stride == 1 ? 16 : width;
@@ -69,11 +69,11 @@ struct DirectGrad {
   /// Each row of pixels is a segment of the sum.
   void multiply(const Job<T>& job, Int group, Int first, Int end, const T* dy,
                 const Int* shifts) const {
-    const Slide& box = job.box;
+    const ConvGeometry& output_tile = job.output_tile;
     Dims tap_step{};
     for (int axis = 0; axis <= kWidth; ++axis)
-      tap_step[axis] = box.dilation[axis] * box.in.stride[axis];
-    const Int width = box.out.size[kWidth];
+      tap_step[axis] = output_tile.dilation[axis] * output_tile.in.stride[axis];
+    const Int width = output_tile.out.size[kWidth];
     const T* starts[kRowsAtOnce];
     Int held = 0;
     Int row = 0;
@@ -85,17 +85,17 @@ struct DirectGrad {
           targets[i] = (group * padded + column) * rows + (row - held + i) * lanes;
         simd.gemm({.rows = held,
                    .columns = lanes,
-                   .segments = box.out.pixels() / width,
+                   .segments = output_tile.out.pixels() / width,
                    .depth = width,
                    .a = starts,
-                   .a_step = box.stride[kWidth] * box.in.stride[kWidth],
-                   .b = dy + column * box.out.pixels(),
+                   .a_step = output_tile.stride[kWidth] * output_tile.in.stride[kWidth],
+                   .b = dy + column * output_tile.out.pixels(),
                    .c = {job.y, targets, job.epilogue},
                    .shifts = shifts});
       }
       held = 0;
     };
-    for_each_point(box.kernel, [&](const Dims& tap) {
+    for_each_point(output_tile.kernel, [&](const Dims& tap) {
       for (Int c = 0; c < conv.filter.inputs; ++c) {
         starts[held++] = job.x + dot(tap, tap_step) + group * conv.filter.inputs + c;
         if (++row == rows || held == kRowsAtOnce) flush();
@@ -113,11 +113,11 @@ struct DirectGrad {
 }  // namespace
 
 template <class T>
-GradMethod<T> direct_grad(const DenseConv& conv, bool unfold) {
+WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold) {
   const auto self = std::make_shared<const DirectGrad<T>>(DirectGrad<T>{conv});
-  const Staging staging = unfold ? Staging::all_unfolded() : Staging::compact(conv.slide);
+  const Staging staging = unfold ? Staging::all_im2col() : Staging::compact(conv.geometry);
   const Int size = conv.filter.groups * self->padded * self->rows;
-  return {.algorithm = unfold ? "gemm" : "direct",
+  return {.kind = unfold ? Algorithm::gemm : Algorithm::direct,
           .detail = text("{}x{} tile", self->simd.tile_rows, self->simd.panel_width),
           .blocks = self->blocks,
           .workload = workload<T>(conv, staging, size),
@@ -128,7 +128,7 @@ GradMethod<T> direct_grad(const DenseConv& conv, bool unfold) {
           .store = std::bind_front(&DirectGrad<T>::store, self)};
 }
 
-template GradMethod<float> direct_grad(const DenseConv&, bool);
-template GradMethod<double> direct_grad(const DenseConv&, bool);
+template WeightGradAlgorithm<float> direct_grad(const DenseConv&, bool);
+template WeightGradAlgorithm<double> direct_grad(const DenseConv&, bool);
 
 }  // namespace faltung::cpu

@@ -16,13 +16,13 @@ class Planar {
  public:
   explicit Planar(const DenseConv& conv)
       : conv_(conv),
-        terms_(conv.filter.inputs * conv.slide.taps()),
+        terms_(conv.filter.inputs * conv.geometry.taps()),
         // Enough terms for a product to run at speed, and whole cache lines of a channels-last
         // input.
         chunk_(std::min(conv.filter.inputs,
-                        std::max<Int>(conv.slide.in.channel_stride == 1 ? 16 : 1,
-                                      128 / std::max<Int>(conv.slide.taps(), 1)))) {
-    const Slide& s = conv.slide;
+                        std::max<Int>(conv.geometry.in.channel_stride == 1 ? 16 : 1,
+                                      128 / std::max<Int>(conv.geometry.taps(), 1)))) {
+    const ConvGeometry& s = conv.geometry;
     for (int axis = 0; axis <= kWidth; ++axis) {
       // The taps' offsets repeat modulo the stride, so tap t lies in phase t % phases.
       phases_[axis] =
@@ -44,7 +44,7 @@ class Planar {
 
   bool fits(const Dims& size) const {
     // Channels-last groups share cache lines, which should last from one group to the next.
-    const Slide& s = conv_.slide;
+    const ConvGeometry& s = conv_.geometry;
     const Int shared =
         s.in.channel_stride == 1 ? s.in.channels * product(phases_) + s.out.channels : 0;
     const Int limit = product(size) <= 8 * lanes_ ? 8 * l2_bytes() : l2_bytes() / 2;
@@ -68,9 +68,9 @@ class Planar {
     const auto vectors = static_cast<double>(round_up(vector_count(size), 4));
     return share * static_cast<double>(f.groups) *
                (vectors * static_cast<double>(terms_ + 10 * ceil_div(f.inputs, chunk_)) * per_term +
-                copy(in, conv_.slide.in, product(phases_) * ceil_div(f.inputs, chunk_)) +
-                copy(out, conv_.slide.out, 1)) +
-           static_cast<double>(3 * chunk_ * conv_.slide.taps());
+                copy(in, conv_.geometry.in, product(phases_) * ceil_div(f.inputs, chunk_)) +
+                copy(out, conv_.geometry.out, 1)) +
+           static_cast<double>(3 * chunk_ * conv_.geometry.taps());
   }
 
   /// Calls f(packed, plain) with the offsets of each of a group's weights.
@@ -81,7 +81,7 @@ class Planar {
     for (Int i = 0; i < w.outputs * w.inputs; ++i) {
       const Int filter = w.offset + group * w.group_stride + i / w.inputs * w.output_stride +
                          i % w.inputs * w.input_stride;
-      for_each_point(conv_.slide.kernel,
+      for_each_point(conv_.geometry.kernel,
                      [&](const Dims& tap) { f(packed++, filter + dot(tap, w.tap_stride)); });
     }
   }
@@ -91,7 +91,7 @@ class Planar {
     const Buffers b = prepare(job);
     for (Int m = 0; m < outputs; ++m) b.rows[m] = m * b.out.channel_stride;
     for (Int group = job.first_block; group < job.end_block; ++group) {
-      const Grid target = of_group(job.box.out, group);
+      const Grid target = of_group(job.output_tile.out, group);
       simd::Epilogue<T> epilogue = job.epilogue.shifted(0, group * outputs);
       if (epilogue.addend != nullptr)
         copy_channels(std::exchange(epilogue.addend, b.results), target, b.results, b.out, 0,
@@ -114,7 +114,8 @@ class Planar {
       std::memset(mask + b.out.at(row), 0xff, b.out.size[kWidth] * sizeof(T));
     });
     for (Int group = job.first_block; group < job.end_block; ++group) {
-      copy_channels(job.weights, of_group(job.box.out, group), b.results, b.out, 0, outputs);
+      copy_channels(job.weights, of_group(job.output_tile.out, group), b.results, b.out, 0,
+                    outputs);
       for (Int m = 0; m < outputs; ++m) b.rows[m] = (group * outputs + m) * terms_;
       for_each_chunk(job, b, group, [&](const simd::Planes<T>& x, Int term) {
         products_.dot(b.results, outputs, b.out.channel_stride, x, mask,
@@ -161,15 +162,15 @@ class Planar {
             out,
             scratch.take<T>(product(phases_) * in.channels * in.channel_stride + lanes_),
             scratch.take<T>((out.channels + 1) * out.channel_stride),
-            scratch.take<Int>(chunk_ * conv_.slide.taps() + kSpare),
+            scratch.take<Int>(chunk_ * conv_.geometry.taps() + kSpare),
             scratch.take<Int>(vector_count(size) + kSpare),
             scratch.take<Int>(out.channels)};
   }
 
   /// Takes the job's buffers, fills the lists, and writes the padding that all groups share.
   Buffers prepare(Job<T>& job) const {
-    const Slide& s = conv_.slide;
-    const Dims& size = job.box.out.size;
+    const ConvGeometry& s = conv_.geometry;
+    const Dims& size = job.output_tile.out.size;
     Buffers b = take_buffers(job.scratch, size);
     const Int phase_size = b.in.channels * b.in.channel_stride;
     std::fill_n(b.planes, product(phases_) * phase_size + lanes_, T{0});
@@ -201,7 +202,7 @@ class Planar {
   template <class F>
   void for_each_chunk(const Job<T>& job, const Buffers& b, Int group, const F& f) const {
     const Int inputs = conv_.filter.inputs;
-    const Int taps = conv_.slide.taps();
+    const Int taps = conv_.geometry.taps();
     for (Int first = 0; first < (taps > 0 ? inputs : 1); first += chunk_) {
       const Int channels = std::min(chunk_, inputs - first);
       stage(job, b, group * inputs + first, channels);
@@ -210,21 +211,24 @@ class Planar {
   }
 
   void stage(const Job<T>& job, const Buffers& b, Int first, Int channels) const {
-    const Slide& box = job.box;
+    const ConvGeometry& output_tile = job.output_tile;
     T* to = b.planes;
     for_each_point(phases_, [&](const Dims& phase) {
-      Grid source = box.in;
+      Grid source = output_tile.in;
       Grid target = b.in;
       source.offset += first * source.channel_stride;
       for (int axis = 0; axis <= kWidth; ++axis) {
-        const Int step = box.stride[axis];
-        const Int start = phase[axis] * box.dilation[axis] % step - box.before[axis];
+        const Int step = output_tile.stride[axis];
+        const Int start =
+            phase[axis] * output_tile.dilation[axis] % step - output_tile.before[axis];
         const auto reaching = [&](Int i) {
           return std::clamp<Int>(-floor_div(start - i, step), 0, b.in.size[axis]);
         };
-        // In a band, the input beyond the box's span is not in memory.
-        const Int spanned = (box.out.size[axis] - 1) * step + box.span(axis) - box.before[axis];
-        source.size[axis] = reaching(std::clamp<Int>(spanned, 0, box.in.size[axis])) - reaching(0);
+        // In a band, the input beyond the output tile's span is not in memory.
+        const Int spanned = (output_tile.out.size[axis] - 1) * step + output_tile.span(axis) -
+                            output_tile.before[axis];
+        source.size[axis] =
+            reaching(std::clamp<Int>(spanned, 0, output_tile.in.size[axis])) - reaching(0);
         if (source.size[axis] == 0) continue;
         source.offset += (start + reaching(0) * step) * source.stride[axis];
         source.stride[axis] *= step;
@@ -255,15 +259,16 @@ Workload workload_of(const std::shared_ptr<const Planar<T>>& self) {
 bool suits_planar(const DenseConv& conv) {
   // A wide dilation would make planes of pixels that nothing reads.
   double spanned = 1;
-  for (int axis = 0; axis <= kWidth; ++axis) spanned *= static_cast<double>(conv.slide.span(axis));
+  for (int axis = 0; axis <= kWidth; ++axis)
+    spanned *= static_cast<double>(conv.geometry.span(axis));
   return conv.filter.outputs < simd::products<float>().panel_width &&
-         spanned <= 64 * static_cast<double>(conv.slide.taps());
+         spanned <= 64 * static_cast<double>(conv.geometry.taps());
 }
 
 template <class T>
-Method<T> planar(const DenseConv& conv) {
+ConvAlgorithm<T> planar(const DenseConv& conv) {
   const auto self = std::make_shared<const Planar<T>>(conv);
-  return {.algorithm = "direct",
+  return {.kind = Algorithm::direct,
           .detail = "planar",
           .blocks = self->blocks(),
           .workload = workload_of(self),
@@ -278,14 +283,14 @@ Method<T> planar(const DenseConv& conv) {
 }
 
 template <class T>
-GradMethod<T> planar_grad(const DenseConv& conv) {
+WeightGradAlgorithm<T> planar_grad(const DenseConv& conv) {
   const auto self = std::make_shared<const Planar<T>>(conv);
   Workload workload = workload_of(self);
-  // Each box ends by adding up the lanes of every sum.
+  // Each output tile ends by adding up the lanes of every sum.
   workload.cycles = [self](const Dims& size, double share) {
     return 1.2 * self->cycles(size, share) + static_cast<double>(10 * self->weights_size());
   };
-  return {.algorithm = "direct",
+  return {.kind = Algorithm::direct,
           .detail = "planar",
           .blocks = self->blocks(),
           .workload = workload,
@@ -297,9 +302,9 @@ GradMethod<T> planar_grad(const DenseConv& conv) {
           }};
 }
 
-template Method<float> planar(const DenseConv&);
-template Method<double> planar(const DenseConv&);
-template GradMethod<float> planar_grad(const DenseConv&);
-template GradMethod<double> planar_grad(const DenseConv&);
+template ConvAlgorithm<float> planar(const DenseConv&);
+template ConvAlgorithm<double> planar(const DenseConv&);
+template WeightGradAlgorithm<float> planar_grad(const DenseConv&);
+template WeightGradAlgorithm<double> planar_grad(const DenseConv&);
 
 }  // namespace faltung::cpu

@@ -1,7 +1,7 @@
 // Fetching memory ahead while a long computation runs from the cache.
 #pragma once
 
-#include "cpu/conv/slide.h"
+#include "cpu/conv/geometry.h"
 
 namespace faltung::cpu {
 

@@ -2,10 +2,11 @@
 
 namespace faltung::cpu {
 
-Rows::Rows(const Slide& slide, const Dims& granule) : slide_(slide), granule_(granule) {
-  while (axis_ < kWidth && slide.in.size[axis_] == 1 && slide.out.size[axis_] == 1) ++axis_;
-  rows_ = slide.out.size[axis_];
-  length_ = Grid::compact(slide.out.size, slide.out.channels).stride[axis_];
+Rows::Rows(const ConvGeometry& geometry, const Dims& granule)
+    : geometry_(geometry), granule_(granule) {
+  while (axis_ < kWidth && geometry.in.size[axis_] == 1 && geometry.out.size[axis_] == 1) ++axis_;
+  rows_ = geometry.out.size[axis_];
+  length_ = Grid::compact(geometry.out.size, geometry.out.channels).stride[axis_];
 }
 
 Run Rows::cover(Run wanted) const {
@@ -17,9 +18,9 @@ Run Rows::cover(Run wanted) const {
 }
 
 Run Rows::reads(Run run) const {
-  const Grid in = Grid::compact(slide_.in.size, slide_.in.channels);
+  const Grid in = Grid::compact(geometry_.in.size, geometry_.in.channels);
   const auto element = [&](Int row, Int position, Int reach) {
-    const Int source = position * slide_.stride[axis_] - slide_.before[axis_] + reach;
+    const Int source = position * geometry_.stride[axis_] - geometry_.before[axis_] + reach;
     return row / rows_ * in.stride[0] +
            std::clamp<Int>(source, 0, in.size[axis_]) * in.stride[axis_];
   };
@@ -27,14 +28,14 @@ Run Rows::reads(Run run) const {
   const Int last = run.end / length_ - 1;
   // A tile reads all its inputs, even if the output ends within it.
   return {element(first, first % rows_, 0),
-          element(last, round_up(last % rows_ + 1, granule_[axis_]) - 1, slide_.span(axis_))};
+          element(last, round_up(last % rows_ + 1, granule_[axis_]) - 1, geometry_.span(axis_))};
 }
 
-void Rows::for_each_box(Run run, const Dims& largest,
-                        const std::function<void(const Dims&, const Dims&)>& f) const {
+void Rows::for_each_output_tile(Run run, const Dims& largest,
+                                const std::function<void(const Dims&, const Dims&)>& f) const {
   for (Int row = run.first / length_; row < run.end / length_;) {
     Dims start{row / rows_};
-    Dims size = slide_.out.size;
+    Dims size = geometry_.out.size;
     size[0] = 1;
     start[axis_] = row % rows_;
     size[axis_] = std::min(rows_ - start[axis_], run.end / length_ - row);

@@ -2,36 +2,37 @@
 
 namespace faltung::cpu {
 
-Staging Staging::compact(const Slide& slide) {
+Staging Staging::compact(const ConvGeometry& geometry) {
   // With a wide dilation, even one output pixel would span more input than a cache holds.
   constexpr double kMostElements = 1 << 15;
-  auto spanned = static_cast<double>(slide.in.channels);
-  for (int axis = 0; axis <= kWidth; ++axis) spanned *= static_cast<double>(slide.span(axis));
+  auto spanned = static_cast<double>(geometry.in.channels);
+  for (int axis = 0; axis <= kWidth; ++axis) spanned *= static_cast<double>(geometry.span(axis));
   Staging staging;
   for (int axis = 0; axis <= kWidth; ++axis) {
-    staging.unfolded[axis] = slide.kernel[axis] < slide.stride[axis] ||
-                             (slide.dilation[axis] > 1 && spanned > kMostElements);
+    staging.im2col[axis] = geometry.kernel[axis] < geometry.stride[axis] ||
+                           (geometry.dilation[axis] > 1 && spanned > kMostElements);
   }
   return staging;
 }
 
-Slide Staging::staged(Slide box) const {
+ConvGeometry Staging::staged(ConvGeometry output_tile) const {
   Dims size{};
   for (int axis = 0; axis <= kWidth; ++axis) {
-    if (unfolded[axis]) {
-      box.stride[axis] = box.kernel[axis];
-      box.dilation[axis] = 1;
+    if (im2col[axis]) {
+      output_tile.stride[axis] = output_tile.kernel[axis];
+      output_tile.dilation[axis] = 1;
     }
-    size[axis] = (box.out.size[axis] - 1) * box.stride[axis] + box.span(axis);
+    size[axis] =
+        (output_tile.out.size[axis] - 1) * output_tile.stride[axis] + output_tile.span(axis);
   }
-  box.in = Grid::compact(size, box.in.channels);
-  box.before = {};
-  return box;
+  output_tile.in = Grid::compact(size, output_tile.in.channels);
+  output_tile.before = {};
+  return output_tile;
 }
 
-Int Staging::elements(const Slide& box) const {
-  const Dims size = staged(box).in.size;
-  return (element_count({size.begin(), size.end()}) * box.in.channels).value();
+Int Staging::elements(const ConvGeometry& output_tile) const {
+  const Dims size = staged(output_tile).in.size;
+  return (element_count({size.begin(), size.end()}) * output_tile.in.channels).value();
 }
 
 }  // namespace faltung::cpu

@@ -21,9 +21,9 @@ class Slabs {
   template <class F>
   void for_each(const DenseConv& conv, const F& f) {
     const Int channels = conv.filter.inputs;
-    for (Int term = 0; term < conv.slide.kernel[kDepth] * channels;) {
+    for (Int term = 0; term < conv.geometry.kernel[kDepth] * channels;) {
       DenseConv part = conv;
-      part.slide.kernel[kDepth] = 1;
+      part.geometry.kernel[kDepth] = 1;
       part.filter.inputs = std::min(inputs_, channels - term % channels);
       part.filter.offset += term / channels * part.filter.tap_stride[kDepth] +
                             term % channels * part.filter.input_stride;
@@ -69,7 +69,7 @@ void TileWork::forward(simd::Transforms::Forward transform, const std::array<Int
 
 Dims Tiles::count(Dims size) const {
   for (const int axis : {kHeight, kWidth}) {
-    const Int d = conv.slide.dilation[axis];
+    const Int d = conv.geometry.dilation[axis];
     const Int span = transform.shape.outputs[axis - kHeight] * d;
     size[axis] = size[axis] / span * d + std::min(d, size[axis] % span);
   }
@@ -78,15 +78,15 @@ Dims Tiles::count(Dims size) const {
 
 Tiles::Inputs Tiles::inputs(const Dims& size) const {
   const Int tiles = product(count(size));
-  const Int dilation = conv.slide.dilation[kDepth];
-  const bool shared = conv.slide.stride[kDepth] == 1 && dilation <= size[kDepth];
+  const Int dilation = conv.geometry.dilation[kDepth];
+  const bool shared = conv.geometry.stride[kDepth] == 1 && dilation <= size[kDepth];
   const Int step = shared ? tiles / size[kDepth] * dilation : tiles;
   return {tiles, step, tiles + (planes - 1) * step, shared};
 }
 
 Dims Tiles::granule() const {
   const auto [height, width] = transform.shape.outputs;
-  return {1, 1, height * conv.slide.dilation[kHeight], width * conv.slide.dilation[kWidth]};
+  return {1, 1, height * conv.geometry.dilation[kHeight], width * conv.geometry.dilation[kWidth]};
 }
 
 double Tiles::transform_cycles(const Dims& size, double share) const {
@@ -107,28 +107,29 @@ double Tiles::transform_cycles(const Dims& size, double share) const {
 }
 
 void Tiles::list_outputs(const Grid& out, const Dims& corner, Int* offsets) const {
-  for_each_pixel(out, corner, transform.shape.outputs, conv.slide.dilation,
+  for_each_pixel(out, corner, transform.shape.outputs, conv.geometry.dilation,
                  [&](Int offset) { *offsets++ = offset; });
 }
 
 void Tiles::transform_input(const Job<float>& job, TileWork& work, Dims corner, Int first,
                             Int channels, float* to, Int pitch) const {
-  const Slide& box = job.box;
-  for (int axis = 0; axis <= kWidth; ++axis) corner[axis] -= box.before[axis];
-  work.forward(transform.kernels.input, transform.shape.inputs, box.in, box.dilation, corner, job.x,
-               job.padding, first, channels, to, pitch);
+  const ConvGeometry& output_tile = job.output_tile;
+  for (int axis = 0; axis <= kWidth; ++axis) corner[axis] -= output_tile.before[axis];
+  work.forward(transform.kernels.input, transform.shape.inputs, output_tile.in,
+               output_tile.dilation, corner, job.x, job.padding, first, channels, to, pitch);
 }
 
 void Tiles::transform_inputs(const Job<float>& job, TileWork& work, Int group, float* to,
                              Int tile_pitch, Int position_pitch) const {
-  const Slide& box = job.box;
-  const Inputs in = inputs(box.out.size);
-  const Int thickness = box.out.size[kDepth];
-  Dims size = box.out.size;
+  const ConvGeometry& output_tile = job.output_tile;
+  const Inputs in = inputs(output_tile.out.size);
+  const Int thickness = output_tile.out.size[kDepth];
+  Dims size = output_tile.out.size;
   size[kDepth] = in.count / (in.tiles / thickness);
   for_each_tile(size, [&](Dims corner) {
     if (const Int i = corner[kDepth]; !in.shared)
-      corner[kDepth] = i % thickness * box.stride[kDepth] + i / thickness * box.dilation[kDepth];
+      corner[kDepth] =
+          i % thickness * output_tile.stride[kDepth] + i / thickness * output_tile.dilation[kDepth];
     transform_input(job, work, corner, group * conv.filter.inputs, conv.filter.inputs, to,
                     position_pitch);
     to += tile_pitch;
@@ -137,8 +138,9 @@ void Tiles::transform_inputs(const Job<float>& job, TileWork& work, Int group, f
 
 void Tiles::transform_output_grad(const Job<float>& job, TileWork& work, const Dims& corner,
                                   Int first, Int channels, float* to, Int pitch) const {
-  work.forward(transform.kernels.output_grad, transform.shape.outputs, job.box.out,
-               conv.slide.dilation, corner, job.weights, job.padding, first, channels, to, pitch);
+  work.forward(transform.kernels.output_grad, transform.shape.outputs, job.output_tile.out,
+               conv.geometry.dilation, corner, job.weights, job.padding, first, channels, to,
+               pitch);
 }
 
 void Tiles::transform_weights(const DenseConv& filters, const float* weights, Int group,

@@ -1,7 +1,7 @@
-// How a transform's tiles cover a box, for the forward pass and the weight gradient alike.
+// How a transform's tiles cover an output tile, for the forward pass and the weight gradient alike.
 #pragma once
 
-#include "cpu/conv/method.h"
+#include "cpu/conv/algorithm.h"
 #include "cpu/conv/transform.h"
 
 namespace faltung::cpu {
@@ -51,13 +51,13 @@ struct Tiles {
   Int positions = transform.positions;
   Int tile_outputs = product(transform.shape.outputs);
   /// The taps of the third axis.
-  Int planes = conv.slide.kernel[kDepth];
+  Int planes = conv.geometry.kernel[kDepth];
   /// The terms of each product.
   Int depth = planes * conv.filter.inputs;
   /// A group's output channels, in whole vectors.
   Int padded = round_up(conv.filter.outputs, simd.lanes);
 
-  /// The transformed input of a box is a list of tiles, plane by plane.
+  /// The transformed input of an output tile is a list of tiles, plane by plane.
   struct Inputs {
     Int tiles;     ///< of the output
     Int tap_step;  ///< tiles from one tap of the third axis to the next
@@ -70,21 +70,22 @@ struct Tiles {
   Dims granule() const;
   /// The elements of the transformed weights.
   Int weights_size() const { return conv.filter.groups * padded * depth * positions; }
-  /// The estimated cycles of a box's transforms, with this share of the output channels.
+  /// The estimated cycles of an output tile's transforms, with this share of the output channels.
   double transform_cycles(const Dims& size, double share) const;
   std::optional<Staging> staging() const {
-    return conv.slide.in.channels_adjacent() ? std::nullopt : std::optional(Staging{});
+    return conv.geometry.in.channels_adjacent() ? std::nullopt : std::optional(Staging{});
   }
-  /// Whether each channel is a product of its own, for the methods that keep channels in the lanes.
+  /// Whether each channel is a product of its own, for the algorithms that keep channels in the
+  /// lanes.
   bool channelwise() const {
     return conv.filter.depthwise() && planes == 1 &&
            transform.algorithm != Algorithm::winograd_fp16;
   }
 
-  /// How many tiles cover each axis of a box.
+  /// How many tiles cover each axis of an output tile.
   Dims count(Dims size) const;
 
-  /// Calls f(corner) with the first output pixel of every tile of a box, plane by plane.
+  /// Calls f(corner) with the first output pixel of every tile of an output tile, plane by plane.
   template <class F>
   void for_each_tile(const Dims& size, const F& f) const {
     Dims tiles = count(size);
@@ -92,7 +93,7 @@ struct Tiles {
     for_each_point(tiles, [&](Dims tile) {
       std::swap(tile[0], tile[kDepth]);
       for (const int axis : {kHeight, kWidth}) {
-        const Int d = conv.slide.dilation[axis];
+        const Int d = conv.geometry.dilation[axis];
         const Int m = transform.shape.outputs[axis - kHeight];
         tile[axis] = d == 1 ? tile[axis] * m : tile[axis] / d * m * d + tile[axis] % d;
       }
@@ -105,7 +106,7 @@ struct Tiles {
   /// Transforms some channels of the input of the tile at `corner`, whose plane is the input's.
   void transform_input(const Job<float>& job, TileWork& work, Dims corner, Int first, Int channels,
                        float* to, Int pitch) const;
-  /// Transforms one group's input for the whole box, into (position, tile, channel).
+  /// Transforms one group's input for the whole output tile, into (position, tile, channel).
   void transform_inputs(const Job<float>& job, TileWork& work, Int group, float* to, Int tile_pitch,
                         Int position_pitch) const;
   /// The same for some channels of a tile of dy, which is the job's `weights`.

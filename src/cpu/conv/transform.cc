@@ -11,22 +11,22 @@ constexpr Int kMostFftInputs = 1 << 14;
 constexpr double kMostFftWeights = 16 << 20;
 
 /// Whether a tile for each phase of the dilation takes little room, at these many positions each.
-bool phases_fit(const Slide& s, Int positions) {
+bool phases_fit(const ConvGeometry& s, Int positions) {
   const Int phases = s.dilation[kHeight] * s.dilation[kWidth];
   const Int channels = std::max(s.in.channels * s.kernel[kDepth], s.out.channels);
   return phases == 1 || phases <= 4 * l2_bytes() / (positions * channels);
 }
 
-bool suits_fft(const Slide& s) {
+bool suits_fft(const ConvGeometry& s) {
   return s.taps() > 0 && s.stride[kHeight] == 1 && s.stride[kWidth] == 1;
 }
 
-bool suits_winograd(const Slide& s) {
+bool suits_winograd(const ConvGeometry& s) {
   return suits_fft(s) && s.kernel[kWidth] == 3 &&
          (s.kernel[kHeight] == 3 || s.kernel[kHeight] == 1);
 }
 
-void add_winograds(const Slide& s, Algorithm algorithm, std::vector<Transform>& transforms) {
+void add_winograds(const ConvGeometry& s, Algorithm algorithm, std::vector<Transform>& transforms) {
   for (std::size_t i = 0; i < simd::kWinogradTiles.size() && suits_winograd(s); ++i) {
     const auto [height, width] = simd::kWinogradTiles[i];
     const Int rows = s.kernel[kHeight];
@@ -49,7 +49,7 @@ Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_
 
 /// The tile of the smallest sides that hold the kernel, doubled so many times, but not beyond what
 /// covers the whole output.
-simd::TileShape fft_shape(const Slide& s, int doublings) {
+simd::TileShape fft_shape(const ConvGeometry& s, int doublings) {
   simd::TileShape shape{};
   for (const int i : {0, 1}) {
     const Int taps = s.kernel[kHeight + i];
@@ -80,14 +80,14 @@ Transform fft(simd::TileShape shape) {
 void add_ffts(const DenseConv& conv, bool forced, std::vector<Transform>& transforms) {
   const Filter& f = conv.filter;
   const auto per_position =
-      static_cast<double>(f.groups * f.inputs * f.outputs * conv.slide.kernel[kDepth]);
+      static_cast<double>(f.groups * f.inputs * f.outputs * conv.geometry.kernel[kDepth]);
   Int last = 0;
   for (int doublings = 0; doublings < 4; ++doublings) {
-    const simd::TileShape shape = fft_shape(conv.slide, doublings);
+    const simd::TileShape shape = fft_shape(conv.geometry, doublings);
     const Int inputs = product(shape.inputs);
     const bool modest = (inputs <= kMostFftInputs || shape.inputs[0] == 1) &&
                         1.5 * static_cast<double>(inputs) * per_position <= kMostFftWeights &&
-                        phases_fit(conv.slide, 2 * inputs);
+                        phases_fit(conv.geometry, 2 * inputs);
     if (std::exchange(last, inputs) == inputs || !(modest || (forced && doublings == 0))) return;
     transforms.push_back(fft(shape));
   }
@@ -98,9 +98,9 @@ void add_ffts(const DenseConv& conv, bool forced, std::vector<Transform>& transf
 std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
                                       const Request& request) {
   using enum Algorithm;
-  const Slide& s = conv.slide;
+  const ConvGeometry& s = conv.geometry;
   std::vector<Transform> transforms;
-  if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_a_box(s))
+  if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_an_output_tile(s))
     return transforms;
   const bool free = op.algorithm == automatic && request.math != Math::strict;
 
@@ -116,12 +116,12 @@ std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
   return transforms;
 }
 
-bool forces_transform(const Conv& op, const Request& request, const Slide& slide) {
+bool forces_transform(const Conv& op, const Request& request, const ConvGeometry& geometry) {
   using enum Algorithm;
   if (op.algorithm == automatic || op.algorithm == direct || op.algorithm == gemm) return false;
   if (op.algorithm == cudnn) fail("algorithm cudnn serves the cuda device, not cpu");
   const bool is_fft = op.algorithm == Algorithm::fft;
-  if (!(is_fft ? suits_fft(slide) : suits_winograd(slide)) || product(slide.stride) != 1) {
+  if (!(is_fft ? suits_fft(geometry) : suits_winograd(geometry)) || product(geometry.stride) != 1) {
     fail("algorithm {} serves {} with stride 1{}, not {} with stride {}", op.algorithm,
          is_fft ? "kernels" : "3x3 kernels", is_fft ? "" : " (and 1-D ones of 3)",
          op.sizes(request.node.inputs).kernel, op.window.stride);
@@ -131,7 +131,7 @@ bool forces_transform(const Conv& op, const Request& request, const Slide& slide
   return true;
 }
 
-bool dilation_fits_a_box(const Slide& s) {
+bool dilation_fits_an_output_tile(const ConvGeometry& s) {
   // The smaller tiles have about eight positions for each tap.
   return s.dilation[kHeight] * s.dilation[kWidth] <= 4 ||
          phases_fit(s, 8 * s.kernel[kHeight] * s.kernel[kWidth]);

@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "cpu/conv/slide.h"
+#include "cpu/conv/geometry.h"
 #include "cpu/kernels.h"
 
 namespace faltung::cpu {
@@ -20,15 +20,15 @@ struct Transform {
 };
 
 /// The transforms that a choice of algorithm leaves open for one pass of a convolution. There are
-/// none if the dilation does not `fit_a_box`.
+/// none if the dilation does not fit an output tile.
 std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
                                       const Request& request);
 
 /// Whether the operation asks for an algorithm that has a transform. An Error if that cannot serve
-/// it. The slide is the forward one.
-bool forces_transform(const Conv& op, const Request& request, const Slide& slide);
+/// it. The geometry is the forward one.
+bool forces_transform(const Conv& op, const Request& request, const ConvGeometry& geometry);
 
-/// Whether the smallest box, which holds a tile for each phase of the dilation, is small.
-bool dilation_fits_a_box(const Slide& slide);
+/// Whether the smallest output tile, which holds a tile for each phase of the dilation, is small.
+bool dilation_fits_an_output_tile(const ConvGeometry& geometry);
 
 }  // namespace faltung::cpu

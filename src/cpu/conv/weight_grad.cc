@@ -1,5 +1,5 @@
-// The weight gradient. Boxes of pixels are added into a number of partial sums that the problem
-// alone fixes, so the result is the same on any number of threads.
+// The weight gradient. Output tiles of pixels are added into a number of partial sums that the
+// problem alone fixes, so the result is the same on any number of threads.
 #include "cpu/conv/weight_grad.h"
 
 #include <bit>
@@ -16,33 +16,36 @@ constexpr Int kPartialBytes = 6 << 20;  // for all of them together, unless one 
 template <class T>
 class PartialSums {
  public:
-  /// The slides are parts of one problem, whose gradients add up.
-  PartialSums(const std::vector<DenseConv>& phases, GradMethod<T> method)
-      : method_(std::move(method)) {
-    const Slide& slide = phases[0].slide;
-    if (const std::optional<Staging> staging = method_.staging)
+  /// The geometries are parts of one problem, whose gradients add up.
+  PartialSums(const std::vector<DenseConv>& phases, WeightGradAlgorithm<T> algorithm)
+      : algorithm_(std::move(algorithm)) {
+    const ConvGeometry& geometry = phases[0].geometry;
+    if (const std::optional<Staging> staging = algorithm_.staging)
       charge_copy<T>(
-          method_, [=](const Dims& size) { return staging->elements(slide.box({}, size)); }, false);
-    if (copies_dy(slide))
+          algorithm_,
+          [=](const Dims& size) { return staging->elements(geometry.output_tile({}, size)); },
+          false);
+    if (copies_dy(geometry))
       charge_copy<T>(
-          method_, [=](const Dims& size) { return product(size) * slide.out.channels; }, false);
+          algorithm_, [=](const Dims& size) { return product(size) * geometry.out.channels; },
+          false);
     for (const DenseConv& phase : phases) {
-      const Boxes boxes(phase.slide.out.size, 1, method_.workload, 1);
-      parts_.push_back({phase.slide, boxes, boxes_});
-      boxes_ += boxes.tasks();
-      cycles_ += boxes.cycles();
-      own_bytes_ = std::max(own_bytes_, method_.scratch_bytes(boxes.largest()));
+      const OutputTiles output_tiles(phase.geometry.out.size, 1, algorithm_.workload, 1);
+      parts_.push_back({phase.geometry, output_tiles, output_tiles_});
+      output_tiles_ += output_tiles.tasks();
+      cycles_ += output_tiles.cycles();
+      own_bytes_ = std::max(own_bytes_, algorithm_.scratch_bytes(output_tiles.largest()));
     }
     const Int affordable =
-        std::min(kPartialBytes / (method_.sum_size * Int{sizeof(T)}), kMostPartials);
+        std::min(kPartialBytes / (algorithm_.sum_size * Int{sizeof(T)}), kMostPartials);
     // A power of two, which common thread counts divide.
-    partials_ =
-        static_cast<Int>(std::bit_floor<std::uint64_t>(std::clamp<Int>(affordable, 1, boxes_)));
+    partials_ = static_cast<Int>(
+        std::bit_floor<std::uint64_t>(std::clamp<Int>(affordable, 1, output_tiles_)));
   }
 
-  const GradMethod<T>& method() const { return method_; }
+  const WeightGradAlgorithm<T>& algorithm() const { return algorithm_; }
   Int partials() const { return partials_; }
-  double cycles() const { return cycles_ + static_cast<double>(partials_ * method_.sum_size); }
+  double cycles() const { return cycles_ + static_cast<double>(partials_ * algorithm_.sum_size); }
   Int scratch_bytes(int threads) const {
     return sums_bytes() +
            worker_bytes() * std::min<Int>(threads, partials_ * channel_parts(threads));
@@ -50,15 +53,15 @@ class PartialSums {
 
   void run(const Threads& threads, const Launch& launch) const {
     T* sums = launch.scratch.as<T>();
-    const Int size = method_.sum_size;
-    const Int blocks = method_.blocks.count();
+    const Int size = algorithm_.sum_size;
+    const Int blocks = algorithm_.blocks.count();
     const Int ways = channel_parts(threads.count());
     threads.for_each(partials_ * ways, [&](Int task, int worker) {
       const Int partial = task / ways;
       T* sum = sums + partial * size;
-      const Int first = boxes_ * partial / partials_;
-      for (Int i = first; i < boxes_ * (partial + 1) / partials_; ++i) {
-        add({.box = box(i),
+      const Int first = output_tiles_ * partial / partials_;
+      for (Int i = first; i < output_tiles_ * (partial + 1) / partials_; ++i) {
+        add({.output_tile = output_tile(i),
              .first_block = blocks * (task % ways) / ways,
              .end_block = blocks * (task % ways + 1) / ways,
              .x = launch.in[0].as<const T>(),
@@ -75,63 +78,67 @@ class PartialSums {
         add_(sums + begin, sums + p * size + begin, nullptr, sums + begin, end - begin);
     });
     threads.for_runs(blocks, size / blocks, [&](Int begin, Int end) {
-      for (Int block = begin; block < end; ++block) method_.store(sums, block, launch.out.as<T>());
+      for (Int block = begin; block < end; ++block)
+        algorithm_.store(sums, block, launch.out.as<T>());
     });
   }
 
  private:
   struct Part {
-    Slide slide;
-    Boxes boxes;
-    Int first_box;
+    ConvGeometry geometry;
+    OutputTiles output_tiles;
+    Int first_output_tile;
   };
 
-  bool copies_dy(const Slide& box) const {
-    return method_.needs_adjacent_dy && !box.out.channels_adjacent();
+  bool copies_dy(const ConvGeometry& output_tile) const {
+    return algorithm_.needs_adjacent_dy && !output_tile.out.channels_adjacent();
   }
   Int channel_parts(int threads) const {
-    return std::min(method_.blocks.count(), threads / std::gcd<Int>(threads, partials_));
+    return std::min(algorithm_.blocks.count(), threads / std::gcd<Int>(threads, partials_));
   }
   Int padding_size() const {
-    return std::max(parts_[0].slide.in.channels, parts_[0].slide.out.channels);
+    return std::max(parts_[0].geometry.in.channels, parts_[0].geometry.out.channels);
   }
-  Int sums_bytes() const { return bytes_for<T>(partials_ * method_.sum_size); }
+  Int sums_bytes() const { return bytes_for<T>(partials_ * algorithm_.sum_size); }
   Int worker_bytes() const { return bytes_for<T>(padding_size()) + own_bytes_; }
 
-  Slide box(Int i) const {
-    const Part& part = *std::prev(std::ranges::upper_bound(parts_, i, {}, &Part::first_box));
-    const Boxes::Task task = part.boxes[i - part.first_box];
-    return part.slide.box(task.origin, task.size);
+  ConvGeometry output_tile(Int i) const {
+    const Part& part =
+        *std::prev(std::ranges::upper_bound(parts_, i, {}, &Part::first_output_tile));
+    const OutputTiles::Task task = part.output_tiles[i - part.first_output_tile];
+    return part.geometry.output_tile(task.origin, task.size);
   }
 
   void add(Job<T> job) const {
     T* zeros = job.scratch.template take<T>(padding_size());
     std::fill_n(zeros, padding_size(), T{0});
     job.padding = zeros;
-    if (method_.staging) stage(job, *method_.staging, T{0});
-    if (copies_dy(job.box)) {
-      T* copy = job.scratch.template take<T>(job.box.out.pixels() * job.box.out.channels);
-      const Grid compact = Grid::compact(job.box.out.size, job.box.out.channels);
-      copy_channels(std::exchange(job.weights, copy), std::exchange(job.box.out, compact), copy,
-                    compact, 0, compact.channels);
+    if (algorithm_.staging) stage(job, *algorithm_.staging, T{0});
+    if (copies_dy(job.output_tile)) {
+      T* copy =
+          job.scratch.template take<T>(job.output_tile.out.pixels() * job.output_tile.out.channels);
+      const Grid compact = Grid::compact(job.output_tile.out.size, job.output_tile.out.channels);
+      copy_channels(std::exchange(job.weights, copy), std::exchange(job.output_tile.out, compact),
+                    copy, compact, 0, compact.channels);
     }
-    method_.add(job);
+    algorithm_.add(job);
   }
 
-  GradMethod<T> method_;
+  WeightGradAlgorithm<T> algorithm_;
   simd::Loop add_ = map_loop(Scalar::add, dtype_of<T>());
   std::vector<Part> parts_;
-  Int boxes_ = 0, partials_ = 1, own_bytes_ = 0;
+  Int output_tiles_ = 0, partials_ = 1, own_bytes_ = 0;
   double cycles_ = 0;
 };
 
 template <class T>
 std::vector<PartialSums<T>> candidates(const Request& request, const Conv& op) {
   DenseConv conv = DenseConv::forward(op, request.node.inputs);
-  const bool forced = forces_transform(op, request, conv.slide);
-  conv.slide = conv.slide.flattened();
-  const std::vector<DenseConv> phases =
-      forced && !dilation_fits_a_box(conv.slide) ? dilation_phases(conv) : std::vector{conv};
+  const bool forced = forces_transform(op, request, conv.geometry);
+  conv.geometry = conv.geometry.flattened();
+  const std::vector<DenseConv> phases = forced && !dilation_fits_an_output_tile(conv.geometry)
+                                            ? dilation_phases(conv)
+                                            : std::vector{conv};
   std::vector<PartialSums<T>> result;
   if (op.algorithm == Algorithm::gemm) {
     result.emplace_back(phases, direct_grad<T>(conv, true));
@@ -142,7 +149,7 @@ std::vector<PartialSums<T>> candidates(const Request& request, const Conv& op) {
   }
   if constexpr (std::is_same_v<T, float>) {
     for (const Transform& transform : transforms_for(phases[0], op, request))
-      result.emplace_back(phases, tiled_grad(phases[0], transform));
+      result.emplace_back(phases, winograd_or_fft_grad(phases[0], transform));
   }
   return result;
 }
@@ -155,8 +162,8 @@ Kernel conv_weight_grad_kernel(const Request& request) {
     const auto sums = std::ranges::min(candidates<T>(request, *as<Conv>(request.node)), {},
                                        &PartialSums<T>::cycles);
     return {.run = [=](const Launch& launch) { sums.run(threads, launch); },
-            .algorithm = sums.method().algorithm,
-            .detail = text("{}, partial sums: {}", sums.method().detail, sums.partials()),
+            .algorithm = sums.algorithm().kind,
+            .detail = text("{}, partial sums: {}", sums.algorithm().detail, sums.partials()),
             .scratch_bytes = sums.scratch_bytes(threads.count())};
   });
 }

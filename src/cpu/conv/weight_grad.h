@@ -1,14 +1,15 @@
-// Algorithms for the weight gradient. Each adds one box of pixels to a sum that it lays out as it
-// likes, and in the end turns that sum into dw.
+// Algorithms for the weight gradient. Each adds one output tile of pixels to a sum that it lays out
+// as it likes, and in the end turns that sum into dw.
 #pragma once
 
-#include "cpu/conv/method.h"
+#include "cpu/conv/algorithm.h"
 
 namespace faltung::cpu {
 
 template <class T>
-struct GradMethod {
-  std::string algorithm, detail;
+struct WeightGradAlgorithm {
+  Algorithm kind;
+  std::string detail;
   ChannelBlocks blocks;
   Workload workload{};
   /// Present if x is to be read from a copy.
@@ -19,22 +20,23 @@ struct GradMethod {
 
   std::function<Int(const Dims& size)> scratch_bytes{};
   /// The job's `weights` is dy and its `y` is the sum, which is also the addend after the first
-  /// box.
+  /// output tile.
   std::function<void(Job<T>)> add{};
   std::function<void(const T* sum, Int block, T* dw)> store{};
 };
 
-/// One product over the pixels, from a padded copy of the box or with `unfold` an im2col copy.
+/// One product over the pixels, from a padded copy of the output tile or with `unfold` an im2col
+/// copy.
 template <class T>
-GradMethod<T> direct_grad(const DenseConv& conv, bool unfold);
+WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold);
 template <class T>
-GradMethod<T> depthwise_grad(const DenseConv& conv);
+WeightGradAlgorithm<T> depthwise_grad(const DenseConv& conv);
 template <class T>
-GradMethod<T> planar_grad(const DenseConv& conv);
+WeightGradAlgorithm<T> planar_grad(const DenseConv& conv);
 /// Sums in the transformed domain, and transforms back once.
-GradMethod<float> tiled_grad(const DenseConv& conv, const Transform& transform);
+WeightGradAlgorithm<float> winograd_or_fft_grad(const DenseConv& conv, const Transform& transform);
 
-/// The estimated cycles for a box to load and store a sum.
+/// The estimated cycles for an output tile to load and store a sum.
 inline double sum_cycles(Int elements) {
   return static_cast<double>(elements) * (elements * 4 > l2_bytes() ? 0.5 : 0.1);
 }

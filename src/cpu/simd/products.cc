@@ -84,10 +84,10 @@ void gemm(const Gemm<T, B>& g) {
   // If all of B stays in L1, a few rows at a time pass over it, so that C is written in order.
   constexpr Int kBand = 4 * Int{kRows};
   constexpr Int kSmall = 16384;
-  const bool banded = g.columns > kVectors * kLanes<T> &&
-                      g.columns * g.segments * g.depth * Int{sizeof(B)} <= kSmall;
+  const bool fused_into_next = g.columns > kVectors * kLanes<T> &&
+                               g.columns * g.segments * g.depth * Int{sizeof(B)} <= kSmall;
   for (Int row = 0, rows = 0; row < g.rows; row += rows) {
-    rows = banded && g.rows - row >= 2 * kBand ? kBand : g.rows - row;
+    rows = fused_into_next && g.rows - row >= 2 * kBand ? kBand : g.rows - row;
     multiply_rows(g, row, rows);
   }
 }

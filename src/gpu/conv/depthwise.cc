@@ -30,19 +30,18 @@ struct Runs {
   Int length, in_a_row, total;
   std::vector<Term> terms{};
 
-  static Runs of(const Slide& s) {
-    const Int width = s.out.size[2];
-    const Int outputs = s.out.all_pixels() * s.out.channels;
+  static Runs of(const SpacedGeometry& s) {
+    const Int width = s.out.size[kWidth];
+    const Int outputs = s.out.pixels() * s.out.channels;
     const Int longest = std::clamp<Int>(outputs / kEnoughItems, 2, kLongestRun);
     // Every run starts in the same phase of the spacing, so its taps are known here.
-    const Int length = round_up(ceil_div(width, ceil_div(width, longest)), s.spacing[2]);
-    Runs runs{length, ceil_div(width, length),
-              s.out.all_pixels() / width * ceil_div(width, length)};
-    for (Int tap = 0; tap < s.kernel[2]; ++tap) {
+    const Int length = round_up(ceil_div(width, ceil_div(width, longest)), s.spacing[kWidth]);
+    Runs runs{length, ceil_div(width, length), s.out.pixels() / width * ceil_div(width, length)};
+    for (Int tap = 0; tap < s.kernel[kWidth]; ++tap) {
       for (Int pixel = 0; pixel < length; ++pixel) {
-        const Int position = pixel * s.stride[2] + tap * s.dilation[2] - s.before[2];
-        if (position % s.spacing[2] == 0)
-          runs.terms.push_back({pixel, tap, position / s.spacing[2]});
+        const Int position = pixel * s.stride[kWidth] + tap * s.dilation[kWidth] - s.before[kWidth];
+        if (position % s.spacing[kWidth] == 0)
+          runs.terms.push_back({pixel, tap, position / s.spacing[kWidth]});
       }
     }
     return runs;
@@ -52,7 +51,7 @@ struct Runs {
 /// Declares the first pixel of the run with this number, as LOCATE does.
 void locate_run(Source& k, const Layer& layer, const Runs& runs, std::string_view number) {
   k.type("T", layer.dtype);
-  declare(k, layer.slide);
+  declare(k, layer.geometry);
   k.reads("x", Ref::operand(0));
   k.size("group_outputs", layer.w.outputs, 1);
   k.size("runs", runs.in_a_row);
@@ -76,9 +75,9 @@ const T {0} = has_{0} ? x[start + {1} * in_pixel] : 0;)",
   }
 }
 
-void compute_outputs(Recipe& recipe, const Layer& layer) {
-  const Runs runs = Runs::of(layer.slide);
-  Source k(recipe, "depthwise");
+void compute_outputs(CommandList& list, const Layer& layer) {
+  const Runs runs = Runs::of(layer.geometry);
+  Source k(list, "depthwise");
   locate_run(k, layer, runs, "row");
   declare_store(k, layer.fused, layer.dtype);
   k.reads("w", Ref::operand(1));
@@ -88,7 +87,7 @@ void compute_outputs(Recipe& recipe, const Layer& layer) {
   const bool pads = layer.pass == ConvPass::forward;
   if (!pads) k.add("if ((iz | iy) < 0) continue;");
   load_row(k, runs);
-  for (Int tap = 0; tap < layer.slide.kernel[2]; ++tap) {
+  for (Int tap = 0; tap < layer.geometry.kernel[kWidth]; ++tap) {
     k.add(text("const T w{0} = w[((tz * kernel_h + ty) * kernel_w + {0}) * columns + channel];",
                tap));
   }
@@ -100,18 +99,18 @@ void compute_outputs(Recipe& recipe, const Layer& layer) {
   for (Int pixel = 0; pixel < runs.length; ++pixel)
     k.add(text("if (ox + {0} < out_w) STORE(OUT(channel) + {0} * out_pixel, channel, total[{0}])",
                pixel));
-  k.for_each(layer.slide.out.channels, runs.total);
+  k.for_each(layer.geometry.out.channels, runs.total);
 }
 
-void compute_weights(Recipe& recipe, const Layer& layer) {
-  const Slide& slide = layer.slide;
-  const Filters& w = layer.w;
-  const Runs runs = Runs::of(slide);
-  const Int width = slide.kernel[2];
+void compute_weights(CommandList& list, const Layer& layer) {
+  const SpacedGeometry& geometry = layer.geometry;
+  const Filter& w = layer.w;
+  const Runs runs = Runs::of(geometry);
+  const Int width = geometry.kernel[kWidth];
   const auto row_of_taps = [&](Source& k) {
     locate_run(k, layer, runs, "term");
     k.reads("dy", Ref::operand(1));
-    k.size("channels", slide.out.channels);
+    k.size("channels", geometry.out.channels);
     k.add(R"(const Index channel = output % channels, tap_row = output / channels;
 const Index iy = READ_BY(tap_row % kernel_h, h), iz = READ_BY(tap_row / kernel_h, d);)");
     load_row(k, runs);
@@ -129,26 +128,27 @@ const T dy{0} = has_dy{0} ? dy[OUT(channel) + {0} * out_pixel] : 0;)",
     for (Int tap = 0; tap < width; ++tap) sums.push_back(text("sum[{}]", tap));
     return sums;
   };
-  const Extents shape = {width, slide.taps() / width, w.groups, w.outputs};
-  const Ref sums = recipe.scratch(product(shape), layer.dtype);
-  reduce(recipe, Combiner::of(Scalar::add, layer.dtype),
-         {product(shape) / width, runs.total, slide.out.pixel_step > 1, row_of_taps, width}, sums);
-  store(recipe, Formula::compact(sums, layer.dtype, shape), Ref::result().at(w.offset, layer.dtype),
-        {w.tap_step, width * w.tap_step, w.group_step, w.output_step});
+  const Extents shape = {width, geometry.taps() / width, w.groups, w.outputs};
+  const Ref sums = list.scratch(product(shape), layer.dtype);
+  reduce(list, Combiner::of(Scalar::add, layer.dtype),
+         {product(shape) / width, runs.total, geometry.out.stride[kWidth] > 1, row_of_taps, width},
+         sums);
+  store(list, Formula::compact(sums, layer.dtype, shape), Ref::result().at(w.offset, layer.dtype),
+        {w.tap_stride[kWidth], width * w.tap_stride[kWidth], w.group_stride, w.output_stride});
 }
 
 }  // namespace
 
-bool convolve_depthwise(Recipe& recipe, const Layer& layer) {
-  const Slide& s = layer.slide;
+bool convolve_depthwise(CommandList& list, const Layer& layer) {
+  const SpacedGeometry& s = layer.geometry;
   const bool gives_weights = layer.pass == ConvPass::weight_grad;
-  if (!recipe.target.has_warps || layer.w.inputs > 1 || s.spacing[2] > kLongestRun ||
-      s.kernel[2] > (gives_weights ? kWidestGradient : kWidestKernel))
+  if (!list.target.has_warps || layer.w.inputs > 1 || s.spacing[kWidth] > kLongestRun ||
+      s.kernel[kWidth] > (gives_weights ? kWidestGradient : kWidestKernel))
     return false;
   // A last run overhangs its row, and offsets are computed before they are known to be inside.
-  const double widest = double(s.reach()) + double(2 * kLongestRun) * double(s.stride[2]);
-  recipe.reach = std::max(recipe.reach, convert<Int>(widest * double(s.in.pixel_step)));
-  (gives_weights ? compute_weights : compute_outputs)(recipe, layer);
+  const double widest = double(s.reach()) + double(2 * kLongestRun) * double(s.stride[kWidth]);
+  list.reach = std::max(list.reach, convert<Int>(widest * double(s.in.stride[kWidth])));
+  (gives_weights ? compute_weights : compute_outputs)(list, layer);
   return true;
 }
 

@@ -1,7 +1,7 @@
 // Choosing one of a convolution's library calls, and launching it.
 #include "gpu/conv/library.h"
 
-#include "gpu/conv/slide.h"
+#include "gpu/conv/geometry.h"
 #include "gpu/kernels/formula.h"
 #include "gpu/launcher.h"
 #include "gpu/on_queue.h"
@@ -25,7 +25,7 @@ bool suits_library(const Conv& op, const Node& node, Math math) {
   if (math == Math::fast) return true;
   // Its float32 engines transpose channels-last data at every call. That pays only where unfolding
   // would move more, with few outputs to use each unfolded element.
-  return op.pass != ConvPass::weight_grad && !layer.slide.is_pointwise() &&
+  return op.pass != ConvPass::weight_grad && !layer.geometry.is_pointwise() &&
          layer.w.outputs < kFewOutputs;
 }
 
@@ -69,10 +69,10 @@ class Trial {
  private:
   Tensor filled(double value, Int size) const {
     const Tensor tensor = context_.allocate(problem_.dtype, {size});
-    Recipe recipe{context_.properties().target, size};
+    CommandList list{context_.properties().target, size};
     const Tensor scalar = Tensor::from<double>({value}, {}).astype(problem_.dtype);
-    store(recipe, Formula::filled(scalar, {size}), Ref::result());
-    launcher(context_, std::move(recipe.commands), node_)({{}, Address::of(tensor), {}});
+    store(list, Formula::filled(scalar, {size}), Ref::result());
+    launcher(context_, std::move(list.commands), node_)({{}, Address::of(tensor), {}});
     return tensor;
   }
 
@@ -112,7 +112,7 @@ class LibraryLauncher {
   LibraryLauncher(Context& context, const Node& node, LibraryCall& call,
                   std::shared_ptr<Convolution> convolution)
       : context_(context),
-        before_(launcher(context, std::move(call.lowered.recipe.commands), node)),
+        before_(launcher(context, std::move(call.lowered.list.commands), node)),
         after_(launcher(context, std::move(call.after), node)),
         convolution_(std::move(convolution)),
         buffers_(call.buffers) {
@@ -177,7 +177,7 @@ LibraryStep through_library(Context& context, const Node& node, const Target& ta
     const std::shared_ptr convolution = first_working(context, node, call.problem, why);
     if (!convolution) continue;
     call.buffers[Role::workspace] =
-        call.lowered.recipe.scratch(convolution->workspace_bytes, DType::uint8);
+        call.lowered.list.scratch(convolution->workspace_bytes, DType::uint8);
     call.lowered.detail = convolution->engine + (call.problem.has_epilogue() ? ", fused" : "");
     const auto shared = std::make_shared<LibraryLauncher>(context, node, call, convolution);
     return {[shared](const Launch& launch) { shared->run(launch); }, std::move(call.lowered),

@@ -3,8 +3,8 @@
 // after it make up the difference.
 #pragma once
 
+#include "gpu/command_list.h"
 #include "gpu/context.h"
-#include "gpu/recipe.h"
 #include "runtime/device.h"
 
 namespace faltung::gpu {
@@ -13,7 +13,7 @@ namespace faltung::gpu {
 struct LibraryCall {
   ConvProblem problem;
   std::array<Ref, Convolution::kRoles> buffers;
-  /// Its recipe runs before the library, and has the scratch of the whole step.
+  /// Its commands run before the library, and has the scratch of the whole step.
   Lowered lowered;
   std::vector<Command> after;
 };

@@ -1,6 +1,6 @@
 // A convolution in the form that the driver's library takes, with the copies around it.
+#include "gpu/conv/geometry.h"
 #include "gpu/conv/library.h"
-#include "gpu/conv/slide.h"
 #include "gpu/kernels/formula.h"
 
 namespace faltung::gpu {
@@ -56,20 +56,20 @@ Axes memory_order(const Extents& strides) {
 }
 
 /// Copies our array into the library's.
-void bring(Recipe& recipe, const Operand& operand, DType dtype, Ref from, Ref to) {
+void bring(CommandList& list, const Operand& operand, DType dtype, Ref from, Ref to) {
   if (operand.is_padded())
-    store(recipe, Formula::filled(Tensor::zeros(dtype, {}), operand.theirs.shape), to);
+    store(list, Formula::filled(Tensor::zeros(dtype, {}), operand.theirs.shape), to);
   const Axes order = memory_order(operand.strides);
   store(
-      recipe,
+      list,
       {permuted(operand.ours.shape, order), {{from, dtype, permuted(operand.ours.strides, order)}}},
       to.at(operand.start, dtype), permuted(operand.strides, order));
 }
 
 /// Stores the library's result as the step's, after the epilogue.
-void deliver(Recipe& recipe, const Operand& result, DType dtype, Ref from,
+void deliver(CommandList& list, const Operand& result, DType dtype, Ref from,
              const WithEpilogue& fused) {
-  Source k(recipe, "epilogue");
+  Source k(list, "epilogue");
   k.streams();
   k.type("T", dtype);
   k.reads("x", from.at(result.start, dtype));
@@ -136,14 +136,14 @@ LibraryCall arrange(const Translation& translation, ConvPass pass, const Target&
   constexpr std::array<std::array<Role, 3>, 3> kRoles = {
       {{Role::x, Role::w, Role::y}, {Role::y, Role::w, Role::x}, {Role::x, Role::y, Role::w}}};
   const auto& roles = kRoles[static_cast<std::size_t>(pass)];
-  LibraryCall call{translation.problem, {}, {{target}, "cudnn"}, {}};
+  LibraryCall call{translation.problem, {}, {{target}, Algorithm::cudnn}, {}};
   ConvProblem& problem = call.problem;
-  Recipe& recipe = call.lowered.recipe;
+  CommandList& list = call.lowered.list;
   const DType dtype = problem.dtype;
   problem.most_workspace_bytes = target.chunk_bytes;
   for (const Operand& operand : translation.operands) {
     const Int elements = product(operand.theirs.shape);
-    recipe.reach = std::max(recipe.reach, elements);
+    list.reach = std::max(list.reach, elements);
     // Many engines first copy their operands into another layout.
     problem.most_workspace_bytes += 2 * elements * item_size(dtype);
   }
@@ -156,8 +156,8 @@ LibraryCall arrange(const Translation& translation, ConvPass pass, const Target&
     if (roles[i] == Role::w) {
       bring(call.lowered.pack(elements, dtype), operand, dtype, Ref::operand(0), Ref::result());
     } else {
-      buffer = recipe.scratch(elements, dtype);
-      bring(recipe, operand, dtype, Ref::operand(i), buffer);
+      buffer = list.scratch(elements, dtype);
+      bring(list, operand, dtype, Ref::operand(i), buffer);
     }
   }
   problem.has_bias = inside.has_bias;
@@ -169,8 +169,8 @@ LibraryCall arrange(const Translation& translation, ConvPass pass, const Target&
   const Operand& result = translation.operands[roles[2]];
   Ref& buffer = call.buffers[roles[2]] = Ref::result();
   if (!result.lies_alike() || !is_plain(outside)) {
-    buffer = recipe.scratch(product(result.theirs.shape), dtype);
-    Recipe after{target, recipe.reach};
+    buffer = list.scratch(product(result.theirs.shape), dtype);
+    CommandList after{target, list.reach};
     deliver(after, result, dtype, buffer, outside);
     call.after = std::move(after.commands);
   }
@@ -182,7 +182,7 @@ LibraryCall arrange(const Translation& translation, ConvPass pass, const Target&
 std::vector<LibraryCall> library_calls(const Node& node, const Target& target, Math math) {
   const WithEpilogue fused = epilogue_of(node);
   const Conv* op = as<Conv>(*fused.product);
-  if (op == nullptr || Layer::of(node, fused).slide.reach() > kMostElements) return {};
+  if (op == nullptr || Layer::of(node, fused).geometry.reach() > kMostElements) return {};
   const auto is_odd = [](const Size& pad) {
     return pad.value() < 0 || pad.value() > kMostElements;
   };

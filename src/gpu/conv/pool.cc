@@ -5,45 +5,37 @@
 #include "gpu/kernels/reduce.h"
 
 namespace faltung::gpu {
-namespace {
 
-Slide slide_of(const Pool& op, const Expr& x, const Shape& y) {
-  return Slide::of(Grid::of(Activation::of(x.shape(), op.layouts.x), op.layouts.x),
-                   Grid::of(Activation::of(y, op.layouts.y), op.layouts.y), to_shape(op.kernel),
-                   op.window);
-}
-
-}  // namespace
-
-void lower_pool(Recipe& recipe, const Node& node) {
+void lower_pool(CommandList& list, const Node& node) {
   const Pool& op = *as<Pool>(node);
-  const Slide slide = slide_of(op, node.inputs[0], node.type.shape);
-  recipe.reach = std::max(recipe.reach, slide.reach());
-  Source k(recipe, op.name());
+  const SpacedGeometry geometry{ConvGeometry::of(op, node.inputs[0].shape(), node.type.shape)};
+  list.reach = std::max(list.reach, geometry.reach());
+  Source k(list, op.name());
   Combiner::of(op.is_max ? Scalar::maximum : Scalar::add, node.type.dtype).define(k);
-  declare(k, slide);
+  declare(k, geometry);
   k.reads("x", Ref::operand(0), "A");
   k.writes("y", Ref::result(), "A");
   k.per_row("LOCATE(row)");
   k.add(R"(A total = NEUTRAL;
 FOR_TAPS if (INSIDE) total = COMBINE(total, x[IN(column)]);
 y[OUT(column)] = total;)");
-  const bool in_runs = slide.in.channel_step == 1 && slide.out.channel_step == 1;
-  k.for_each(slide.out.channels, slide.out.all_pixels(),
+  const bool in_runs = geometry.in.channels_adjacent() && geometry.out.channels_adjacent();
+  k.for_each(geometry.out.channels, geometry.out.pixels(),
              in_runs ? Dispatch::Tiling::wide : Dispatch::Tiling::square);
 }
 
-void lower_max_pool_grad(Recipe& recipe, const Node& node) {
-  const Slide slide = slide_of(as<MaxPoolGrad>(node)->pool, node.inputs[0], node.inputs[1].shape());
-  recipe.reach = std::max({recipe.reach, slide.reach(), slide.backward().reach()});
-  const bool is_huge = slide.in.pixels() > std::numeric_limits<std::int32_t>::max();
+void lower_max_pool_grad(CommandList& list, const Node& node) {
+  const SpacedGeometry geometry{ConvGeometry::of(as<MaxPoolGrad>(node)->pool,
+                                                 node.inputs[0].shape(), node.inputs[1].shape())};
+  list.reach = std::max({list.reach, geometry.reach(), geometry.backward().reach()});
+  const bool is_huge = geometry.in.image_pixels() > std::numeric_limits<std::int32_t>::max();
   const DType pixel_type = is_huge ? DType::int64 : DType::int32;
-  const Ref winners = recipe.scratch(count(node.inputs[1]), pixel_type);
+  const Ref winners = list.scratch(count(node.inputs[1]), pixel_type);
 
   // For each window, the pixel of its image where it first has its maximum, or a NaN.
-  Source find(recipe, "max_pool_winners");
+  Source find(list, "max_pool_winners");
   find.type("T", node.type.dtype);
-  declare(find, slide);
+  declare(find, geometry);
   find.reads("x", Ref::operand(0));
   find.reads("y", Ref::operand(1));
   find.writes("winners", winners, c_type(pixel_type));
@@ -55,11 +47,11 @@ FOR_TAPS if (INSIDE) {
   if (winner < 0 && (value == top || value != value)) winner = SOURCE;
 }
 winners[OUT(column)] = winner;)");
-  find.for_each(slide.out.channels, slide.out.all_pixels());
+  find.for_each(geometry.out.channels, geometry.out.pixels());
 
-  Source collect(recipe, "max_pool_grad");
+  Source collect(list, "max_pool_grad");
   collect.type("T", node.type.dtype);
-  declare(collect, slide.backward());
+  declare(collect, geometry.backward());
   collect.reads("winners", winners, c_type(pixel_type));
   collect.reads("dy", Ref::operand(2));
   collect.writes("dx", Ref::result());
@@ -70,7 +62,7 @@ FOR_SOURCES {
   if (winners[IN(column)] == (oz * out_h + oy) * out_w + ox) total += share;
 }
 dx[OUT(column)] = total;)");
-  collect.for_each(slide.in.channels, slide.in.all_pixels());
+  collect.for_each(geometry.in.channels, geometry.in.pixels());
 }
 
 }  // namespace faltung::gpu

@@ -9,68 +9,69 @@ namespace {
 // products to run side by side, and keep rounding errors small.
 constexpr Int kRun = 512;
 
-/// The rows in each of the equal chunks that cover the scheme, given the sizes of a weight matrix.
-Int chunk_rows(const Target& target, const Scheme& scheme, DType dtype, Int depth, Int outputs) {
+/// The rows in each of the equal chunks that cover the rows, given the sizes of a weight matrix.
+Int chunk_rows(const Target& target, const ConvAlgorithm& algorithm, DType dtype, Int depth,
+               Int outputs) {
   // Each chunk passes over all the weights, so it may take as much memory as they do.
   const Int elements =
-      std::max(target.chunk_bytes / item_size(dtype) / scheme.batch, depth * outputs);
+      std::max(target.chunk_bytes / item_size(dtype) / algorithm.batch, depth * outputs);
   const Int most = std::max<Int>(elements / (depth + outputs), 1);
-  return ceil_div(scheme.rows, ceil_div(scheme.rows, most));
+  return ceil_div(algorithm.rows, ceil_div(algorithm.rows, most));
 }
 
-void compute_outputs(Lowered& lowered, const Layer& layer, const Scheme& scheme) {
-  Recipe& recipe = lowered.recipe;
-  const Target& target = recipe.target;
-  Gemm gemm = padded(target, {layer.dtype, scheme.batch, 0, layer.w.outputs, scheme.depth});
-  scheme.pack_weights(lowered.pack(gemm.batch * gemm.k * gemm.n, layer.dtype), gemm.k, gemm.n);
+void compute_outputs(Lowered& lowered, const Layer& layer, const ConvAlgorithm& algorithm) {
+  CommandList& list = lowered.list;
+  const Target& target = list.target;
+  Gemm gemm = padded(target, {layer.dtype, algorithm.batch, 0, layer.w.outputs, algorithm.depth});
+  algorithm.pack_weights(lowered.pack(gemm.batch * gemm.k * gemm.n, layer.dtype), gemm.k, gemm.n);
   const Int chunk =
-      round_up(chunk_rows(target, scheme, layer.dtype, gemm.k, gemm.n), target.m_multiple);
-  for (Int first = 0; first < scheme.rows; first += chunk) {
-    recipe.scratch_used = 0;
-    gemm.m = round_up(std::min(chunk, scheme.rows - first), target.m_multiple);
-    const Ref inputs = scheme.read_input(recipe, first, gemm.m, gemm.k);
-    const Ref outputs = scheme.place_output(recipe, first, gemm.m, gemm.n);
-    multiply(recipe, gemm, inputs, Ref::operand(1), outputs);
-    scheme.write_output(recipe, {outputs, first, gemm.m, gemm.n});
+      round_up(chunk_rows(target, algorithm, layer.dtype, gemm.k, gemm.n), target.m_multiple);
+  for (Int first = 0; first < algorithm.rows; first += chunk) {
+    list.scratch_used = 0;
+    gemm.m = round_up(std::min(chunk, algorithm.rows - first), target.m_multiple);
+    const Ref inputs = algorithm.read_input(list, first, gemm.m, gemm.k);
+    const Ref outputs = algorithm.place_output(list, first, gemm.m, gemm.n);
+    multiply(list, gemm, inputs, Ref::operand(1), outputs);
+    algorithm.write_output(list, {outputs, first, gemm.m, gemm.n});
   }
 }
 
-void compute_weights(Recipe& recipe, const Layer& layer, const Scheme& scheme) {
+void compute_weights(CommandList& list, const Layer& layer, const ConvAlgorithm& algorithm) {
   const DType dtype = layer.dtype;
-  Gemm gemm = padded(recipe.target, {dtype, 0, layer.w.outputs, scheme.depth, 0, true});
-  const Int rows = chunk_rows(recipe.target, scheme, dtype, gemm.n, gemm.m);
+  Gemm gemm = padded(list.target, {dtype, 0, layer.w.outputs, algorithm.depth, 0, true});
+  const Int rows = chunk_rows(list.target, algorithm, dtype, gemm.n, gemm.m);
   // The runs' sums together take less memory than their operands.
   const Int runs = ceil_div(rows, std::max(kRun, 2 * std::min(gemm.m, gemm.n)));
-  gemm.batch = scheme.batch * runs;
-  gemm.k = round_up(ceil_div(rows, runs), recipe.target.k_multiple);
+  gemm.batch = algorithm.batch * runs;
+  gemm.k = round_up(ceil_div(rows, runs), list.target.k_multiple);
   const Int chunk = runs * gemm.k;
 
-  Ref sums = recipe.scratch(gemm.batch * gemm.m * gemm.n, dtype);
-  const Int kept = recipe.scratch_used;
-  for (Int first = 0; first < scheme.rows; first += chunk) {
-    const Ref gradients = scheme.read_gradient(recipe, first, chunk, gemm.m);
-    const Ref inputs = scheme.read_input(recipe, first, chunk, gemm.n);
+  Ref sums = list.scratch(gemm.batch * gemm.m * gemm.n, dtype);
+  const Int kept = list.scratch_used;
+  for (Int first = 0; first < algorithm.rows; first += chunk) {
+    const Ref gradients = algorithm.read_gradient(list, first, chunk, gemm.m);
+    const Ref inputs = algorithm.read_input(list, first, chunk, gemm.n);
     gemm.accumulates = first > 0;
-    multiply(recipe, gemm, gradients, inputs, sums);
-    recipe.scratch_used = kept;
+    multiply(list, gemm, gradients, inputs, sums);
+    list.scratch_used = kept;
   }
   if (runs > 1) {
-    const auto terms = Formula::compact(sums, dtype, {scheme.batch, runs, gemm.m * gemm.n});
-    sums = recipe.scratch(scheme.batch * gemm.m * gemm.n, dtype);
-    reduce(recipe, {Scalar::add, {1}}, terms, sums);
+    const auto terms = Formula::compact(sums, dtype, {algorithm.batch, runs, gemm.m * gemm.n});
+    sums = list.scratch(algorithm.batch * gemm.m * gemm.n, dtype);
+    reduce(list, {Scalar::add, {1}}, terms, sums);
   }
-  scheme.write_weights(recipe, {sums, 0, gemm.m, gemm.n});
+  algorithm.write_weights(list, {sums, 0, gemm.m, gemm.n});
 }
 
 }  // namespace
 
-void convolve_by_products(Lowered& lowered, const Layer& layer, const Scheme& scheme) {
-  lowered.algorithm = scheme.algorithm();
-  lowered.detail = scheme.detail();
+void convolve_by_products(Lowered& lowered, const Layer& layer, const ConvAlgorithm& algorithm) {
+  lowered.algorithm = algorithm.kind();
+  lowered.detail = algorithm.detail();
   if (layer.pass == ConvPass::weight_grad) {
-    compute_weights(lowered.recipe, layer, scheme);
+    compute_weights(lowered.list, layer, algorithm);
   } else {
-    compute_outputs(lowered, layer, scheme);
+    compute_outputs(lowered, layer, algorithm);
   }
 }
 

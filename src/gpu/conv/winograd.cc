@@ -49,7 +49,8 @@ Tile times(Source& k, const Matrix& matrix, const Tile& tile, std::string_view n
       for (std::size_t t = 0; t < tile.size(); ++t) {
         if (matrix[i][t] == 0) continue;
         const std::string factor = text("{:.9e}f", matrix[i][t]);
-        sum = sum.empty() ? text("{} * {}", factor, tile[t][j]) : text("MULTIPLY_ADD({}, {}, {})", factor, tile[t][j], sum);
+        sum = sum.empty() ? text("{} * {}", factor, tile[t][j])
+                          : text("MULTIPLY_ADD({}, {}, {})", factor, tile[t][j], sum);
       }
       result[i].push_back(text("{}{}{}", name, i, j));
       k.add(text("const T {} = {};", result[i].back(), sum));
@@ -86,44 +87,45 @@ constexpr const char* kPlaces = R"(
 #define WEIGHTS(i, j) (group * group_step + output * output_step + k % inputs * input_step + \
   ((k / inputs * TAPS_DOWN + i) * 3 + j) * tap_step))";
 
-class Winograd final : public Scheme {
+class Winograd final : public ConvAlgorithm {
  public:
   Winograd(const Layer& layer, const Transforms& down, const Transforms& across)
-      : Scheme(down.positions() * across.positions() * layer.w.groups,
-               layer.slide.out.batch * layer.slide.out.size[0] * tiles(layer.slide, 1, down) *
-                   tiles(layer.slide, 2, across),
-               layer.slide.kernel[0] * layer.w.inputs),
+      : ConvAlgorithm(down.positions() * across.positions() * layer.w.groups,
+                      layer.geometry.out.size[0] * layer.geometry.out.size[kDepth] *
+                          tiles(layer.geometry, kHeight, down) *
+                          tiles(layer.geometry, kWidth, across),
+                      layer.geometry.kernel[kDepth] * layer.w.inputs),
         layer_(layer),
         down_(down),
         across_(across) {}
 
-  std::string algorithm() const override { return "winograd"; }
+  Algorithm kind() const override { return Algorithm::winograd; }
   std::string detail() const override {
     const Int side = across_.outputs();
     return down_.outputs() == 1 ? text("F({},3)", side) : text("F({0}x{0},3x3)", side);
   }
 
-  Ref read_input(Recipe& recipe, Int first, Int height, Int width) const override {
-    const Block block{recipe.scratch(batch * height * width, layer_.dtype), first, height, width};
-    read_tiles(recipe, Ref::operand(0), layer_.slide, block, &Transforms::input);
+  Ref read_input(CommandList& list, Int first, Int height, Int width) const override {
+    const Block block{list.scratch(batch * height * width, layer_.dtype), first, height, width};
+    read_tiles(list, Ref::operand(0), layer_.geometry, block, &Transforms::input);
     return block.at;
   }
 
-  Ref read_gradient(Recipe& recipe, Int first, Int height, Int width) const override {
-    const Block block{recipe.scratch(batch * height * width, layer_.dtype), first, height, width};
-    read_tiles(recipe, Ref::operand(1), Slide::pointwise(layer_.slide.out), block,
+  Ref read_gradient(CommandList& list, Int first, Int height, Int width) const override {
+    const Block block{list.scratch(batch * height * width, layer_.dtype), first, height, width};
+    read_tiles(list, Ref::operand(1), SpacedGeometry::pointwise(layer_.geometry.out), block,
                &Transforms::output);
     return block.at;
   }
 
-  Ref place_output(Recipe& recipe, Int /*first*/, Int height, Int width) const override {
-    return recipe.scratch(batch * height * width, layer_.dtype);
+  Ref place_output(CommandList& list, Int /*first*/, Int height, Int width) const override {
+    return list.scratch(batch * height * width, layer_.dtype);
   }
 
-  void write_output(Recipe& recipe, const Block& block) const override {
+  void write_output(CommandList& list, const Block& block) const override {
     const Int used = std::min(block.height, rows - block.first);
-    Source k = start(recipe, "winograd_output", block, used);
-    locate_tile(k, layer_.slide.out, block.first, {});
+    Source k = start(list, "winograd_output", block, used);
+    locate_tile(k, layer_.geometry.out, block.first, {});
     k.reads("x", block.at);
     declare_store(k, layer_.fused, layer_.dtype);
     k.define(R"(#define GET(i, j) x[MATRICES(i, j)]
@@ -133,8 +135,8 @@ class Winograd final : public Scheme {
     k.for_each(layer_.w.outputs, layer_.w.groups * used);
   }
 
-  void pack_weights(Recipe& recipe, Int height, Int width) const override {
-    Source k = start(recipe, "winograd_weights", {Ref::result(), 0, height, width}, height);
+  void pack_weights(CommandList& list, Int height, Int width) const override {
+    Source k = start(list, "winograd_weights", {Ref::result(), 0, height, width}, height);
     locate_weights(k);
     k.reads("x", layer_.weights());
     k.writes("y", Ref::result());
@@ -146,8 +148,8 @@ class Winograd final : public Scheme {
     k.for_each(width, layer_.w.groups * height, Dispatch::Tiling::square);
   }
 
-  void write_weights(Recipe& recipe, const Block& block) const override {
-    Source k = start(recipe, "winograd_weight_grad", block, layer_.w.outputs);
+  void write_weights(CommandList& list, const Block& block) const override {
+    Source k = start(list, "winograd_weight_grad", block, layer_.w.outputs);
     locate_weights(k);
     k.reads("x", block.at);
     k.writes("y", Ref::result().at(layer_.w.offset, layer_.dtype));
@@ -159,14 +161,14 @@ class Winograd final : public Scheme {
   }
 
  private:
-  static Int tiles(const Slide& s, int axis, const Transforms& transforms) {
+  static Int tiles(const SpacedGeometry& s, int axis, const Transforms& transforms) {
     const Int phases = std::min(s.dilation[axis], s.out.size[axis]);
     return phases * ceil_div(ceil_div(s.out.size[axis], s.dilation[axis]), transforms.outputs());
   }
 
   /// A kernel with a row of items for each `group` and each row `r` of the first `used` in a block.
-  Source start(Recipe& recipe, std::string name, const Block& block, Int used) const {
-    Source k(recipe, std::move(name));
+  Source start(CommandList& list, std::string name, const Block& block, Int used) const {
+    Source k(list, std::move(name));
     k.type("T", layer_.dtype);
     k.define(text("enum {{ POSITIONS = {}, TAPS_DOWN = {}, TILE_H = {}, TILE_W = {} }};",
                   across_.positions(), down_.weights[0].size(), down_.outputs(),
@@ -181,29 +183,29 @@ class Winograd final : public Scheme {
   }
 
   void locate_weights(Source& k) const {
-    const Filters& w = layer_.w;
+    const Filter& w = layer_.w;
     k.sizes({{"inputs", w.inputs},
-             {"group_step", w.group_step},
-             {"input_step", w.input_step},
-             {"output_step", w.output_step},
-             {"tap_step", w.tap_step}});
+             {"group_step", w.group_stride},
+             {"input_step", w.input_stride},
+             {"output_step", w.output_stride},
+             {"tap_step", w.tap_stride[kWidth]}});
   }
 
   /// Declares the `tile` of row r, and its image, first_plane, top and left in the grid.
   void locate_tile(Source& k, const Grid& grid, Int first, const Dims& before) const {
-    const Slide& s = layer_.slide;
-    declare(k, "grid", grid, s.rank);
-    k.size("planes", s.out.size[0], 1);
+    const SpacedGeometry& s = layer_.geometry;
+    declare(k, "grid", grid);
+    k.size("planes", s.out.size[kDepth], 1);
     k.sizes({{"first", first},
-             {"tiles_h", tiles(s, 1, down_)},
-             {"tiles_w", tiles(s, 2, across_)},
-             {"phases_h", std::min(s.dilation[1], s.out.size[1])},
-             {"phases_w", std::min(s.dilation[2], s.out.size[2])},
-             {"dilation_h", s.dilation[1]},
-             {"dilation_w", s.dilation[2]},
-             {"before_d", before[0]},
-             {"before_h", before[1]},
-             {"before_w", before[2]}});
+             {"tiles_h", tiles(s, kHeight, down_)},
+             {"tiles_w", tiles(s, kWidth, across_)},
+             {"phases_h", std::min(s.dilation[kHeight], s.out.size[kHeight])},
+             {"phases_w", std::min(s.dilation[kWidth], s.out.size[kWidth])},
+             {"dilation_h", s.dilation[kHeight]},
+             {"dilation_w", s.dilation[kWidth]},
+             {"before_d", before[kDepth]},
+             {"before_h", before[kHeight]},
+             {"before_w", before[kWidth]}});
     k.per_row(R"(const Index tile = first + r, tx = tile % tiles_w, ty = tile / tiles_w % tiles_h;
 const Index image = tile / tiles_w / tiles_h / planes;
 const Index first_plane = tile / tiles_w / tiles_h % planes - before_d;
@@ -211,16 +213,17 @@ const Index top = ty % phases_h + ty / phases_h * TILE_H * dilation_h - before_h
 const Index left = tx % phases_w + tx / phases_w * TILE_W * dilation_w - before_w;)");
   }
 
-  /// Transforms the tiles of a slide's input into a block.
-  void read_tiles(Recipe& recipe, Ref from, const Slide& slide, const Block& block,
+  /// Transforms the tiles of a geometry's input into a block.
+  void read_tiles(CommandList& list, Ref from, const SpacedGeometry& geometry, const Block& block,
                   Matrix Transforms::* matrix) const {
-    const Int channels = slide.in.channels / layer_.w.groups;
-    Source k = start(recipe, "winograd_input", block, block.height);
-    locate_tile(k, slide.in, block.first, slide.before);
+    const Int channels = geometry.in.channels / layer_.w.groups;
+    Source k = start(list, "winograd_input", block, block.height);
+    locate_tile(k, geometry.in, block.first, geometry.before);
     k.reads("x", from);
     k.writes("y", block.at);
-    k.size("kernel_d", slide.kernel[0], 1);
-    k.sizes({{"all_tiles", rows}, {"channels", channels}, {"dilation_d", slide.dilation[0]}});
+    k.size("kernel_d", geometry.kernel[kDepth], 1);
+    k.sizes(
+        {{"all_tiles", rows}, {"channels", channels}, {"dilation_d", geometry.dilation[kDepth]}});
     k.define(R"(#define GET(i, j) (is_data && IN_GRID(i, j) ? x[GRID(i, j)] : 0)
 #define PUT(i, j, value) y[MATRICES(i, j)] = value)");
     k.add(R"(const Index tz = kernel_d == 1 ? 0 : column / channels;
@@ -237,15 +240,15 @@ const bool is_data =
 
 }  // namespace
 
-bool suits_winograd(const Slide& s) {
-  return product(s.stride) == 1 && product(s.spacing) == 1 && s.kernel[2] == 3 &&
-         (s.kernel[1] == 3 || s.kernel[1] == 1);
+bool suits_winograd(const SpacedGeometry& s) {
+  return product(s.stride) == 1 && product(s.spacing) == 1 && s.kernel[kWidth] == 3 &&
+         (s.kernel[kHeight] == 3 || s.kernel[kHeight] == 1);
 }
 
-std::unique_ptr<Scheme> winograd(const Layer& layer, int tile) {
+std::unique_ptr<ConvAlgorithm> winograd(const Layer& layer, int tile) {
   const Transforms across = tile == 2 ? Transforms::of<2>() : Transforms::of<4>();
-  return std::make_unique<Winograd>(layer, layer.slide.kernel[1] == 3 ? across : Transforms{},
-                                    across);
+  return std::make_unique<Winograd>(
+      layer, layer.geometry.kernel[kHeight] == 3 ? across : Transforms{}, across);
 }
 
 }  // namespace faltung::gpu

@@ -63,8 +63,8 @@ std::vector<std::string> Formula::print(Source& k, const Offsets& offsets) const
   return names;
 }
 
-void store(Recipe& recipe, const Formula& formula, Ref to, const Extents& strides) {
-  Source k(recipe, formula.code.empty() ? "copy" : "elementwise");
+void store(CommandList& list, const Formula& formula, Ref to, const Extents& strides) {
+  Source k(list, formula.code.empty() ? "copy" : "elementwise");
   k.writes("y", to, c_type(formula.dtype()));
   k.streams();
   for_each_position(k, formula.walk(strides), [&](const Offsets& offsets) {
@@ -75,8 +75,8 @@ void store(Recipe& recipe, const Formula& formula, Ref to, const Extents& stride
   });
 }
 
-void store(Recipe& recipe, const Formula& formula, Ref to) {
-  store(recipe, formula, to, compact_strides(formula.shape));
+void store(CommandList& list, const Formula& formula, Ref to) {
+  store(list, formula, to, compact_strides(formula.shape));
 }
 
 }  // namespace faltung::gpu

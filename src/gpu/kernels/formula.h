@@ -39,7 +39,7 @@ struct Formula {
 
 /// Computes it at each position of an array with these strides, or of a compact one. Several
 /// results go to compact arrays that follow each other.
-void store(Recipe& recipe, const Formula& formula, Ref to, const Extents& strides);
-void store(Recipe& recipe, const Formula& formula, Ref to);
+void store(CommandList& list, const Formula& formula, Ref to, const Extents& strides);
+void store(CommandList& list, const Formula& formula, Ref to);
 
 }  // namespace faltung::gpu

@@ -43,8 +43,8 @@ Walk declare(Source& k, const Node& node, const Gather& op, const Extents& picke
 
 }  // namespace
 
-void lower_gather(Recipe& recipe, const Node& node) {
-  Source k(recipe, "gather");
+void lower_gather(CommandList& list, const Node& node) {
+  Source k(list, "gather");
   const Walk walk = declare(k, node, *as<Gather>(node), extents(node), extents(node.inputs[0]));
   for_each_position(k, walk, [&](const Offsets& at) {
     k.add(text("const Index position = POSITION({});", at[1]));
@@ -52,14 +52,14 @@ void lower_gather(Recipe& recipe, const Node& node) {
   });
 }
 
-void lower_scatter(Recipe& recipe, const Node& node) {
+void lower_scatter(CommandList& list, const Node& node) {
   const Scatter& op = *as<Scatter>(node);
   const DType dtype = node.type.dtype;
   const Tensor start = is_float(dtype) ? Tensor::from<double>({neutral<double>(op.op)}, {})
                                        : Tensor::from<Int>({neutral<Int>(op.op)}, {});
-  store(recipe, Formula::filled(start.astype(dtype), extents(node)), Ref::result());
+  store(list, Formula::filled(start.astype(dtype), extents(node)), Ref::result());
 
-  Source k(recipe, "scatter");
+  Source k(list, "scatter");
   Walk lines = declare(k, node, op.gather, extents(node.inputs[0]), extents(node));
   const int axis = op.gather.axis;
   k.sizes({{"length", std::exchange(lines.shape[axis], 1)},

@@ -19,21 +19,21 @@ Dispatch::Tiling tiling_for(const Matrices& strided) {
 }
 
 /// The product as a reduction over k.
-void multiply_by_sums(Recipe& recipe, const Gemm& gemm, Ref a, Ref b, Ref c) {
+void multiply_by_sums(CommandList& list, const Gemm& gemm, Ref a, Ref b, Ref c) {
   using enum Region::Instruction::Kind;
   const auto [dtype, batch, m, n, k, transpose_a, transpose_b, accumulates, allows_tf32] = gemm;
   const Formula terms{{batch, m, k, n},
                       {{a, dtype, {m * k, transpose_a ? 1 : k, transpose_a ? m : 1, 0}},
                        {b, dtype, {k * n, 0, transpose_b ? 1 : n, transpose_b ? k : 1}}},
                       {{map, Scalar::multiply, dtype, {0, 1}}}};
-  recipe.has_own_product = true;
-  if (!accumulates) return reduce(recipe, {Scalar::add, {2}}, terms, c);
+  list.has_own_product = true;
+  if (!accumulates) return reduce(list, {Scalar::add, {2}}, terms, c);
   // The old sums and the new ones lie side by side, and are then added.
   const Int size = batch * m * n;
-  const Ref both = recipe.scratch(2 * size, dtype);
-  store(recipe, Formula::compact(c, dtype, {size}), both);
-  reduce(recipe, {Scalar::add, {2}}, terms, both.at(size, dtype));
-  reduce(recipe, {Scalar::add, {0}}, Formula::compact(both, dtype, {2, size}), c);
+  const Ref both = list.scratch(2 * size, dtype);
+  store(list, Formula::compact(c, dtype, {size}), both);
+  reduce(list, {Scalar::add, {2}}, terms, both.at(size, dtype));
+  reduce(list, {Scalar::add, {0}}, Formula::compact(both, dtype, {2, size}), c);
 }
 
 }  // namespace
@@ -47,8 +47,8 @@ Matrices Matrices::compact(Ref at, DType dtype, Int batch, Int rows, Int columns
           {columns, transposed ? rows : 1}};
 }
 
-void pack(Recipe& recipe, const Matrices& from, Ref to, Int rows, Int columns) {
-  Source k(recipe, "pack");
+void pack(CommandList& list, const Matrices& from, Ref to, Int rows, Int columns) {
+  Source k(list, "pack");
   k.streams();
   k.type("T", from.dtype);
   k.reads("x", from.at);
@@ -73,23 +73,23 @@ Gemm padded(const Target& target, Gemm gemm) {
   return gemm;
 }
 
-void multiply(Recipe& recipe, Gemm gemm, Ref a, Ref b, Ref c) {
-  const Int used = recipe.scratch_used;
+void multiply(CommandList& list, Gemm gemm, Ref a, Ref b, Ref c) {
+  const Int used = list.scratch_used;
   const auto untranspose = [&](bool& transposed, Ref& at, Int rows, Int columns) {
-    if (recipe.target.transposes || !std::exchange(transposed, false)) return;
+    if (list.target.transposes || !std::exchange(transposed, false)) return;
     const auto from = Matrices::compact(at, gemm.dtype, gemm.batch, rows, columns, true);
-    at = recipe.scratch(gemm.batch * rows * columns, gemm.dtype);
-    pack(recipe, from, at, rows, columns);
+    at = list.scratch(gemm.batch * rows * columns, gemm.dtype);
+    pack(list, from, at, rows, columns);
   };
   untranspose(gemm.transpose_a, a, gemm.m, gemm.k);
   untranspose(gemm.transpose_b, b, gemm.k, gemm.n);
-  gemm.allows_tf32 = recipe.allows_tf32;
-  if (recipe.target.has_gemm) {
-    recipe.commands.emplace_back(Product{gemm, a, b, c});
+  gemm.allows_tf32 = list.allows_tf32;
+  if (list.target.has_gemm) {
+    list.commands.emplace_back(Product{gemm, a, b, c});
   } else {
-    multiply_by_sums(recipe, gemm, a, b, c);
+    multiply_by_sums(list, gemm, a, b, c);
   }
-  recipe.scratch_used = used;
+  list.scratch_used = used;
 }
 
 bool is_plain(const WithEpilogue& fused) {
@@ -112,10 +112,10 @@ void declare_store(Source& k, const WithEpilogue& fused, DType dtype) {
 })");
 }
 
-void store(Recipe& recipe, const Block& block, const Matrices& result, const WithEpilogue& fused,
+void store(CommandList& list, const Block& block, const Matrices& result, const WithEpilogue& fused,
            Int channel_step) {
   const Int rows = std::min(block.height, result.rows.size() - block.first);
-  Source k(recipe, "epilogue");
+  Source k(list, "epilogue");
   k.streams();
   k.type("T", result.dtype);
   k.reads("x", block.at);

@@ -26,12 +26,12 @@ struct Matrices {
 };
 
 /// Copies them into compact matrices of (rows, columns), with zeros beyond their own size.
-void pack(Recipe& recipe, const Matrices& from, Ref to, Int rows, Int columns);
+void pack(CommandList& list, const Matrices& from, Ref to, Int rows, Int columns);
 
 /// The product with its sizes rounded up to what the target takes.
 Gemm padded(const Target& target, Gemm gemm);
 /// Adds a product of padded sizes. Operands are transposed first if the target needs that.
-void multiply(Recipe& recipe, Gemm gemm, Ref a, Ref b, Ref c);
+void multiply(CommandList& list, Gemm gemm, Ref a, Ref b, Ref c);
 
 /// Whether it leaves a product as it is.
 bool is_plain(const WithEpilogue& fused);
@@ -46,7 +46,7 @@ struct Block {
 };
 /// Stores a block, after the epilogue, in its place among the matrices of the result. The channel
 /// of a column grows by `channel_step` from each matrix to the next.
-void store(Recipe& recipe, const Block& block, const Matrices& result, const WithEpilogue& fused,
+void store(CommandList& list, const Block& block, const Matrices& result, const WithEpilogue& fused,
            Int channel_step);
 
 }  // namespace faltung::gpu

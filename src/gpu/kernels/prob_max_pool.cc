@@ -6,11 +6,11 @@
 
 namespace faltung::gpu {
 
-void lower_prob_max_pool(Recipe& recipe, const Node& node) {
+void lower_prob_max_pool(CommandList& list, const Node& node) {
   const BlockSoftmax& op = *as<BlockSoftmax>(node);
   const Extents z = extents(node.inputs[0]);
   const Int blocks = product(z) / (op.height * op.width);
-  Source k(recipe, "prob_max_pool");
+  Source k(list, "prob_max_pool");
   k.type("T", node.type.dtype);
   k.define(text("#define MAXIMUM {}", scalar_function(k, Scalar::maximum, node.type.dtype)));
   k.define(R"(#define FOR_UNITS \

@@ -5,9 +5,9 @@
 
 namespace faltung::gpu {
 
-void lower_random(Recipe& recipe, const Node& node) {
+void lower_random(CommandList& list, const Node& node) {
   const Int total = product(extents(node));
-  Source k(recipe, "philox");
+  Source k(list, "philox");
   k.reads("state", Ref::operand(0), "u64");
   k.writes("y", Ref::result(), "float");
   k.size("total", total);

@@ -44,15 +44,15 @@ void declare_entries(Source& k, const Expr& x, const AroundAxis& n, bool largest
 }
 
 /// Stores the positions of the first `count` entries of each line, where lines have `pitch`.
-void store_positions(Recipe& recipe, Ref entries, const AroundAxis& n, Int count, Int pitch) {
+void store_positions(CommandList& list, Ref entries, const AroundAxis& n, Int count, Int pitch) {
   const Extents strides = {n.inner * pitch * kEntryWords, kEntryWords, pitch * kEntryWords};
-  store(recipe, {{n.outer, count, n.inner}, {{entries.at(1, DType::int64), DType::int64, strides}}},
+  store(list, {{n.outer, count, n.inner}, {{entries.at(1, DType::int64), DType::int64, strides}}},
         Ref::result());
 }
 
 /// One round of a bitonic sort: compares entries that lie `distance` apart, in runs of `run`.
-void exchange(Recipe& recipe, Ref entries, Int lines, Int pitch, Int run, Int distance) {
-  Source k(recipe, "sort");
+void exchange(CommandList& list, Ref entries, Int lines, Int pitch, Int run, Int distance) {
+  Source k(list, "sort");
   k.define(kEntry);
   k.writes("entries", entries, "A");
   k.sizes({{"run", run}, {"apart", distance}});
@@ -67,35 +67,35 @@ if (precedes(b, a) == ((i & run) == 0)) {
 
 }  // namespace
 
-void lower_arg_reduce(Recipe& recipe, const Node& node) {
+void lower_arg_reduce(CommandList& list, const Node& node) {
   const ArgReduce& op = *as<ArgReduce>(node);
   const AroundAxis n = around_axis(extents(node.inputs[0]), op.axis);
-  const Ref best = recipe.scratch(n.outer * n.inner * kEntryWords, DType::int64);
+  const Ref best = list.scratch(n.outer * n.inner * kEntryWords, DType::int64);
   const auto term = [&](Source& k) -> std::vector<std::string> {
     declare_entries(k, node.inputs[0], n, op.largest, true);
     return {"ENTRY(output, term)"};
   };
-  reduce(recipe, {[](Source& k) { k.define(kEntry); }, kEntryWords * Int{sizeof(Int)}},
+  reduce(list, {[](Source& k) { k.define(kEntry); }, kEntryWords * Int{sizeof(Int)}},
          {n.outer * n.inner, n.length, n.inner > 1, term}, best);
-  store_positions(recipe, best, n, 1, 1);
+  store_positions(list, best, n, 1, 1);
 }
 
-void lower_top_k(Recipe& recipe, const Node& node) {
+void lower_top_k(CommandList& list, const Node& node) {
   const ArgTopK& op = *as<ArgTopK>(node);
   const AroundAxis n = around_axis(extents(node.inputs[0]), op.axis);
   const Int lines = n.outer * n.inner;
   const auto pitch = static_cast<Int>(std::bit_ceil<std::uint64_t>(n.length));
-  const Ref entries = recipe.scratch(lines * pitch * kEntryWords, DType::int64);
-  Source k(recipe, "enter");
+  const Ref entries = list.scratch(lines * pitch * kEntryWords, DType::int64);
+  Source k(list, "enter");
   declare_entries(k, node.inputs[0], n, op.largest, op.largest);
   k.writes("entries", entries, "A");
   k.add("entries[row * columns + column] = column < size ? ENTRY(row, column) : NEUTRAL;");
   k.for_each(pitch, lines);
   for (Int run = 2; run <= pitch; run *= 2) {
     for (Int distance = run / 2; distance > 0; distance /= 2)
-      exchange(recipe, entries, lines, pitch, run, distance);
+      exchange(list, entries, lines, pitch, run, distance);
   }
-  store_positions(recipe, entries, n, op.k.value(), pitch);
+  store_positions(list, entries, n, op.k.value(), pitch);
 }
 
 }  // namespace faltung::gpu

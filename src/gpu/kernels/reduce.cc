@@ -89,15 +89,15 @@ Combiner Combiner::of(Scalar op, DType dtype) {
   return {define, item_size(dtype)};
 }
 
-void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction, Ref to) {
+void reduce(CommandList& list, const Combiner& combiner, const Reduction& reduction, Ref to) {
   const auto& [outputs, length, across, term, results] = reduction;
-  const auto [abreast, depth, chain] = lanes_for(reduction, recipe.target);
+  const auto [abreast, depth, chain] = lanes_for(reduction, list.target);
   const Int parts = std::max<Int>(ceil_div(length, depth * chain), 1);
   const Int part_bytes = results * outputs * combiner.item_bytes;
-  const Ref partials = parts > 1 ? recipe.scratch(parts * part_bytes, DType::uint8) : to;
+  const Ref partials = parts > 1 ? list.scratch(parts * part_bytes, DType::uint8) : to;
 
-  Source k(recipe, "reduce");
-  const Int turns = recipe.target.has_warps ? std::max<Int>(kLoadsInFlight / results, 1) : 1;
+  Source k(list, "reduce");
+  const Int turns = list.target.has_warps ? std::max<Int>(kLoadsInFlight / results, 1) : 1;
   k.define(text("enum {{ LANES = {}, RESULTS = {}, TURNS = {} }};", kGroupSize, results, turns));
   combiner.define(k);
   k.writes("y", partials, "A");
@@ -119,10 +119,10 @@ void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction
     next.reads("x", partials, "A");
     return {"x[term * outputs + output]"};
   };
-  reduce(recipe, combiner, {results * outputs, parts, true, partial}, to);
+  reduce(list, combiner, {results * outputs, parts, true, partial}, to);
 }
 
-void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to) {
+void reduce(CommandList& list, const Reduce& op, const Formula& formula, Ref to) {
   Extents result = formula.shape;
   for (const int axis : op.axes) result[axis] = 1;
   Extents strides = compact_strides(result);
@@ -141,7 +141,7 @@ void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to) {
     return formula.print(k, offsets);
   };
   const bool across = reduced.empty() || (!kept.empty() && kept.back() > reduced.back());
-  reduce(recipe, Combiner::of(op.op, formula.dtype()),
+  reduce(list, Combiner::of(op.op, formula.dtype()),
          {product(outputs.shape), product(terms.shape), across, term, formula.result_count()}, to);
 }
 

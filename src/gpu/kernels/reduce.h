@@ -25,7 +25,7 @@ struct Reduction {
 };
 
 /// Writes the outputs one after the other, for each result in turn.
-void reduce(Recipe& recipe, const Combiner& combiner, const Reduction& reduction, Ref to);
-void reduce(Recipe& recipe, const Reduce& op, const Formula& formula, Ref to);
+void reduce(CommandList& list, const Combiner& combiner, const Reduction& reduction, Ref to);
+void reduce(CommandList& list, const Reduce& op, const Formula& formula, Ref to);
 
 }  // namespace faltung::gpu

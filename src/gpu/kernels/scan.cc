@@ -16,11 +16,11 @@ constexpr const char* kRealStep = R"(
 
 }  // namespace
 
-void lower_scan(Recipe& recipe, const Node& node) {
+void lower_scan(CommandList& list, const Node& node) {
   const Scan& op = *as<Scan>(node);
   const DType dtype = node.type.dtype;
   const AroundAxis n = around_axis(extents(node), op.axis);
-  Source k(recipe, "scan");
+  Source k(list, "scan");
   k.type("T", dtype);
   k.reads("a", Ref::operand(0));
   k.reads("b", Ref::operand(1));

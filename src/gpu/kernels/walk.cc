@@ -33,7 +33,8 @@ std::string Walk::locate(Source& k, const std::string& position, Offsets& offset
   for (std::size_t axis = shape.size(); axis-- > 0;) {
     const std::string name = text("{}{}", position, axis);
     if (axis > 0) k.size(name + "_size", shape[axis]);
-    code += text("const Index {} = {};\n", name, axis > 0 ? text("{} % {}_size", rest, name) : rest);
+    code +=
+        text("const Index {} = {};\n", name, axis > 0 ? text("{} % {}_size", rest, name) : rest);
     rest += text(" / {}_size", name);
   }
   offsets.resize(strides.size(), "0");

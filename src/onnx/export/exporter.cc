@@ -170,7 +170,7 @@ std::string Exporter::size(const Size& size) {
 void save(const std::filesystem::path& path, const std::vector<Expr>& inputs,
           const std::vector<Expr>& outputs, const SaveOptions& options) {
   in_context(path.string(), [&] {
-    const Moment moment;
+    const Snapshot moment;
     onnx::Graph graph = onnx::Exporter::graph(inputs, outputs);
     graph.header.metadata = options.metadata;
     onnx::write_graph(graph, path, options.external_data);

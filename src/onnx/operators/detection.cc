@@ -53,7 +53,7 @@ Expr non_max_suppression(Call& in) {
   Exprs pair = split(boxes, 2, 2);
   if (in.flag("center_point_box")) pair = {pair[0] - pair[1] / 2, pair[0] + pair[1] / 2};
   const Expr corners = concat({minimum(pair[0], pair[1]), maximum(pair[0], pair[1])}, 2);
-  const Suppress op{is_given(in, 2) ? std::max<Int>(one_size(in, 2).value(), 0) : 0};
+  const NonMaxSuppression op{is_given(in, 2) ? std::max<Int>(one_size(in, 2).value(), 0) : 0};
   const Expr kept = make(op, {corners, floats(in, 1).astype(DType::float32), threshold(3, 0),
                               threshold(4, std::nan(""))});
   const Expr flat = true_positions(in, greater_equal(kept, 0));

@@ -67,7 +67,7 @@ Value slice(Call& in) {
     // Unlike in Python, a start before the beginning is the first element in both directions.
     if (range.step < 0) range.start = maximum(resolve({starts[i], {}, -1}, size).first, 0);
     ranges[axes[i]] = range;
-    const Run run = resolve(range, size);
+    const Selection run = resolve(range, size);
     first[axes[i]] = run.first;
     stride[axes[i]] = run.step;
   }

@@ -5,7 +5,7 @@
 #include "ops/annotations.h"
 #include "runtime/reference.h"
 #include "runtime/verify/checks.h"
-#include "runtime/verify/enclosure.h"
+#include "runtime/verify/error_bound.h"
 
 namespace faltung {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "passes/fused.h"
 #include "runtime/verify/checks.h"
-#include "runtime/verify/enclosure.h"
+#include "runtime/verify/error_bound.h"
 
 namespace faltung {
 namespace {
@@ -173,7 +173,7 @@ class StepChecker {
                     .message = {}};
     const std::string which = text(
         "{} ({}{}{})", step < 0 ? "a step that folds weights" : text("step {}", step), finding.name,
-        task.kernel.algorithm.empty() ? "" : ", " + task.kernel.algorithm, in_node(x.name()));
+        task.kernel.algorithm ? text(", {}", *task.kernel.algorithm) : "", in_node(x.name()));
     std::vector<Tensor> operands;
     for (std::size_t i = 0; i < memory.in.size(); ++i) {
       const Expr& storage = storage_of(operand(x, i));
@@ -202,8 +202,7 @@ class StepChecker {
     ++report_.steps;
     checksums_[&x.node()] = checksum(memory.out, x, task.out.pitch);
     const Tensor result = read(memory_, memory.out, x, task.out.pitch).astype(wide_type(x.dtype()));
-    const Enclosure expected =
-        enclose(x, operands, {task.kernel.algorithm, task.kernel.detail.ends_with(kUsesTf32)});
+    const ErrorBound expected = bound_error(x, operands, task.kernel);
 
     const Tensor got = result.astype(DType::float64);
     const Tensor wanted = expected.value.astype(DType::float64);
@@ -240,7 +239,7 @@ class StepChecker {
     }
   }
 
-  Int first_outside(const Tensor& result, const Enclosure& expected, DType dtype) const {
+  Int first_outside(const Tensor& result, const ErrorBound& expected, DType dtype) const {
     const auto* radius = static_cast<const double*>(expected.radius.data());
     const double slack = subject_.math == Math::strict ? 0 : smallest_normal(dtype);
     const auto search = [&]<class T>(std::span<const T> got, std::span<const T> wanted) {

@@ -77,7 +77,7 @@ Verification check_grad(const Exprs& inputs, const Exprs& outputs,
     Verification report;
     const FloatMode mode;
     const Function::Impl::Call call = impl.prepare(arguments);
-    const Moment moment;
+    const Snapshot snapshot;
     check_derivatives(subject_of(impl, *call.target, call.arguments()),
                       {.order = options.order, .nearby = false}, report);
     return report;

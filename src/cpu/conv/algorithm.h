@@ -1,10 +1,10 @@
-// An algorithm for a slide. It computes one box on one thread, between channels-last grids;
-// threads, layouts and scratch are the business of sweep.h.
+// An algorithm for a geometry. It computes one output tile on one thread, between channels-last
+// grids; threads, layouts and scratch are the business of tile_scheduler.h.
 #pragma once
 
 #include <optional>
 
-#include "cpu/conv/boxes.h"
+#include "cpu/conv/output_tiles.h"
 #include "cpu/conv/staging.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
@@ -43,8 +43,8 @@ struct ChannelBlocks {
 
 template <class T>
 struct Job {
-  Slide box;
-  /// Where the box starts in the output.
+  ConvGeometry output_tile;
+  /// Where the output tile starts in the output.
   Dims origin{};
   Int first_block, end_block;
   const T* x;
@@ -54,7 +54,7 @@ struct Job {
   T* y;
   simd::Epilogue<T> epilogue;
   Scratch scratch;
-  /// The input that the next box will probably read, if that is known and channels-last.
+  /// The input that the next output tile will probably read, if that is known and channels-last.
   const T* next_x = nullptr;
   Grid next{};
 };
@@ -62,14 +62,16 @@ struct Job {
 /// Makes the job read its input from a copy in its scratch.
 template <class T>
 void stage(Job<T>& job, const Staging& staging, T padding) {
-  T* copy = job.scratch.template take<T>(staging.elements(job.box));
-  staging.copy(job.box, std::exchange(job.x, copy), padding, copy);
-  job.box = staging.staged(job.box);
+  T* copy = job.scratch.template take<T>(staging.elements(job.output_tile));
+  staging.copy(job.output_tile, std::exchange(job.x, copy), padding, copy);
+  job.output_tile = staging.staged(job.output_tile);
 }
 
 template <class T>
-struct Method {
-  std::string algorithm, detail;
+struct ConvAlgorithm {
+  /// None for a pool.
+  std::optional<Algorithm> kind;
+  std::string detail;
   ChannelBlocks blocks;
   Workload workload{};
   /// Present if the input is to be read from a copy.
@@ -87,7 +89,7 @@ struct Method {
 };
 
 template <class T>
-using Maker = std::function<Method<T>(const DenseConv&)>;
+using Maker = std::function<ConvAlgorithm<T>(const DenseConv&)>;
 
 /// Calls f(plain, packed, rows) for matrices that make up one panel of a group's filters, with the
 /// strides of `rows` from the weights to the panel. A panel's rows run over the taps, and within a
@@ -97,7 +99,7 @@ void for_each_slice(const DenseConv& conv, Int group, const Panel& panel, const 
   const Filter& w = conv.filter;
   const Int start = w.offset + group * w.group_stride + panel.first * w.output_stride;
   const Int tap_size = w.inputs * panel.width;
-  Dims slices = conv.slide.kernel;
+  Dims slices = conv.geometry.kernel;
   const Int taps = w.inputs < slices[kWidth] ? std::exchange(slices[kWidth], 1) : 1;
   Int packed = 0;
   for_each_point(slices, [&](const Dims& tap) {
@@ -113,7 +115,7 @@ void for_each_slice(const DenseConv& conv, Int group, const Panel& panel, const 
 template <class T>
 void pack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* weights, T* to) {
   if (panel.columns < panel.width)
-    std::fill_n(to, conv.slide.taps() * conv.filter.inputs * panel.width, T{0});
+    std::fill_n(to, conv.geometry.taps() * conv.filter.inputs * panel.width, T{0});
   for_each_slice(conv, group, panel, [&](Int plain, Int packed, const CopyAxis& rows) {
     copy_matrix(weights + plain, to + packed, rows, {panel.columns, conv.filter.output_stride, 1});
   });
@@ -129,25 +131,25 @@ void unpack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* 
 
 /// A packed GEMM that reads each tap's pixels where they lie.
 template <class T>
-Method<T> direct(const DenseConv& conv);
-/// The same on an im2col copy of the box.
+ConvAlgorithm<T> direct(const DenseConv& conv);
+/// The same on an im2col copy of the output tile.
 template <class T>
-Method<T> unfolded(const DenseConv& conv);
+ConvAlgorithm<T> im2col(const DenseConv& conv);
 /// For one input channel per output channel, with the channels in the lanes.
 template <class T>
-Method<T> depthwise(const DenseConv& conv);
+ConvAlgorithm<T> depthwise(const DenseConv& conv);
 template <class T>
-Method<T> pooling(const Slide& slide, bool is_max);
+ConvAlgorithm<T> pooling(const ConvGeometry& geometry, bool is_max);
 /// For few output channels in each group, with pixels in the lanes.
 template <class T>
-Method<T> planar(const DenseConv& conv);
+ConvAlgorithm<T> planar(const DenseConv& conv);
 bool suits_planar(const DenseConv& conv);
 /// Winograd's or the FFT.
-Method<float> tiled(const DenseConv& conv, const Transform& transform);
-/// The input gradient of a strided convolution, from a method for each of its phases.
+ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform);
+/// The input gradient of a strided convolution, from an algorithm for each of its phases.
 template <class T>
-Method<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,
-                      const Maker<T>& make);
+ConvAlgorithm<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,
+                             const Maker<T>& make);
 
 /// The estimated cycles for `count` products of these sizes, whose right operands are weights of
 /// `weight_bytes` each, or 0 if they are in the cache.
@@ -164,7 +166,8 @@ double product_cycles(const simd::Products<T>& simd, Int rows, Int columns, Int 
   const Int rest = columns % simd.panel_width;
   const double compute =
       count * (static_cast<double>(whole) * panel(simd.panel_width) + (rest > 0 ? panel(rest) : 0));
-  // Weights that the L2 cache cannot keep are fetched for every box, while the products run.
+  // Weights that the L2 cache cannot keep are fetched for every output tile, while the products
+  // run.
   constexpr double kBytesPerCycle = 5;
   const double bytes =
       count * static_cast<double>(round_up(columns, simd.lanes) * depth * weight_bytes);

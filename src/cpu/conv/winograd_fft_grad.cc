@@ -44,7 +44,8 @@ struct TiledGrad : Tiles {
   }
 
   bool fits(const Dims& size) const {
-    // Every box loads and stores the whole sum, so a large sum needs many tiles in a box.
+    // Every output tile loads and stores the whole sum, so a large sum needs many tiles in an
+    // output tile.
     const Int fewest = weights_size() * 4 > 2 * l2_bytes() ? 128 : 56;
     const Int bytes = scratch_bytes(size);
     return bytes <= (product(count(size)) <= fewest ? 24 * l2_bytes() : l2_bytes() * 3 / 4);
@@ -58,7 +59,7 @@ struct TiledGrad : Tiles {
   }
 
   void add(Job<float> job) const {
-    const Inputs in = inputs(job.box.out.size);
+    const Inputs in = inputs(job.output_tile.out.size);
     const Int channels = conv.filter.inputs;
     Buffers b = take_buffers(job.scratch, in);
     for (Int row = 0; row < depth; ++row)
@@ -69,7 +70,7 @@ struct TiledGrad : Tiles {
         const Panel panel = panel_at(simd, column, blocks.outputs);
         if (panel.columns < panel.width) std::fill_n(b.dy, positions * b.dy_pitch, 0.0F);
         float* to = b.dy;
-        for_each_tile(job.box.out.size, [&](const Dims& corner) {
+        for_each_tile(job.output_tile.out.size, [&](const Dims& corner) {
           transform_output_grad(job, b.dy_work, corner, group * blocks.outputs + column,
                                 panel.columns, std::exchange(to, to + panel.width), b.dy_pitch);
         });
@@ -140,9 +141,9 @@ struct TiledChannelsGrad : Tiles {
       if (channels < blocks.width) {
         for (float* values : {b.x, b.dy}) std::fill_n(values, block_size, 0.0F);
       }
-      for_each_tile(job.box.out.size, [&](Dims corner) {
+      for_each_tile(job.output_tile.out.size, [&](Dims corner) {
         transform_output_grad(job, b.dy_work, corner, first, channels, b.dy, blocks.width);
-        corner[kDepth] *= job.box.stride[kDepth];
+        corner[kDepth] *= job.output_tile.stride[kDepth];
         transform_input(job, b.x_work, corner, first, channels, b.x, blocks.width);
         multiply(b.x, b.dy, nullptr, b.x, block_size);
         accumulate(sum, b.x, nullptr, sum, block_size);
@@ -157,10 +158,10 @@ struct TiledChannelsGrad : Tiles {
 };
 
 template <class Kind>
-GradMethod<float> grad_method_of(const Tiles& tiles) {
+WeightGradAlgorithm<float> grad_algorithm_of(const Tiles& tiles) {
   const auto self = std::make_shared<const Kind>(Kind{tiles});
   const bool narrows = tiles.transform.algorithm == Algorithm::winograd_fp16;
-  return {.algorithm = to_string(tiles.transform.algorithm),
+  return {.kind = tiles.transform.algorithm,
           .detail = tiles.transform.detail + (narrows ? " with no weights to store" : ""),
           .blocks = self->blocks,
           .workload = {.granule = tiles.granule(),
@@ -176,10 +177,10 @@ GradMethod<float> grad_method_of(const Tiles& tiles) {
 
 }  // namespace
 
-GradMethod<float> tiled_grad(const DenseConv& conv, const Transform& transform) {
+WeightGradAlgorithm<float> winograd_or_fft_grad(const DenseConv& conv, const Transform& transform) {
   const Tiles tiles{conv, transform};
-  return tiles.channelwise() ? grad_method_of<TiledChannelsGrad>(tiles)
-                             : grad_method_of<TiledGrad>(tiles);
+  return tiles.channelwise() ? grad_algorithm_of<TiledChannelsGrad>(tiles)
+                             : grad_algorithm_of<TiledGrad>(tiles);
 }
 
 }  // namespace faltung::cpu

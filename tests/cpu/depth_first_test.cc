@@ -34,9 +34,9 @@ Expr random_layer(Rng& rng, const Expr& x) {
   }
 }
 
-TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
+TEST(CpuDepthFirst, ChainsGiveTheSameBitsOnAnyStrips) {
   Rng rng(1);
-  int banded = 0;
+  int fused_into_next = 0;
   for (int i = 0; i < 16; ++i) {
     Extents shape = {1 + i % 3, 3, 300 / (1 + i % 3) + random_int(rng, 0, 9),
                      random_int(rng, 100, 130)};
@@ -52,7 +52,7 @@ TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
 
     const Function alone = function({x}, {y}, {.threads = 1});
     for (const Step& step : alone.steps({values}))
-      banded += step.detail.ends_with("in bands with the next step") ? 1 : 0;
+      fused_into_next += step.detail.ends_with("in bands with the next step") ? 1 : 0;
     // So many threads have caches enough, and run without bands.
     for (const int threads : {2, 3, 64}) {
       ASSERT_TRUE(
@@ -60,10 +60,10 @@ TEST(CpuBands, ChainsGiveTheSameBitsOnAnyStrips) {
           << threads << " threads: " << format_graph({y});
     }
   }
-  EXPECT_GE(banded, 16);
+  EXPECT_GE(fused_into_next, 16);
 }
 
-TEST(CpuBands, AStridedPlanarLinkStaysInsideItsWindow) {
+TEST(CpuDepthFirst, AStridedPlanarLinkStaysInsideItsWindow) {
   Rng rng(3);
   const Expr x = input("x", {1, 400, 18, 256});
   const Expr y = conv(moveaxis(tanh(x), -1, 1), parameter(random_tensor(rng, {1, 256, 17, 3})),
@@ -72,7 +72,7 @@ TEST(CpuBands, AStridedPlanarLinkStaysInsideItsWindow) {
       matches_reference({x}, {y}, {random_tensor(rng, {1, 400, 18, 256})}, 2e-5, {.threads = 1}));
 }
 
-TEST(CpuBands, AResidualIsOverwrittenOnlyIfNothingElseReadsIt) {
+TEST(CpuDepthFirst, AResidualIsOverwrittenOnlyIfNothingElseReadsIt) {
   Rng rng(4);
   const auto layer = [&](const Expr& x) {
     return conv(x, parameter(random_tensor(rng, {16, 16, 3, 3})), {.padding = 1});
@@ -88,7 +88,7 @@ TEST(CpuBands, AResidualIsOverwrittenOnlyIfNothingElseReadsIt) {
   }
 }
 
-TEST(CpuBands, OnlyPrivateResultsStayOutOfMemory) {
+TEST(CpuDepthFirst, OnlyPrivateResultsStayOutOfMemory) {
   Rng rng(2);
   const Expr x = input("x", {1, 4, 300, 200});
   const Expr wide = relu(conv(x, parameter(random_tensor(rng, {48, 4, 1, 1}))));

@@ -8,7 +8,7 @@ namespace faltung {
 
 /// Joins the chains of tasks that the device runs faster in bands. An arena place's index is that
 /// of its lifetime.
-void join_in_bands(std::vector<Schedule::Task>& tasks, std::vector<Lifetime>& lifetimes,
-                   const Device& device);
+void fuse_depth_first_chains(std::vector<Schedule::Task>& tasks, std::vector<Lifetime>& lifetimes,
+                             const Device& device);
 
 }  // namespace faltung

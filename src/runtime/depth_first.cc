@@ -1,4 +1,4 @@
-#include "runtime/bands.h"
+#include "runtime/depth_first.h"
 
 namespace faltung {
 namespace {
@@ -9,15 +9,15 @@ using Task = Schedule::Task;
 // compute.
 constexpr std::size_t kMostLinks = 5;
 
-bool streams(const Task& task) { return task.kernel.stream && !task.packed; }
+bool has_row_kernel(const Task& task) { return task.kernel.row_kernel && !task.packed; }
 
 /// The operand of task i + 1 that is the result of task i, if nothing else uses that memory.
 std::optional<std::size_t> handover(const std::vector<Task>& tasks,
                                     const std::vector<Lifetime>& lifetimes, std::size_t i) {
   const Task& from = tasks[i];
   const Task& to = tasks[i + 1];
-  if (!streams(from) || !streams(to) || from.out.kind != Place::Kind::arena ||
-      !from.kernel.stream->writes_in_order)
+  if (!has_row_kernel(from) || !has_row_kernel(to) || from.out.kind != Place::Kind::arena ||
+      !from.kernel.row_kernel->writes_in_order)
     return std::nullopt;
   const Lifetime& life = lifetimes[from.out.index];
   const auto is_result = [&](const Place& in) {
@@ -28,7 +28,7 @@ std::optional<std::size_t> handover(const std::vector<Task>& tasks,
   const bool private_to_both = life.bytes == bytes(from.node) &&
                                life.last == static_cast<Int>(i + 1) &&
                                std::ranges::count_if(to.in, is_result) == 1;
-  if (!private_to_both || !to.kernel.stream->reads_in_order[operand] ||
+  if (!private_to_both || !to.kernel.row_kernel->reads_in_order[operand] ||
       bytes(to.node.node().inputs[operand]) != life.bytes)
     return std::nullopt;
   return operand;
@@ -45,8 +45,9 @@ void join_chain(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetim
         lifetimes[place.index].last = std::max(lifetimes[place.index].last, scratch.last);
       in.push_back(place);
     }
-    task.banded = &task != &last;
-    if (task.banded) lifetimes[task.out.index].bytes = lifetimes[task.scratch.index].bytes = 0;
+    task.fused_into_next = &task != &last;
+    if (task.fused_into_next)
+      lifetimes[task.out.index].bytes = lifetimes[task.scratch.index].bytes = 0;
   }
   last.in = std::move(in);
   last.kernel.run = kernel.run;
@@ -55,8 +56,8 @@ void join_chain(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetim
 
 }  // namespace
 
-void join_in_bands(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
-                   const Device& device) {
+void fuse_depth_first_chains(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
+                             const Device& device) {
   for (std::size_t first = 0; first < tasks.size();) {
     std::vector<Link> links = {{&tasks[first].kernel, &tasks[first].node.node(), 0}};
     std::optional<Kernel> kernel;
@@ -65,7 +66,7 @@ void join_in_bands(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
       const std::optional<std::size_t> operand = handover(tasks, lifetimes, end - 1);
       if (!operand) break;
       links.push_back({&tasks[end].kernel, &tasks[end].node.node(), *operand});
-      std::optional<Kernel> longer = device.in_bands(links);
+      std::optional<Kernel> longer = device.fuse_depth_first(links);
       if (!longer) break;
       kernel = std::move(longer);
     }

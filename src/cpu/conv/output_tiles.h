@@ -1,23 +1,24 @@
-// Dividing a slide into tasks: boxes of output pixels times runs of output channels.
+// Dividing a geometry into tasks: output tiles of output pixels times runs of output channels.
 #pragma once
 
 #include <functional>
 
-#include "cpu/conv/slide.h"
+#include "cpu/conv/geometry.h"
 
 namespace faltung::cpu {
 
 /// What an algorithm tells the division about itself.
 struct Workload {
-  /// Boxes start at multiples of this, so that the division never changes a result.
+  /// Output tiles start at multiples of this, so that the division never changes a result.
   Dims granule{1, 1, 1, 1};
-  /// Whether a box of this size stays in the cache. One granule is used even if it does not.
+  /// Whether an output tile of this size stays in the cache. One granule is used even if it does
+  /// not.
   std::function<bool(const Dims& size)> fits{};
-  /// The estimated cycles for a box of this size and this share of the channel blocks.
+  /// The estimated cycles for an output tile of this size and this share of the channel blocks.
   std::function<double(const Dims& size, double share)> cycles{};
 };
 
-class Boxes {
+class OutputTiles {
  public:
   struct Task {
     Dims origin, size;
@@ -25,11 +26,11 @@ class Boxes {
   };
 
   /// The division that should finish soonest on this many threads.
-  Boxes(const Dims& size, Int channel_blocks, const Workload& workload, int threads);
+  OutputTiles(const Dims& size, Int channel_blocks, const Workload& workload, int threads);
 
   Int tasks() const { return product(parts_) * channel_parts_; }
   Task operator[](Int task) const;
-  /// A size that no box exceeds.
+  /// A size that no output tile exceeds.
   Dims largest() const { return largest(parts_); }
   /// The estimated time until the last thread is done.
   double cycles() const { return cycles_; }

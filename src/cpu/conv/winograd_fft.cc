@@ -1,5 +1,6 @@
-// Winograd and FFT convolution, fused: a box's tiles are transformed, multiplied and transformed
-// back while they are in the cache. Each position of a transformed tile is a GEMM of its own.
+// Winograd and FFT convolution, fused: an output tile's tiles are transformed, multiplied and
+// transformed back while they are in the cache. Each position of a transformed tile is a GEMM of
+// its own.
 #include <cmath>
 
 #include "cpu/conv/prefetcher.h"
@@ -10,7 +11,7 @@ namespace {
 
 /// A block's weights are (position, panel, depth, column), in the order in which they are read. In
 /// float16, a scale for each output channel follows them all.
-struct Tiled : Tiles {
+struct WinogradOrFft : Tiles {
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs,
                        std::min(std::max<Int>(simd.panel_width, 32), padded)};
   bool halves = transform.algorithm == Algorithm::winograd_fp16;
@@ -49,7 +50,8 @@ struct Tiled : Tiles {
   }
 
   bool fits(const Dims& size) const {
-    // Beyond the cache's size a box still needs enough tiles to pay for fetching the weights.
+    // Beyond the cache's size an output tile still needs enough tiles to pay for fetching the
+    // weights.
     const Int fewest = (weights_size() * 4 > l2_bytes() ? 10 : 2) * simd.tile_rows;
     const Int bytes = scratch_bytes(size);
     return bytes <= (product(count(size)) <= fewest ? 12 * l2_bytes() : l2_bytes());
@@ -120,22 +122,22 @@ struct Tiled : Tiles {
   }
 
   void run(Job<float> job) const {
-    const Inputs in = inputs(job.box.out.size);
+    const Inputs in = inputs(job.output_tile.out.size);
     const Int channels = conv.filter.inputs;
     Buffers b = take_buffers(job.scratch, in);
     Int t = 0;
-    for_each_tile(job.box.out.size, [&](const Dims& corner) {
+    for_each_tile(job.output_tile.out.size, [&](const Dims& corner) {
       for (Int plane = 0; plane < planes; ++plane)
         b.input_rows[plane * in.tiles + t] = b.inputs + (plane * in.tap_step + t) * channels;
       b.product_rows[t] = t * blocks.width;
-      list_outputs(job.box.out, corner, b.outputs + t++ * tile_outputs);
+      list_outputs(job.output_tile.out, corner, b.outputs + t++ * tile_outputs);
     });
     // The transforms would wait for memory, which the products leave idle.
 
     std::array ahead = {
-        Prefetcher(job.y, job.box.out, positions),
-        Prefetcher(job.epilogue.addend != job.y ? job.epilogue.addend : nullptr, job.box.out,
-                   positions),
+        Prefetcher(job.y, job.output_tile.out, positions),
+        Prefetcher(job.epilogue.addend != job.y ? job.epilogue.addend : nullptr,
+                   job.output_tile.out, positions),
         Prefetcher(job.next_x, job.next, positions * (job.end_block - job.first_block))};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
       transform_inputs(job, b.work, group, b.inputs, channels, b.input_pitch);
@@ -197,12 +199,12 @@ struct TiledChannels : Tiles {
     for (Int block = job.first_block; block < job.end_block; ++block) {
       const Int first = block * blocks.width;
       if (blocks.columns(block) < blocks.width) std::fill_n(values, block_size, 0.0F);
-      for_each_tile(job.box.out.size, [&](const Dims& corner) {
+      for_each_tile(job.output_tile.out.size, [&](const Dims& corner) {
         Dims source = corner;
-        source[kDepth] *= job.box.stride[kDepth];
+        source[kDepth] *= job.output_tile.stride[kDepth];
         transform_input(job, work, source, first, blocks.columns(block), values, blocks.width);
         multiply(values, job.weights + block * block_size, nullptr, values, block_size);
-        list_outputs(job.box.out, corner, outputs);
+        list_outputs(job.output_tile.out, corner, outputs);
         transform.kernels.output(
             work.shape(), values, blocks.width, blocks.columns(block),
             simd::Output<float>{job.y, outputs, job.epilogue}.from_column(first));
@@ -212,9 +214,9 @@ struct TiledChannels : Tiles {
 };
 
 template <class Kind>
-Method<float> method_of(const Tiles& tiles) {
+ConvAlgorithm<float> algorithm_of(const Tiles& tiles) {
   const auto self = std::make_shared<const Kind>(Kind{tiles});
-  return {.algorithm = to_string(tiles.transform.algorithm),
+  return {.kind = tiles.transform.algorithm,
           .detail = tiles.transform.detail,
           .blocks = self->blocks,
           .workload = {.granule = tiles.granule(),
@@ -229,9 +231,10 @@ Method<float> method_of(const Tiles& tiles) {
 
 }  // namespace
 
-Method<float> tiled(const DenseConv& conv, const Transform& transform) {
+ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform) {
   const Tiles tiles{conv, transform};
-  return tiles.channelwise() ? method_of<TiledChannels>(tiles) : method_of<Tiled>(tiles);
+  return tiles.channelwise() ? algorithm_of<TiledChannels>(tiles)
+                             : algorithm_of<WinogradOrFft>(tiles);
 }
 
 }  // namespace faltung::cpu

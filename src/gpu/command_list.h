@@ -1,6 +1,8 @@
 // A node as a list of commands for a GPU. It is plain data, which takes no driver to make.
 #pragma once
 
+#include <faltung/conv.h>
+
 #include "gpu/driver.h"
 #include "graph/node.h"
 
@@ -56,7 +58,7 @@ struct Product {
 
 using Command = std::variant<Dispatch, Product>;
 
-struct Recipe {
+struct CommandList {
   Target target;
   /// No index in its kernels is larger.
   Int reach = 0;
@@ -81,18 +83,19 @@ struct Recipe {
 
 /// What runs for one node.
 struct Lowered {
-  Recipe recipe;
-  std::string algorithm{}, detail{};
+  CommandList list;
+  std::optional<Algorithm> algorithm{};
+  std::string detail{};
   /// If this has commands, they make the form in which the second operand is read. Their operand is
   /// the plain form, and they have no scratch.
-  Recipe packing{};
+  CommandList packing{};
   Int packed_bytes = 0;
 
   /// Starts the packing, whose result has so many elements.
-  Recipe& pack(Int elements, DType dtype) {
+  CommandList& pack(Int elements, DType dtype) {
     packed_bytes = elements * item_size(dtype);
-    recipe.reach = std::max(recipe.reach, elements);
-    return packing = {recipe.target, recipe.reach};
+    list.reach = std::max(list.reach, elements);
+    return packing = {list.target, list.reach};
   }
 };
 

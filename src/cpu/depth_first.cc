@@ -18,7 +18,7 @@ struct Turn {
 
 struct Bands {
   struct Stage {
-    Stream stream;
+    RowKernel row_kernel;
     std::size_t operands, operand;
     Int item;
     Int window_bytes = 0;
@@ -28,7 +28,7 @@ struct Bands {
 
   /// Plans bands of about `length` elements of the last result.
   void plan(Int total, Int strip_count, Int length) {
-    const Stream& last = stages.back().stream;
+    const RowKernel& last = stages.back().row_kernel;
     const auto edge = [&](Int element) {
       return element < total ? last.cover({element, element + 1}).first : total;
     };
@@ -50,8 +50,8 @@ struct Bands {
     Run& window = held[link];
     if (wanted.end <= std::max(window.end, wanted.first)) return;
     Stage& stage = stages[link];
-    const Run run = stage.stream.cover({std::max(wanted.first, window.end), wanted.end});
-    if (link > 0) add_turns(link - 1, stage.stream.reads(run), held, turns);
+    const Run run = stage.row_kernel.cover({std::max(wanted.first, window.end), wanted.end});
+    if (link > 0) add_turns(link - 1, stage.row_kernel.reads(run), held, turns);
     const Int base = std::min(wanted.first, run.first);
     turns.push_back({link, base, base - window.first, run});
     window = {base, run.end};
@@ -65,7 +65,7 @@ struct Bands {
     Int scratch = 0;
     for (const Stage& stage : stages) {
       windows += stage.window_bytes;
-      scratch = std::max(scratch, stage.stream.scratch_bytes);
+      scratch = std::max(scratch, stage.row_kernel.scratch_bytes);
     }
     return windows + round_up(scratch, 64);
   }
@@ -90,14 +90,14 @@ struct Bands {
         // The kernels address the window as if the whole result were there.
         out = operands[link + 1][stages[link + 1].operand] = windows[link] + -base * stage.item;
       }
-      stage.stream.run({operands[link], out, memory}, run);
+      stage.row_kernel.run({operands[link], out, memory}, run);
     }
   }
 };
 
 }  // namespace
 
-std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& threads) {
+std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Threads& threads) {
   const auto elements = [](const Link& link) {
     return element_count(link.node->type.shape).value();
   };
@@ -108,7 +108,8 @@ std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& 
     // A result that the threads' caches hold anyway gains nothing.
     if (&link != &links.back() && elements(link) * item < threads.count() * l2_bytes() / 2)
       return std::nullopt;
-    bands->stages.push_back({*link.kernel->stream, link.node->inputs.size(), link.operand, item});
+    bands->stages.push_back(
+        {*link.kernel->row_kernel, link.node->inputs.size(), link.operand, item});
     weights += link.kernel->packing ? link.kernel->packing->bytes : 0;
   }
   // Every band reads all the weights.
@@ -136,8 +137,8 @@ std::optional<Kernel> banded_kernel(std::span<const Link> links, const Threads& 
   return std::nullopt;
 }
 
-Stream row_stream(const Request& request, Int width, Int read,
-                  const std::function<void(const Launch&, Int, Int)>& rows) {
+RowKernel row_kernel(const Request& request, Int width, Int read,
+                     const std::function<void(const Launch&, Int, Int)>& rows) {
   std::vector<bool> in_order(request.node.inputs.size());
   in_order[0] = true;
   return {

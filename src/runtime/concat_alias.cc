@@ -1,15 +1,15 @@
-#include "runtime/embedding.h"
+#include "runtime/concat_alias.h"
 
 #include "ops/movement.h"
 #include "runtime/schedule.h"
 
 namespace faltung {
 
-NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs,
-                                    const Device& device) {
-  NodeMap<Embedding> embeddings;
+NodeMap<ConcatAlias> alias_in_concats(const Exprs& order, const Exprs& outputs,
+                                      const Device& device) {
+  NodeMap<ConcatAlias> aliases;
   if (std::ranges::none_of(order, [](const Expr& x) { return as<Concat>(x) != nullptr; }))
-    return embeddings;
+    return aliases;
   // A result has memory of its own, and most kernels read only compact operands.
   NodeSet settled;
   NodeSet compact;
@@ -34,11 +34,11 @@ NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs,
       const bool is_free = !is_leaf(part) && !is_alias(part) && !as<Concat>(part) &&
                            !settled.contains(node) && uses.at(node) == 1;
       if (is_free && (in_runs || pitched))
-        embeddings.emplace(node, {whole, offset, in_runs ? 0 : n.length});
+        aliases.emplace(node, {whole, offset, in_runs ? 0 : n.length});
       offset += bytes(part) / n.outer;
     }
   }
-  return embeddings;
+  return aliases;
 }
 
 }  // namespace faltung

@@ -7,7 +7,7 @@
 namespace faltung {
 
 /// Where a value lies inside a concatenation, which itself lies inside none.
-struct Embedding {
+struct ConcatAlias {
   Expr whole;
   /// In bytes.
   Int offset = 0;
@@ -16,6 +16,7 @@ struct Embedding {
 };
 
 /// The values of a sorted graph that can be computed in their place.
-NodeMap<Embedding> embed_in_concats(const Exprs& order, const Exprs& outputs, const Device& device);
+NodeMap<ConcatAlias> alias_in_concats(const Exprs& order, const Exprs& outputs,
+                                      const Device& device);
 
 }  // namespace faltung

@@ -1,4 +1,4 @@
-#include "cpu/conv/boxes.h"
+#include "cpu/conv/output_tiles.h"
 
 namespace faltung::cpu {
 namespace {
@@ -9,13 +9,14 @@ constexpr double kDispatchCycles = 5000;
 
 }  // namespace
 
-Boxes::Boxes(const Dims& size, Int channel_blocks, const Workload& workload, int threads)
+OutputTiles::OutputTiles(const Dims& size, Int channel_blocks, const Workload& workload,
+                         int threads)
     : size_(size), granule_(workload.granule), blocks_(channel_blocks) {
   for (int axis = 0; axis <= kWidth; ++axis) granules_[axis] = ceil_div(size[axis], granule_[axis]);
   consider(granules_, workload, threads);
   // Cut one axis as little as will fit, or a little more, and every axis before it completely.
-  // Halving or quartering the rows too gives squarer boxes, and more ways to balance the threads.
-  // A box of several planes shares their inputs.
+  // Halving or quartering the rows too gives squarer output tiles, and more ways to balance the
+  // threads. An output tile of several planes shares their inputs.
   for (int axis = 0; axis <= kWidth; ++axis) {
     for (const Int thickness : {1, 4, 8}) {
       if (thickness > 1 && (axis <= kDepth || size[kDepth] == 1)) break;
@@ -31,7 +32,7 @@ Boxes::Boxes(const Dims& size, Int channel_blocks, const Workload& workload, int
   }
 }
 
-void Boxes::cut(Dims parts, int axis, const Workload& workload, int threads) {
+void OutputTiles::cut(Dims parts, int axis, const Workload& workload, int threads) {
   if (!workload.fits(largest(parts))) return;
   Int too_few = 0;
   for (Int enough = parts[axis]; enough - too_few > 1; parts[axis] = enough) {
@@ -42,9 +43,9 @@ void Boxes::cut(Dims parts, int axis, const Workload& workload, int threads) {
   for (; parts[axis] <= most; ++parts[axis]) consider(parts, workload, threads);
 }
 
-void Boxes::consider(const Dims& parts, const Workload& workload, int threads) {
+void OutputTiles::consider(const Dims& parts, const Workload& workload, int threads) {
   Dims typical{};
-  double spread = 1;  // the mean box over the typical one
+  double spread = 1;  // the mean output tile over the typical one
   for (int axis = 0; axis <= kWidth; ++axis) {
     const Int granules = std::max<Int>((2 * granules_[axis] / parts[axis] + 1) / 2, 1);
     typical[axis] = std::min(size_[axis], granules * granule_[axis]);
@@ -65,7 +66,7 @@ void Boxes::consider(const Dims& parts, const Workload& workload, int threads) {
   }
 }
 
-Dims Boxes::largest(const Dims& parts) const {
+Dims OutputTiles::largest(const Dims& parts) const {
   Dims size{};
   for (int axis = 0; axis <= kWidth; ++axis) {
     size[axis] = std::min(size_[axis], ceil_div(granules_[axis], parts[axis]) * granule_[axis]);
@@ -73,7 +74,7 @@ Dims Boxes::largest(const Dims& parts) const {
   return size;
 }
 
-Boxes::Task Boxes::operator[](Int task) const {
+OutputTiles::Task OutputTiles::operator[](Int task) const {
   Task result{};
   for (int axis = kWidth; axis >= 0; task /= parts_[axis--]) {
     const auto edge = [&](Int part) {

@@ -1,4 +1,4 @@
-#include "runtime/verify/enclosure.h"
+#include "runtime/verify/error_bound.h"
 
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
@@ -18,13 +18,13 @@
 namespace faltung {
 namespace {
 
-using Enclosures = std::vector<Enclosure>;
+using ErrorBounds = std::vector<ErrorBound>;
 
 /// A transform mixes a whole tile, so its error follows the largest values around an output rather
 /// than that output's own terms. This is its share of the bound in `tile_magnitude`; 0 without one.
-double tile_error(const Method& method) {
-  if (method.algorithm == "winograd_fp16") return 5e-3;
-  return method.algorithm == "winograd" || method.algorithm == "fft" ? 1e-5 : 0;
+double tile_error(const Kernel& kernel) {
+  if (kernel.algorithm == Algorithm::winograd_fp16) return 5e-3;
+  return kernel.algorithm == Algorithm::winograd || kernel.algorithm == Algorithm::fft ? 1e-5 : 0;
 }
 
 struct Precision {
@@ -61,7 +61,7 @@ Tensor mapped(const Tensor& tensor, const F& f) {
   return tabulate(tensor.shape(), [&f, x = Doubles(tensor)](Int i) { return f(x[i]); });
 }
 
-Tensor radius_of(const Enclosure& x) {
+Tensor radius_of(const ErrorBound& x) {
   return x.radius ? x.radius : Tensor::zeros(DType::float64, x.value.shape());
 }
 
@@ -78,7 +78,7 @@ double distance(double a, double b) {
 }
 
 /// An operand at one end of its range.
-Tensor at_end(const Enclosure& x, double sign, DType dtype) {
+Tensor at_end(const ErrorBound& x, double sign, DType dtype) {
   if (!x.radius) return x.value;
   const Doubles value(x.value);
   const Doubles radius(x.radius);
@@ -90,7 +90,7 @@ Tensor at_end(const Enclosure& x, double sign, DType dtype) {
 }
 
 /// What the operands' radii do to an elementwise result: the widest swing at their corners.
-Tensor swing(const Expr& x, const Enclosures& in, const Tensor& value) {
+Tensor swing(const Expr& x, const ErrorBounds& in, const Tensor& value) {
   const Doubles center(value);
   Tensor widest;
   for (unsigned corner = 0; corner < 1U << in.size(); ++corner) {
@@ -120,8 +120,9 @@ Tensor swing(const Expr& x, const Enclosures& in, const Tensor& value) {
   });
 }
 
-/// A bound on the terms of a tiled convolution for each image and output channel: every weight
-/// times the largest input of its channel. For a weight gradient, dy takes the weights' place.
+/// A bound on the terms of a Winograd or FFT convolution for each image and output channel: every
+/// weight times the largest input of its channel. For a weight gradient, dy takes the weights'
+/// place.
 Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
   Conv op = *as<Conv>(x);
   const Exprs in = stand_ins(x.node());
@@ -147,7 +148,7 @@ double terms_of(const Expr& x) {
 }
 
 /// The rounding error of a sum or product, and that which its operands bring.
-Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& value, bool tf32) {
+Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& value, bool tf32) {
   const Precision precision = precision_of(x.dtype());
   const double terms = terms_of(x);
   const auto* reduce = as<Reduce>(x);
@@ -172,13 +173,13 @@ Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& va
       (std::min(terms, 8 * std::sqrt(terms)) + 2) * precision.roundoff + (tf32 ? 0x1p-9 : 0);
   std::vector<Tensor> sizes;
   std::vector<Tensor> widened_sizes;
-  for (const Enclosure& e : in) {
+  for (const ErrorBound& e : in) {
     const bool is_index = e.value.dtype() == DType::int64;
     sizes.push_back(is_index ? e.value : mapped(e.value, [](double v) { return std::abs(v); }));
     widened_sizes.push_back(
         !e.radius || is_index ? sizes.back() : at_end({sizes.back(), e.radius}, 1, DType::float64));
   }
-  const bool exact = std::ranges::none_of(in, &Tensor::operator bool, &Enclosure::radius);
+  const bool exact = std::ranges::none_of(in, &Tensor::operator bool, &ErrorBound::radius);
   const Tensor magnitude = run_loop(x, sizes);
   const Doubles size(magnitude);
   const Doubles widened_size(exact ? magnitude : run_loop(x, widened_sizes));
@@ -190,7 +191,7 @@ Tensor accumulation_radius(const Expr& x, const Enclosures& in, const Tensor& va
 }
 
 /// The radius of an operation that does not round, from those of the elements that it reads.
-Tensor carried_radius(const Expr& x, const Enclosures& in) {
+Tensor carried_radius(const Expr& x, const ErrorBounds& in) {
   std::vector<Tensor> radii;
   std::ranges::transform(in, std::back_inserter(radii), radius_of);
   if (as<Gather>(x)) radii[1] = in[1].value;
@@ -205,7 +206,7 @@ Tensor carried_radius(const Expr& x, const Enclosures& in) {
 }
 
 /// The radius after an elementwise operation has rounded its result.
-Tensor rounded(const Expr& x, const Enclosure& y) {
+Tensor rounded(const Expr& x, const ErrorBound& y) {
   const Precision precision = precision_of(x.dtype());
   const Map* map = as<Map>(x);
   const bool basic = map == nullptr || (map->op >= Scalar::add && map->op <= Scalar::divide);
@@ -220,23 +221,23 @@ Tensor rounded(const Expr& x, const Enclosure& y) {
       });
 }
 
-Enclosure enclose_node(const Expr& x, const Enclosures& in, const Method& method) {
+ErrorBound bound_node(const Expr& x, const ErrorBounds& in, const Kernel& kernel) {
   const Exprs operands = stand_ins(x.node());
   if (const Expr expansion = x.node().op->expand(operands)) {
-    NodeMap<Enclosure> known;
+    NodeMap<ErrorBound> known;
     for (std::size_t i = 0; i < in.size(); ++i) known[&operands[i].node()] = in[i];
     for (const Expr& y : topological_order({expansion})) {
       if (!known.contains(&y.node()))
-        known[&y.node()] = enclose_node(y, lookup(known, y.node().inputs), method);
+        known[&y.node()] = bound_node(y, lookup(known, y.node().inputs), kernel);
     }
     return known.at(&expansion.node());
   }
 
   std::vector<Tensor> values;
-  std::ranges::transform(in, std::back_inserter(values), &Enclosure::value);
-  Enclosure y{evaluate_node(x, values)};
+  std::ranges::transform(in, std::back_inserter(values), &ErrorBound::value);
+  ErrorBound y{evaluate_node(x, values)};
   if (count(x) == 0) return y;
-  const bool exact_operands = std::ranges::none_of(in, &Tensor::operator bool, &Enclosure::radius);
+  const bool exact_operands = std::ranges::none_of(in, &Tensor::operator bool, &ErrorBound::radius);
   if (is_map(x, Scalar::trunc_divide) && is_float(x.dtype())) {
     // The quotient is rounded before it is cut off, and may so reach the next whole number.
     y.radius = swing(x, {{in[0].value, rounded(x, in[0])}, in[1]}, y.value);
@@ -244,13 +245,13 @@ Enclosure enclose_node(const Expr& x, const Enclosures& in, const Method& method
   } else if (is_elementwise(x)) {
     if (!exact_operands) y.radius = swing(x, in, y.value);
     if (!is_exact(x)) y.radius = rounded(x, y);
-  } else if (as<Conv>(x) && tile_error(method) > 0) {
+  } else if (as<Conv>(x) && tile_error(kernel) > 0) {
     y.radius = mapped(tile_magnitude(x, values), [&](double size) {
       // The transforms scale values up by a few thousand at most.
-      return size < FLT_MAX / 1e4 ? tile_error(method) * size + FLT_MIN : HUGE_VAL;
+      return size < FLT_MAX / 1e4 ? tile_error(kernel) * size + FLT_MIN : HUGE_VAL;
     });
   } else if (!is_exact(x)) {
-    y.radius = accumulation_radius(x, in, y.value, method.uses_tf32);
+    y.radius = accumulation_radius(x, in, y.value, kernel.uses_tf32);
   } else if (!exact_operands && !as<ArgReduce>(x)) {
     y.radius = carried_radius(x, in);
   }
@@ -270,10 +271,10 @@ bool is_exact(const Expr& x) {
   return !as<Conv>(x) && !as<Matmul>(x) && !as<Scan>(x) && !as<Scatter>(x) && !as<GroupMean>(x);
 }
 
-Enclosure enclose(const Expr& step, Values operands, const Method& method) {
-  Enclosures in;
+ErrorBound bound_error(const Expr& step, Values operands, const Kernel& kernel) {
+  ErrorBounds in;
   for (const Tensor& value : operands) in.push_back({value});
-  return enclose_node(step, in, method);
+  return bound_node(step, in, kernel);
 }
 
 }  // namespace faltung
