@@ -72,10 +72,20 @@ Tensor convert(const Tensor& array, const Input& input) {
     const auto overflows = [](double a, double b) { return std::isinf(a) != std::isinf(b); };
     return convert_unless<double>(array, input, overflows);
   }
-  if (!is_float(array.dtype())) return convert_unless<Int>(array, input, std::not_equal_to<>());
-  // 2^63 saturates to the largest int64, which rounds back to 2^63.
+  // Between uint64 and a signed type, a value that does not fit keeps its bits.
+  const bool to_uint64 = input.dtype == DType::uint64;
+  if (array.dtype() == DType::uint64) {
+    return convert_unless<std::uint64_t>(
+        array, input, [](std::uint64_t a, std::uint64_t b) { return a != b || a > INT64_MAX; });
+  }
+  if (!is_float(array.dtype())) {
+    return convert_unless<Int>(array, input,
+                               [=](Int a, Int b) { return a != b || (to_uint64 && a < 0); });
+  }
+  // The first value beyond the type saturates to its largest, which rounds back to that value.
+  const double beyond = to_uint64 ? 0x1p64 : 0x1p63;
   return convert_unless<double>(array, input,
-                                [](double a, double b) { return a != b || a == 0x1p63; });
+                                [=](double a, double b) { return a != b || a == beyond; });
 }
 
 }  // namespace
@@ -133,7 +143,7 @@ Function::Arguments read_arguments(const CallFiles& files, const Model& model,
         const bool imagenet = preprocess == "imagenet" || stores_imagenet_preprocessing(model);
         return read_image(files[i], inputs[i], imagenet);
       }
-      const Tensor array = load_npy(files[i]);
+      const Tensor array = load_npy_as_stored(files[i]);
       if (!fits(array.shape(), inputs[i])) {
         fail("its shape {} does not fit {}", to_string(array.shape()), describe(inputs[i]));
       }

@@ -22,6 +22,7 @@ Json::Json(const std::string& text) : value_(hold(text)) {}
 Json::Json(double number) : value_(hold(from_double(number))) {}
 Json Json::boolean(bool truth) { return Json(hold(truth)); }
 Json Json::integer(Int number) { return Json(hold(number)); }
+Json::Json(std::uint64_t number) : Json(hold(number)) {}
 
 Json::Json(const std::vector<Json>& items) {
   Value array = Value::array();

@@ -25,6 +25,7 @@ class Json {
   Json(Integer number)
       : Json(std::same_as<Integer, bool> ? boolean(number != 0)
                                          : integer(static_cast<Int>(number))) {}
+  Json(std::uint64_t number);
   Json(const std::vector<Json>& items);
   template <class Item>
   Json(const std::vector<Item>& items) : Json(std::vector<Json>(items.begin(), items.end())) {}

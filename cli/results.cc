@@ -39,6 +39,8 @@ void print_values(const Tensor& tensor, const Statistics& statistics) {
   fmt::print(" ");
   if (is_float(tensor.dtype())) {
     for (const double value : first_values<double>(tensor)) fmt::print(" {:.6g}", value);
+  } else if (tensor.dtype() == DType::uint64) {
+    for (const auto value : first_values<std::uint64_t>(tensor)) fmt::print(" {}", value);
   } else {
     for (const Int value : first_values<Int>(tensor)) fmt::print(" {}", value);
   }
@@ -48,6 +50,12 @@ void print_values(const Tensor& tensor, const Statistics& statistics) {
     fmt::print("  min {:.6g}, max {:.6g}, mean {:.6g}\n", statistics.min, statistics.max,
                statistics.mean);
   }
+}
+
+Json first_as_json(const Tensor& tensor) {
+  if (is_float(tensor.dtype())) return first_values<double>(tensor);
+  if (tensor.dtype() == DType::uint64) return first_values<std::uint64_t>(tensor);
+  return first_values<Int>(tensor);
 }
 
 void print_ranking(const Ranking& ranking) {
@@ -95,8 +103,7 @@ Json to_json(const Result& result) {
       {"name", result.name},
       {"dtype", to_string(value.dtype())},
       {"shape", value.shape()},
-      {"first", is_float(value.dtype()) ? Json(first_values<double>(value))
-                                        : Json(first_values<Int>(value))},
+      {"first", first_as_json(value)},
       {"non_finite", statistics.non_finite},
   };
   if (statistics.finite > 0) {

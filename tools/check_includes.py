@@ -30,7 +30,7 @@ ALLOWED = {
     "src/onnx/": [*CORE, "io/"],
     "src/group/": [*CORE, "modules/"],
     "src/devices/": [*CORE, "cpu/", "gpu/", "selftest/"],
-    "python/src/": ["graph/check.h", "runtime/float_mode.h"],
+    "python/src/": ["graph/check.h", "graph/element_types.h", "runtime/float_mode.h"],
     "cli/": [],
     "examples/": [],
 }

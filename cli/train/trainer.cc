@@ -47,8 +47,9 @@ ImageLayout training_layout(const Model& model) {
     fail("training needs a batch axis, but {}", describe(model.inputs()));
   }
   for (const auto& [name, weights] : model.parameters()) {
-    if (weights.dtype() == DType::float16) {
-      fail("\"{}\" is float16, in which small steps are lost; export the model as float32", name);
+    if (item_size(weights.dtype()) == 2) {
+      fail("\"{}\" is {}, in which small steps are lost; export the model as float32", name,
+           to_string(weights.dtype()));
     }
   }
   return layout;

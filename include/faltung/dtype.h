@@ -6,17 +6,40 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 namespace FALTUNG_API faltung {
 
-/// The type of a tensor's elements. float16 is stored as such and computed as float32.
-enum class DType : std::uint8_t { float32, float64, float16, int64, int32, int8, uint8, boolean };
+/// The type of a tensor's elements. float16 and bfloat16 are computed as float32.
+enum class DType : std::uint8_t {
+  float32,
+  float64,
+  float16,
+  int64,
+  int32,
+  int8,
+  uint8,
+  boolean,
+  bfloat16,
+  uint64,
+  int16,
+  uint16,
+};
 
 /// The bits of one float16.
 struct Half {
   std::uint16_t bits;
 };
+/// The bits of one bfloat16, which are the upper half of a float32's.
+struct BFloat16 {
+  std::uint16_t bits;
+};
+
+/// The C++ type that stores each DType, in the same order.
+using ElementTypes =
+    std::tuple<float, double, Half, std::int64_t, std::int32_t, std::int8_t, std::uint8_t, bool,
+               BFloat16, std::uint64_t, std::int16_t, std::uint16_t>;
 
 /// NumPy's name for the type: "float32", "bool" and so on.
 std::string to_string(DType dtype);
@@ -24,29 +47,17 @@ std::string to_string(DType dtype);
 DType parse_dtype(std::string_view name);
 /// The bytes of one element.
 std::int64_t item_size(DType dtype);
-/// Whether the type is float16, float32 or float64.
+/// Whether the type is float16, bfloat16, float32 or float64.
 bool is_float(DType dtype);
 
 /// The element type that the C++ type T stores.
-template <class T>
+template <class T, std::size_t First = 0>
 constexpr DType dtype_of() {
-  if constexpr (std::is_same_v<T, float>) {
-    return DType::float32;
-  } else if constexpr (std::is_same_v<T, double>) {
-    return DType::float64;
-  } else if constexpr (std::is_same_v<T, Half>) {
-    return DType::float16;
-  } else if constexpr (std::is_same_v<T, std::int64_t>) {
-    return DType::int64;
-  } else if constexpr (std::is_same_v<T, std::int32_t>) {
-    return DType::int32;
-  } else if constexpr (std::is_same_v<T, std::int8_t>) {
-    return DType::int8;
-  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
-    return DType::uint8;
+  static_assert(First < std::tuple_size_v<ElementTypes>, "not one of Faltung's element types");
+  if constexpr (std::is_same_v<T, std::tuple_element_t<First, ElementTypes>>) {
+    return static_cast<DType>(First);
   } else {
-    static_assert(std::is_same_v<T, bool>, "not one of Faltung's element types");
-    return DType::boolean;
+    return dtype_of<T, First + 1>();
   }
 }
 

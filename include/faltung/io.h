@@ -8,10 +8,12 @@
 
 namespace FALTUNG_API faltung {
 
-/// Reads a .npy file of any order, byte order and real numeric type. A type that Faltung lacks is
-/// widened to one that holds its values.
+/// Reads a .npy file of any order, byte order and real numeric type. int16 and uint16 become int32,
+/// uint32 and uint64 become int64, and a long double becomes float64.
 Tensor load_npy(const std::filesystem::path& path);
-/// Writes a .npy file.
+/// The same, but every integer keeps its type.
+Tensor load_npy_as_stored(const std::filesystem::path& path);
+/// Writes a .npy file. The format has no bfloat16.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 /// Reads a JPEG or PNG file, upright, as float32 (channels, height, width) from 0 to 1. `channels`

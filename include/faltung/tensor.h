@@ -109,4 +109,8 @@ class Tensor {
 /// The tensor's type: "float32[1,3,224,224]".
 std::string to_string(const Tensor& tensor);
 
+/// An int16 or uint16 tensor as int32, a uint32 or uint64 one as int64, and any other as it is. An
+/// Error if a value does not fit.
+Tensor widen(const Tensor& value);
+
 }  // namespace FALTUNG_API faltung

@@ -10,8 +10,8 @@ namespace faltung::python {
 inline Expr beside(const Expr& x, nb::handle value) {
   if (nb::isinstance<ExprObject>(value) || !Convert<Operand>::accepts(value))
     return load<Expr>(value);
-  const auto data = load<Tensor>(value);
-  if (!is_float(data.dtype())) return constant(data);
+  const Tensor data = load_in_own_type(value);
+  if (!is_float(data.dtype())) return constant(data.dtype() == x.dtype() ? data : widen(data));
   return constant(data.astype(is_float(x.dtype()) ? x.dtype() : DType::float32));
 }
 

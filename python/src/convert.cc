@@ -43,7 +43,11 @@ DType Convert<DType>::load(nb::handle value) {
   return load(numpy().attr("dtype")(value).attr("name"));
 }
 
-nb::object Convert<DType>::dump(DType dtype) { return numpy().attr("dtype")(to_string(dtype)); }
+nb::object Convert<DType>::dump(DType dtype) {
+  // Importing it teaches NumPy the name.
+  if (dtype == DType::bfloat16) nb::module_::import_("ml_dtypes");
+  return numpy().attr("dtype")(to_string(dtype));
+}
 
 bool Convert<Operand>::accepts(nb::handle value) {
   return nb::isinstance<ExprObject>(value) || nb::isinstance<SizeObject>(value) ||
@@ -58,7 +62,7 @@ Operand Convert<Operand>::load(nb::handle value) {
   if (nb::isinstance<nb::int_>(value) || nb::isinstance<SizeObject>(value)) {
     return python::load<Size>(value);
   }
-  return python::load<Tensor>(value);
+  return load_in_own_type(value);
 }
 
 Expr Convert<Expr>::load(nb::handle value) {

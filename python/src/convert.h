@@ -53,7 +53,9 @@ bool is_integer(nb::handle value);
 bool is_collection(nb::handle value);
 /// Whether it has an element type of its own, unlike Python's numbers and lists.
 bool is_array(nb::handle value);
-/// The data of a new value: an array keeps its type, and Python's floats give float32.
+/// An array for which a type is declared, to which it will be converted. Any other is widened.
+Tensor load_in_own_type(nb::handle value);
+/// The data of a new value: an array keeps its type or is widened, and Python's floats give float32.
 Tensor load_data(nb::handle value, std::optional<DType> dtype = {});
 
 template <class T>
@@ -98,6 +100,14 @@ struct Convert<Tensor> {
       io_name("faltung.typing.ArrayLike", "numpy.typing.NDArray[typing.Any]");
   static Tensor load(nb::handle value);
   static nb::object dump(const Tensor& tensor);
+};
+
+/// An array that the callee converts to a declared type.
+struct Argument : Tensor {};
+template <>
+struct Convert<Argument> {
+  static constexpr auto Name = const_name("faltung.typing.ArrayLike");
+  static Argument load(nb::handle value) { return {load_in_own_type(value)}; }
 };
 
 template <>

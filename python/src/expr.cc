@@ -4,6 +4,7 @@
 
 #include "adaptive.h"
 #include "bind.h"
+#include "graph/element_types.h"
 
 namespace faltung::python {
 
@@ -167,7 +168,7 @@ void bind_leaves(nb::module_& m) {
   nb::class_<ParameterObject, ExprObject>(m, "Parameter", doc("Parameter"))
       .def_prop_rw(
           "value", [](const Parameter& x) { return x.value(); },
-          [](const Parameter& x, const Tensor& value) { x.assign(value); },
+          [](const Parameter& x, const Argument& value) { x.assign(value); },
           nb::for_getter(doc("Parameter.value")), nb::for_setter(doc("Parameter.assign")));
 
   m.def(
@@ -190,7 +191,8 @@ void bind_leaves(nb::module_& m) {
   def(
       m, "parameter",
       [](nb::handle value, const std::string& name, std::optional<DType> dtype) {
-        if (!dtype && (name == "float16" || name == "float32" || name == "float64"))
+        const ElementType* named = find_type(&ElementType::name, name);
+        if (!dtype && named != nullptr && named->is_float())
           throw nb::type_error(
               "parameter: the second argument is the name; give the type as dtype=");
         return parameter(load_data(value, dtype), name);

@@ -14,10 +14,10 @@ Function::Arguments arguments(const FunctionObject& self, const nb::args& args,
                               const nb::kwargs& kwargs) {
   Function::Arguments positional;
   positional.reserve(args.size());
-  for (const nb::handle value : args) positional.push_back(load<Tensor>(value));
+  for (const nb::handle value : args) positional.push_back(load_in_own_type(value));
   if (kwargs.empty()) return positional;
   std::map<std::string, Tensor> named;
-  for (const auto& [name, value] : kwargs) named[load<std::string>(name)] = load<Tensor>(value);
+  for (const auto& [name, value] : kwargs) named[load<std::string>(name)] = load_in_own_type(value);
   return self.function.arrange(std::move(positional), named);
 }
 

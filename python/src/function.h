@@ -12,8 +12,9 @@ struct Convert<Function::Arguments> {
   static constexpr auto Name =
       const_name("collections.abc.Iterable[faltung.typing.ArrayLike] | faltung.typing.ArrayLike");
   static Function::Arguments load(nb::handle value) {
-    if (is_array(value) || !is_collection(value)) return {python::load<Tensor>(value)};
-    return load_each<Tensor>(value);
+    if (is_array(value) || !is_collection(value)) return {load_in_own_type(value)};
+    const std::vector<Argument> each = load_each<Argument>(value);
+    return {each.begin(), each.end()};
   }
 };
 

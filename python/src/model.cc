@@ -48,7 +48,7 @@ void bind_model(nb::module_& m) {
       .def(
           "graph",
           [](const Model& self, const nb::args& arguments) {
-            const Function::Arguments given = load_each<Tensor>(arguments);
+            const auto given = load<Function::Arguments>(arguments);
             return unlocked([&] { return self.graph(given); });
           },
           nb::sig(

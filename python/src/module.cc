@@ -41,6 +41,7 @@ nb::module_ package_module(nb::module_& m, const std::string& name, const char* 
 
 void bind_io(nb::module_& m) {
   def(m, "load_npy", &load_npy, "path"_a);
+  def(m, "load_npy_as_stored", &load_npy_as_stored, "path"_a);
   def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
   def(m, "load_image", &load_image, "path"_a, "channels"_a = 3);
   def(m, "save_image", &save_image, "path"_a, "image"_a);

@@ -3,10 +3,10 @@
 #include <nanobind/ndarray.h>
 
 #include <cstdint>
-#include <limits>
 #include <memory>
 
 #include "bind.h"
+#include "graph/element_types.h"
 
 namespace faltung::python {
 namespace {
@@ -29,18 +29,15 @@ class Buffer {
     if (view.obj == nullptr || view.format == nullptr) return {};
     const std::string_view format = view.format + (view.format[0] == '=' ? 1 : 0);
     if (format.size() != 1) return {};
-    switch (format[0]) {
-      case 'f': return DType::float32;
-      case 'd': return DType::float64;
-      case 'e': return DType::float16;
-      case 'i':
-      case 'l':
-      case 'q': return view.itemsize == 8 ? DType::int64 : DType::int32;
-      case 'b': return DType::int8;
-      case 'B': return DType::uint8;
-      case '?': return DType::boolean;
-      default: return {};
+    // The kinds of NumPy's codes, and the letters that the buffer protocol has for each.
+    for (const auto& [kind, letters] : {std::pair<char, std::string_view>('f', "efd"),
+                                        {'i', "bhilq"},
+                                        {'u', "BHILQ"},
+                                        {'b', "?"}}) {
+      const ElementType* type = find_type(&ElementType::numpy, text("{}{}", kind, view.itemsize));
+      if (type != nullptr && letters.find(format[0]) != std::string_view::npos) return type->dtype;
     }
+    return {};
   }
 
   Py_buffer view{};
@@ -65,44 +62,38 @@ std::optional<Tensor> from_buffer(nb::handle value) {
 }
 
 /// The narrowest of our element types that holds the array's values.
-const char* holding_type(nb::handle array) {
+std::string holding_type(nb::handle array) {
   const nb::object dtype = array.attr("dtype");
-  const auto kind = load<std::string>(dtype.attr("kind"));
-  if (kind == "u" && load<int>(dtype.attr("itemsize")) == 8) {
-    const auto largest = load<std::uint64_t>(array.attr("max")("initial"_a = 0).attr("item")());
-    if (largest <= std::numeric_limits<std::int64_t>::max()) return "int64";
-    throw Error("the value " + std::to_string(largest) + " does not fit in int64");
-  }
+  const auto name = load<std::string>(dtype.attr("name"));
+  const ElementType* own = find_type(&ElementType::name, name);
+  if (own != nullptr && !own->numpy.empty()) return name;
   for (const char* type : {"bool", "int8", "uint8", "int32", "int64", "float16", "float32"}) {
     if (load<bool>(numpy().attr("can_cast")(dtype, type))) return type;
   }
-  if (kind == "f") return "float64";
+  if (load<std::string>(dtype.attr("kind")) == "f") return "float64";
   throw nb::type_error(
       nb::str("expected real numbers, but got data of type {}").format(dtype).c_str());
 }
 
 nb::dlpack::dtype dlpack_type(DType dtype) {
-  using Code = nb::dlpack::dtype_code;
-  Code code = is_float(dtype) ? Code::Float : Code::Int;
-  if (dtype == DType::uint8) code = Code::UInt;
-  if (dtype == DType::boolean) code = Code::Bool;
-  return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+  return {static_cast<std::uint8_t>(type_info(dtype).kind),
+          static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
 }
 
 template <class Framework, class... Access>
-nb::object to_array(const Tensor& tensor) {
+nb::object to_array(const Tensor& tensor, DType seen_as) {
   static_assert(sizeof(std::size_t) == sizeof(std::int64_t));
   const nb::object owner = nb::cast(TensorObject{tensor});
   return nb::cast(
       nb::ndarray<Framework, Access...>(const_cast<void*>(tensor.data()), tensor.shape().size(),
                                         reinterpret_cast<const std::size_t*>(tensor.shape().data()),
-                                        owner, nullptr, dlpack_type(tensor.dtype())));
+                                        owner, nullptr, dlpack_type(seen_as)));
 }
 
 /// An array of NumPy's or of nanobind's own that shares the tensor's memory.
 template <class Framework>
-nb::object share(const Tensor& tensor) {
-  return tensor.read_only() ? to_array<Framework, nb::ro>(tensor) : to_array<Framework>(tensor);
+nb::object share(const Tensor& tensor, DType seen_as) {
+  return tensor.read_only() ? to_array<Framework, nb::ro>(tensor, seen_as) : to_array<Framework>(tensor, seen_as);
 }
 
 /// DLPack's type and number of a device.
@@ -166,7 +157,7 @@ nb::object export_dlpack(const TensorObject& self, nb::handle stream,
   if (exposed && copy == false) {
     throw nb::buffer_error("__dlpack__: sharing read-only data takes a max_version of 1 or later");
   }
-  return share<nb::array_api>(copy.value_or(exposed) ? self.tensor.copy() : self.tensor)
+  return share<nb::array_api>(copy.value_or(exposed) ? self.tensor.copy() : self.tensor, self.tensor.dtype())
       .attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
 }
 
@@ -178,13 +169,20 @@ bool is_array(nb::handle value) {
 }
 
 Tensor load_data(nb::handle value, std::optional<DType> dtype) {
-  if (dtype && !is_array(value)) return load<Tensor>(numpy().attr("asarray")(value, *dtype));
+  if (dtype && !is_array(value))
+    return load_in_own_type(numpy().attr("asarray")(value, *dtype)).astype(*dtype);
+  if (dtype) return load_in_own_type(value).astype(*dtype);
   const auto tensor = load<Tensor>(value);
-  if (tensor.dtype() == DType::float64 && !is_array(value)) dtype = DType::float32;
-  return tensor.astype(dtype.value_or(tensor.dtype()));
+  const bool is_plain_float = tensor.dtype() == DType::float64 && !is_array(value);
+  return tensor.astype(is_plain_float ? DType::float32 : tensor.dtype());
 }
 
 Tensor Convert<Tensor>::load(nb::handle value) {
+  const Tensor tensor = load_in_own_type(value);
+  return nb::isinstance<TensorObject>(value) || tensor.device() != "cpu" ? tensor : widen(tensor);
+}
+
+Tensor load_in_own_type(nb::handle value) {
   if (std::optional<Tensor> tensor = from_buffer(value)) return std::move(*tensor);
   if (nb::isinstance<TensorObject>(value)) return nb::cast<const TensorObject&>(value).tensor;
   if (value.is_none()) refuse(value, "an array or a number");
@@ -192,12 +190,18 @@ Tensor Convert<Tensor>::load(nb::handle value) {
   // Stream 1 is CUDA's default one, which the producer then makes wait for its own.
   if (dlpack && is_on_cuda(value))
     return import_dlpack(value.attr("__dlpack__")("stream"_a = 1)).tensor;
+  // NumPy cannot take bfloat16 through DLPack.
+  if (dlpack && load<std::string>(nb::str(nb::getattr(value, "dtype", nb::none()))).ends_with("bfloat16"))
+    return import_dlpack(value.attr("__dlpack__")()).tensor;
   const nb::object array = numpy().attr(dlpack ? "from_dlpack" : "asarray")(value);
   if (std::optional<Tensor> tensor = from_buffer(array)) return std::move(*tensor);
-  return load(array.attr("astype")(holding_type(array)));
+  return load_in_own_type(array.attr("astype")(holding_type(array)));
 }
 
-nb::object Convert<Tensor>::dump(const Tensor& tensor) { return share<nb::numpy>(tensor); }
+nb::object Convert<Tensor>::dump(const Tensor& tensor) {
+  if (tensor.dtype() != DType::bfloat16) return share<nb::numpy>(tensor, tensor.dtype());
+  return share<nb::numpy>(tensor, DType::uint16).attr("view")(tensor.dtype());
+}
 
 void bind_tensor(nb::module_& m) {
   using Self = const TensorObject&;

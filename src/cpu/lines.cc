@@ -23,18 +23,6 @@ void for_each_bundle(const Threads& threads, const AroundAxis& n, const F& f) {
                    });
 }
 
-/// Calls `f` with a value of the type that stores `dtype`, which is not float16.
-template <class F>
-Kernel with_number(DType dtype, const F& f) {
-  return with_element(dtype, [&]<class T>(T zero) -> Kernel {
-    if constexpr (std::is_same_v<T, Half>) {
-      bug("float16 reached a kernel that computes");
-    } else {
-      return f(zero);
-    }
-  });
-}
-
 /// Where the indices for each line of a gather start.
 struct IndexLayout {
   Extents outer_shape, outer_strides, inner_offsets;

@@ -17,8 +17,6 @@ template <class T>
 Int key_of(T value) {
   if constexpr (std::is_integral_v<T>) {
     return value;
-  } else if constexpr (std::is_same_v<T, Half>) {
-    bug("float16 reached a kernel that computes");
   } else {
     const Int size = std::bit_cast<Int>(std::abs(double{value}));
     return std::isnan(value) ? INT64_MAX : (value < 0 ? -size : size);
@@ -51,7 +49,7 @@ Kernel top_k_kernel(const Request& request) {
   const auto rank = [n, k = op.k.value(), flip = op.largest ? ~Int{0} : 0, dtype = operand.dtype()](
                         const Launch& launch, Int line, Entry* entries) {
     const Int outer = line / n.inner;
-    with_element(dtype, [&]<class T>(T) {
+    with_number(dtype, [&]<class T>(T) {
       const T* x = launch.in[0].as<const T>() + outer * n.length * n.inner + line % n.inner;
       for (Int i = 0; i < n.length; ++i) entries[i] = {key_of(x[i * n.inner]) ^ flip, i};
     });

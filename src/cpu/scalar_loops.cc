@@ -146,7 +146,7 @@ simd::Loop real_loop(Scalar op) {
 
 simd::Loop map_loop(Scalar op, DType dtype) {
   if (const simd::Loop vectorised = simd::map_loop(op, dtype)) return vectorised;
-  const simd::Loop plain = with_element(dtype, [&]<class T>(T) -> simd::Loop {
+  const simd::Loop plain = with_number(dtype, [&]<class T>(T) -> simd::Loop {
     if constexpr (std::is_floating_point_v<T>) return real_loop<T>(op);
     // On 0 and 1, only a sum leaves the range of bool.
     if constexpr (std::is_same_v<T, bool>) {

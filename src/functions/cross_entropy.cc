@@ -3,6 +3,7 @@
 #include <faltung/network.h>
 
 #include "functions/promote.h"
+#include "functions/uint64.h"
 #include "ops/gather.h"
 
 namespace faltung {
@@ -21,7 +22,7 @@ Expr cross_entropy(const Expr& logits, const Expr& labels) {
       }
       Shape rows = z.shape();
       rows.erase(rows.begin() + axis);
-      const Expr ids = expect_shape(labels, rows, "an array of class ids").astype(DType::int64);
+      const Expr ids = saturated_int64(expect_shape(labels, rows, "an array of class ids"));
       // An index of -1 would mean the last class. Shifted down, it is refused at the call.
       const Expr strict = where(less(ids, 0), ids - z.shape(axis), ids);
       const Gather pick{.axis = axis, .shared = {}, .class_ids = true};

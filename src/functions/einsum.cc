@@ -153,7 +153,7 @@ Expr einsum(const std::string& subscripts, const std::vector<Expr>& operands) {
     Labels given;
     std::map<int, Size> sizes;
     for (Term& term : terms) {
-      term.value = term.value.astype(item_size(dtype) == 1 ? DType::int32 : compute_type(dtype));
+      term.value = term.value.astype(product_type(dtype));
       for (int axis = 0; axis < term.value.ndim(); ++axis) {
         given.push_back(term.labels[axis]);
         Size& size = sizes.try_emplace(given.back(), 1).first->second;

@@ -4,6 +4,7 @@
 #include <numbers>
 
 #include "functions/promote.h"
+#include "functions/uint64.h"
 #include "ops/map.h"
 
 namespace faltung {
@@ -18,6 +19,21 @@ Exprs broadcast_together(Exprs operands) {
 
 bool is_plain_integer(const Operand& x) { return std::holds_alternative<Size>(x.value()); }
 
+Expr apply_unsigned(Scalar op, const std::vector<Operand>& operands) {
+  const auto is_negative = [](const Operand& x) {
+    return is_plain_integer(x) && provably_negative(std::get<Size>(x.value()));
+  };
+  // Beside a negative number, every unsigned value compares as 0 does.
+  const bool as_zeros = is_comparison(op) && std::ranges::any_of(operands, is_negative);
+  Exprs inputs;
+  for (const Operand& x : operands) {
+    const Expr value = to_expr(x, as_zeros && is_negative(x) ? DType::int64 : DType::uint64);
+    inputs.push_back(as_zeros && !is_negative(x) ? zeros(value.shape(), DType::int64) : value);
+  }
+  inputs = broadcast_together(inputs);
+  return as_zeros ? make(Map{op}, inputs) : unsigned_map(op, inputs.front(), inputs.back());
+}
+
 Expr apply(Scalar op, const std::vector<Operand>& operands) {
   return in_context(rule(op).name, [&] {
     DType dtype = result_type(operands);
@@ -25,6 +41,7 @@ Expr apply(Scalar op, const std::vector<Operand>& operands) {
     if (dtype == DType::boolean && (op == Scalar::subtract || op == Scalar::negative)) {
       fail("it is not defined for bool; use logical_xor or logical_not");
     }
+    if (dtype == DType::uint64) return apply_unsigned(op, operands);
     // Comparing uint8 with 300 has an answer, though adding them has none.
     if (is_comparison(op) && !is_float(dtype) && std::ranges::any_of(operands, is_plain_integer)) {
       dtype = DType::int64;
@@ -32,7 +49,8 @@ Expr apply(Scalar op, const std::vector<Operand>& operands) {
     Exprs inputs;
     for (const Operand& x : operands) {
       // A plain number is not rounded to float16 on its way to float32, where 1e5 would overflow.
-      const bool plain = !std::holds_alternative<Expr>(x.value()) && !is_comparison(op);
+      const bool plain =
+          is_float(dtype) && !std::holds_alternative<Expr>(x.value()) && !is_comparison(op);
       inputs.push_back(to_expr(x, plain ? compute_type(dtype) : dtype).astype(compute_type(dtype)));
     }
     const Expr y = make(Map{op}, broadcast_together(inputs));

@@ -5,6 +5,7 @@
 #include <faltung/elementwise.h>
 
 #include "functions/promote.h"
+#include "functions/uint64.h"
 #include "ops/gather.h"
 #include "ops/map.h"
 #include "ops/movement.h"
@@ -24,7 +25,7 @@ Expr as_indices(const Expr& indices) {
   if (is_float(indices.dtype()) || indices.dtype() == DType::boolean) {
     fail("the indices are {}, but must be integers", indices);
   }
-  return indices.astype(DType::int64);
+  return saturated_int64(indices);
 }
 
 /// Where in an axis of `size` each position of the padded axis reads.
@@ -219,15 +220,19 @@ Expr put_along_axis(const Expr& x, const Expr& indices, const Operand& values, i
     if (mode == PutMode::multiply) op.op = Scalar::multiply;
     if (mode == PutMode::minimum) op.op = Scalar::minimum;
     const DType wide = is_float(dtype) ? compute_type(dtype) : DType::int64;
-    const Expr reduced = make(op, {updates.astype(wide), at});
-    return make(Map{op.op}, {operand(places).astype(wide), reduced}).astype(dtype);
+    const bool compares = mode == PutMode::minimum || mode == PutMode::maximum;
+    const auto widen = [&](const Expr& v) {
+      return (compares && dtype == DType::uint64 ? ordered(v.astype(dtype)) : v).astype(wide);
+    };
+    const Expr y = make(Map{op.op}, {widen(operand(places)), make(op, {widen(updates), at})});
+    return compares ? from_ordered(y, dtype) : y.astype(dtype);
   });
 }
 
 TopK top_k(const Expr& x, const Size& k, const TopKOptions& options) {
   return in_context("top_k", [&] {
     const ArgTopK op{normalize_axis(options.axis, x.ndim()), k, options.largest};
-    const Expr indices = make(op, {x.astype(compute_type(x.dtype()))});
+    const Expr indices = make(op, {ordered(x)});
     return TopK{take_along_axis(x, indices, op.axis), indices};
   });
 }

@@ -33,8 +33,7 @@ Expr matmul(const Expr& a, const Expr& b) {
   return in_context("matmul", [&] {
     if (a.ndim() == 0 || b.ndim() == 0) fail<ShapeError>("an operand is a scalar ({}, {})", a, b);
     const DType dtype = result_type(Exprs{a, b});
-    // 8-bit types and bool wrap to the same result from int32.
-    const DType compute = item_size(dtype) == 1 ? DType::int32 : compute_type(dtype);
+    const DType compute = product_type(dtype);
     const Expr y = matrix_product((a.ndim() == 1 ? expand_dims(a, {0}) : a).astype(compute),
                                   (b.ndim() == 1 ? expand_dims(b, {1}) : b).astype(compute));
     Axes added;

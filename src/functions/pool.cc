@@ -5,6 +5,7 @@
 #include <faltung/grad.h>
 
 #include "functions/promote.h"
+#include "functions/uint64.h"
 #include "functions/windows.h"
 #include "ops/conv.h"
 #include "ops/map.h"
@@ -13,10 +14,8 @@ namespace faltung {
 namespace {
 
 Operand lowest(DType dtype) {
-  return with_element(dtype, []<class T>(T) -> Operand {
-    if constexpr (std::is_integral_v<T>) return std::numeric_limits<T>::min();
-    return -HUGE_VAL;
-  });
+  if (dtype == DType::boolean) return false;
+  return is_float(dtype) ? Operand(-HUGE_VAL) : type_info(dtype).lowest();
 }
 
 /// For each window, the element of `source` at the place where x has its first maximum.
@@ -132,7 +131,7 @@ double Pool::flops(const Node& node) const {
 Expr max_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
   return in_context("max_pool", [&] {
     const Pool op = plan(true, x, window, options).op;
-    return make(op, {x.astype(compute_type(x.dtype()))}).astype(x.dtype());
+    return from_ordered(make(op, {ordered(x)}), x.dtype());
   });
 }
 
@@ -143,7 +142,7 @@ Expr at_pooled_maximum(const Expr& x, const Expr& source, const PerAxis& window,
 
 Expr sum_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) {
   return in_context("sum_pool", [&] {
-    const DType dtype = item_size(x.dtype()) == 1 ? DType::int64 : x.dtype();
+    const DType dtype = sum_type(x.dtype());
     return make(plan(false, x, window, options).op, {x.astype(compute_type(dtype))}).astype(dtype);
   });
 }

@@ -10,15 +10,29 @@
 namespace faltung {
 namespace {
 
+/// Whether an integer type has every value of another.
+bool holds(DType wide, DType narrow) {
+  return type_info(wide).lowest() <= type_info(narrow).lowest() &&
+         type_info(wide).highest() >= type_info(narrow).highest();
+}
+
 DType promote(DType a, DType b) {
   if (a == b) return a;
   if (is_float(a) != is_float(b)) return is_float(a) ? a : b;
-  if (a == DType::float64 || b == DType::float64) {
-    fail("{} and {} do not mix; convert one with astype", a, b);
+  if (is_float(a) && compute_type(a) == compute_type(b)) return compute_type(a);
+  for (const DType both : {a, b, DType::int32, DType::int64}) {
+    if (!is_float(a) && holds(both, a) && holds(both, b)) return both;
   }
-  if (a == DType::boolean || b == DType::boolean) return a == DType::boolean ? b : a;
-  if (item_size(a) == item_size(b)) return DType::int32;  // int8 with uint8
-  return item_size(a) > item_size(b) ? a : b;
+  fail("{} and {} do not mix; convert one with astype", a, b);
+}
+
+/// A plain array of integers keeps its own type beside an expression of that type.
+DType plain_type(DType dtype, std::span<const Operand> operands) {
+  const auto has_it = [dtype](const Operand& operand) {
+    const auto* x = std::get_if<Expr>(&operand.value());
+    return x != nullptr && x->dtype() == dtype;
+  };
+  return std::ranges::any_of(operands, has_it) ? dtype : widened_type(dtype);
 }
 
 }  // namespace
@@ -33,7 +47,7 @@ DType result_type(std::span<const Operand> operands) {
     if (const auto* x = std::get_if<Expr>(&value)) own = x->dtype();
     if (const auto* tensor = std::get_if<Tensor>(&value)) {
       // A plain array of floats adapts as a plain float does: NumPy makes float64 unasked.
-      if (!is_float(tensor->dtype())) own = tensor->dtype();
+      if (!is_float(tensor->dtype())) own = plain_type(tensor->dtype(), operands);
       has_float |= is_float(tensor->dtype());
     }
     if (own) typed = promote(typed.value_or(*own), *own);
@@ -54,7 +68,10 @@ DType result_type(const Exprs& operands) {
 Expr to_expr(const Operand& operand, DType dtype) {
   const Operand::Value& value = operand.value();
   if (const auto* x = std::get_if<Expr>(&value)) return x->astype(dtype);
-  if (const auto* tensor = std::get_if<Tensor>(&value)) return constant(tensor->astype(dtype));
+  if (const auto* tensor = std::get_if<Tensor>(&value)) {
+    const bool may_not_fit = tensor->dtype() == DType::uint64 && dtype == DType::int64;
+    return constant(may_not_fit ? convert_argument(*tensor, dtype) : tensor->astype(dtype));
+  }
   if (const auto* real = std::get_if<double>(&value)) return make(Literal{dtype, *real});
   const Size* size = std::get_if<Size>(&value);
   const Literal literal{dtype, size != nullptr ? *size : Size(std::get<bool>(value))};

@@ -12,8 +12,14 @@ DType result_type(const Exprs& operands);
 /// The operand as an expression of `dtype`.
 Expr to_expr(const Operand& operand, DType dtype);
 
-/// The type in which values of `dtype` are computed.
-inline DType compute_type(DType dtype) { return dtype == DType::float16 ? DType::float32 : dtype; }
+/// The type of a sum or a product of many values. Narrow integers would soon overflow.
+inline DType sum_type(DType dtype) {
+  return is_float(dtype) || dtype == DType::int32 || item_size(dtype) == 8 ? dtype : DType::int64;
+}
+/// The type in which matrix products are computed. Narrow integers wrap to the same result from it.
+inline DType product_type(DType dtype) {
+  return item_size(dtype) == 1 ? DType::int32 : compute_type(dtype);
+}
 /// The type that real-valued functions give for `dtype`.
 inline DType real_type(DType dtype) { return is_float(dtype) ? dtype : DType::float32; }
 

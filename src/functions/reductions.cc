@@ -3,6 +3,7 @@
 #include <faltung/elementwise.h>
 
 #include "functions/promote.h"
+#include "functions/uint64.h"
 #include "ops/annotations.h"
 #include "ops/reduce.h"
 
@@ -19,16 +20,19 @@ Expr reduce(Scalar op, const Expr& x, const ReduceOptions& options) {
   return in_context(Reduce{op, {}}.name(), [&] {
     const Axes axes = reduced_axes(x, options);
     if (axes.empty()) return x;
-    const Expr y = make(Reduce{op, axes}, {x.astype(compute_type(x.dtype()))}).astype(x.dtype());
+    const Reduce reduction{op, axes};
+    const Expr y = op == Scalar::minimum || op == Scalar::maximum
+                       ? from_ordered(make(reduction, {ordered(x)}), x.dtype())
+                       : make(reduction, {x.astype(compute_type(x.dtype()))}).astype(x.dtype());
     return options.keepdims ? y : squeeze(y, axes);
   });
 }
 
-Expr widened(const Expr& x) { return item_size(x.dtype()) == 1 ? x.astype(DType::int64) : x; }
+Expr widened(const Expr& x) { return x.astype(sum_type(x.dtype())); }
 
 Expr arg_reduce(bool largest, const Expr& x, const ReduceOptions& options) {
   return in_context(ArgReduce{largest, 0}.name(), [&] {
-    const Expr values = x.astype(compute_type(x.dtype()));
+    const Expr values = ordered(x);
     if (!options.axis.axes()) {
       const Expr y = make(ArgReduce{largest, 0}, {values.reshape({-1})});
       return y.reshape(Shape(options.keepdims ? x.ndim() : 0, 1));

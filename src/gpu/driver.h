@@ -3,7 +3,7 @@
 //
 // Generated kernels are C, apart from these names, which a driver's compiler defines:
 //
-//   i8 u8 u16 i32 u32 i64 u64        integers
+//   i8 u8 i16 u16 i32 u32 i64 u64    integers
 //   KERNEL, FUNCTION                 start a kernel and a function that kernels call
 //   GLOBAL, LOCAL                    qualify a pointer to a buffer, and a work-group's array
 //   GROUP_X, GROUP_Y                 the work-group's position; the third axis continues the second

@@ -20,11 +20,6 @@ void add_line(std::string& to, std::string_view code) {
 
 }  // namespace
 
-std::string_view c_type(DType dtype) {
-  constexpr std::array kNames = {"float", "double", "u16", "i64", "i32", "i8", "u8", "u8"};
-  return kNames[static_cast<std::size_t>(dtype)];
-}
-
 void Source::define(std::string_view code) {
   std::string lines;
   add_line(lines, code);

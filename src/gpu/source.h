@@ -16,8 +16,8 @@
 
 namespace faltung::gpu {
 
-/// The C type that stores an element. That of float16 holds its bits.
-std::string_view c_type(DType dtype);
+/// The C type that stores an element. That of a 16-bit float holds its bits.
+inline std::string_view c_type(DType dtype) { return type_info(dtype).c_type; }
 
 class Source {
  public:
@@ -34,7 +34,7 @@ class Source {
   void sizes(std::initializer_list<std::pair<std::string_view, Int>> each);
   /// A size that is part of the text if it has its `usual` value, which the compiler can then use.
   void size(std::string_view name, Int value, Int usual);
-  /// An argument that has the type and the value of a scalar, which is not float16.
+  /// An argument that has the type and the value of a scalar, in a type that is computed in.
   void value(std::string_view name, const Tensor& scalar);
   void value(std::string_view name, Int number) { value(name, Tensor::from<Int>({number}, {})); }
   /// Declares `fault` and `step`, through which an index that is out of range is reported.

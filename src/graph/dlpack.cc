@@ -8,20 +8,15 @@
 namespace faltung {
 namespace {
 
-constexpr std::uint8_t kBoolCode = 6;  // kDLBool, from DLPack 0.8 on
-
 DLDataType to_dl(DType dtype) {
-  std::uint8_t code = is_float(dtype) ? kDLFloat : kDLInt;
-  if (dtype == DType::uint8) code = kDLUInt;
-  if (dtype == DType::boolean) code = kBoolCode;
-  return {code, static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
+  return {static_cast<std::uint8_t>(type_info(dtype).kind),
+          static_cast<std::uint8_t>(8 * item_size(dtype)), 1};
 }
 
 DType from_dl(DLDataType type) {
-  for (int i = 0; i <= static_cast<int>(DType::boolean); ++i) {
-    const DLDataType ours = to_dl(static_cast<DType>(i));
-    if (ours.code == type.code && ours.bits == type.bits && type.lanes == 1)
-      return static_cast<DType>(i);
+  for (const ElementType& each : kElementTypes) {
+    const DLDataType ours = to_dl(each.dtype);
+    if (ours.code == type.code && ours.bits == type.bits && type.lanes == 1) return each.dtype;
   }
   fail("from_dlpack: no element type has code {}, {} bits and {} lanes", type.code, type.bits,
        type.lanes);

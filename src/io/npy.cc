@@ -7,6 +7,7 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <optional>
 #include <utility>
 
 #include "graph/check.h"
@@ -28,44 +29,30 @@ void decode(std::string_view bytes, bool swap, Tensor& result) {
     std::array<char, sizeof(From)> raw{};
     std::memcpy(raw.data(), std::exchange(next, next + raw.size()), raw.size());
     if (swap) std::ranges::reverse(raw);
-    const auto value = std::bit_cast<From>(raw);
-    if constexpr (std::is_same_v<From, std::uint64_t>) {
-      if (!std::in_range<To>(value)) fail("the value {} does not fit in int64", value);
-    }
-    element = static_cast<To>(value);
+    element = static_cast<To>(std::bit_cast<From>(raw));
   }
 }
 
 struct Format {
-  char kind;
   std::size_t width;
   DType dtype;
   void (*decode)(std::string_view, bool, Tensor&);
-
-  std::string code() const { return kind + std::to_string(width); }
 };
 
-template <class From, class To = From>
-constexpr Format stored_as(char kind) {
-  return {kind, sizeof(From), dtype_of<To>(), decode<From, To>};
+template <class From, class To>
+Format stored_as() {
+  return {sizeof(From), dtype_of<To>(), decode<From, To>};
 }
 
-// The first row of each DType is the one that is written.
-constexpr std::array kFormats = {
-    stored_as<Half>('f'),
-    stored_as<float>('f'),
-    stored_as<double>('f'),
-    stored_as<std::int8_t>('i'),
-    stored_as<std::int32_t>('i'),
-    stored_as<std::int64_t>('i'),
-    stored_as<std::uint8_t>('u'),
-    stored_as<std::uint8_t, bool>('b'),
-    stored_as<std::int16_t, std::int32_t>('i'),
-    stored_as<std::uint16_t, std::int32_t>('u'),
-    stored_as<std::uint32_t, std::int64_t>('u'),
-    stored_as<std::uint64_t, std::int64_t>('u'),
-    stored_as<long double, double>('f'),
-};
+std::optional<Format> format_of(std::string_view code) {
+  if (code == text("f{}", sizeof(long double))) return stored_as<long double, double>();
+  const ElementType* type = find_type(&ElementType::numpy, code);
+  if (type == nullptr || code.empty()) return {};
+  return with_element(type->dtype, []<class T>(T) {
+    // A stored bool may be any byte.
+    return stored_as<std::conditional_t<std::is_same_v<T, bool>, std::uint8_t, T>, T>();
+  });
+}
 
 void skip(std::string_view& rest, std::string_view characters) {
   rest.remove_prefix(std::min(rest.find_first_not_of(characters), rest.size()));
@@ -87,9 +74,7 @@ std::pair<Format, bool> parse_descr(std::string_view value) {
   const std::string_view descr = value.substr(0, value.find_first_of("'\""));
   std::string_view code = descr;
   skip(code, "<>|=");
-  for (const Format& format : kFormats) {
-    if (format.code() == code) return {format, descr.starts_with(kForeignOrder)};
-  }
+  if (const auto format = format_of(code)) return {*format, descr.starts_with(kForeignOrder)};
   fail("its elements have the type '{}', which is not a real number", descr.substr(0, 16));
 }
 
@@ -151,9 +136,10 @@ Tensor parse_npy(std::string_view bytes) {
 }
 
 std::string make_header(const Tensor& tensor) {
-  const Format& format = *std::ranges::find(kFormats, tensor.dtype(), &Format::dtype);
+  const ElementType& type = type_info(tensor.dtype());
+  if (type.numpy.empty()) fail(".npy has no {}; convert it to float32 with astype", type.name);
   std::string dict = text("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                          format.width == 1 ? '|' : kNativeOrder, format.code(),
+                          type.bytes == 1 ? '|' : kNativeOrder, type.numpy,
                           join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");
   // Spaces and a newline put the elements at a multiple of 64 bytes.
   dict += std::string(63 - (kMagic.size() + 4 + dict.size()) % 64, ' ') + '\n';
@@ -165,8 +151,13 @@ std::string make_header(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor load_npy(const std::filesystem::path& path) {
+Tensor load_npy_as_stored(const std::filesystem::path& path) {
   return in_context(path.string(), [&] { return parse_npy(io::read_file(path)); });
+}
+
+Tensor load_npy(const std::filesystem::path& path) {
+  const Tensor array = load_npy_as_stored(path);
+  return in_context(path.string(), [&] { return widen(array); });
 }
 
 void save_npy(const std::filesystem::path& path, const Tensor& tensor) {

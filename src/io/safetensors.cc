@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "graph/check.h"
+#include "graph/element_types.h"
 #include "io/atomic_file.h"
 
 namespace faltung::io {
@@ -14,8 +15,6 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little);
 
-// In the order of DType.
-constexpr std::array kTypeNames = {"F32", "F64", "F16", "I64", "I32", "I8", "U8", "BOOL"};
 constexpr const char* kMetadata = "__metadata__";
 constexpr std::size_t kWord = sizeof(std::uint64_t);
 
@@ -48,7 +47,7 @@ Safetensors parse_header(std::string_view header, std::string_view data) {
 }  // namespace
 
 Safetensors::Entry safetensors_entry(const Tensor& tensor) {
-  return {kTypeNames.at(static_cast<std::size_t>(tensor.dtype())),
+  return {std::string(type_info(tensor.dtype()).safetensors),
           tensor.shape(),
           {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(tensor.bytes())}};
 }
@@ -70,8 +69,7 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
   // With the widest elements first, every tensor is aligned for a reader that maps the file.
   std::multimap<std::int64_t, std::string> by_width;
   for (const auto& [name, entry] : contents.tensors) {
-    const auto type = std::ranges::find(kTypeNames, entry.dtype) - kTypeNames.begin();
-    by_width.emplace(-item_size(static_cast<DType>(type)), name);
+    by_width.emplace(-find_type(&ElementType::safetensors, entry.dtype)->bytes, name);
   }
 
   nlohmann::json entries = {{kMetadata, contents.metadata}};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "graph/element_types.h"
 #include "onnx/constants.h"
 #include "onnx/interpreter.h"
 #include "onnx/limits.h"
@@ -10,8 +11,8 @@
 namespace faltung::onnx {
 namespace {
 
-/// Whether the operator only passes values on, or its result depends on their being float16.
-bool sees_float16(std::string_view op) {
+/// Whether the operator only passes values on, or its result depends on their having 16 bits.
+bool sees_16_bits(std::string_view op) {
   return op == "Identity" || op == "If" || op == "Loop" || op.starts_with("Cast") ||
          op.starts_with("Random") || op.ends_with("uantizeLinear") ||
          op.find("Sequence") != std::string_view::npos;
@@ -26,7 +27,8 @@ Call::Call(const Node& node, Interpreter& interpreter) : node_(node), interprete
         inputs_.emplace_back(name.empty() ? std::optional<Value>() : interpreter.at(name));
     if (x && x->sequence() == nullptr && is_float(x->dtype())) floats.insert(x->dtype());
   }
-  widened_ = floats.size() == 1 && floats.contains(DType::float16) && !sees_float16(node.op);
+  if (floats.size() == 1 && !is_computed(*floats.begin()) && !sees_16_bits(node.op))
+    widened_ = *floats.begin();
   for (std::size_t i = 0; widened_ && i < inputs_.size(); ++i) {
     const bool is_updated = training() != nullptr && operator_of(node).role(i) == Role::running;
     if (has(i) && !is_updated) inputs_[i] = inputs_[i]->widened();
@@ -107,7 +109,7 @@ std::vector<Value> Call::finish(std::vector<Value> results) const {
   for (std::size_t i = 0; widened_ && i < results.size(); ++i) {
     const bool is_stashed = i > 0 && node_.op == "LayerNormalization";
     if (results[i].dtype() == DType::float32 && !is_stashed) {
-      results[i] = Value::unrounded(results[i].expr());
+      results[i] = Value::unrounded(results[i].expr(), *widened_);
     }
   }
   return results;

@@ -29,7 +29,7 @@ class Call {
 
   /// Whether the optional input `i` is given.
   bool has(std::size_t i) const { return i < input_count() && !node_.inputs[i].empty(); }
-  /// A tensor. If a node's floats are all float16, it sees them as float32.
+  /// A tensor. If a node's floats all have one 16-bit type, it sees them as float32.
   const Value& value(std::size_t i);
   /// A tensor or a sequence.
   const Value& any(std::size_t i);
@@ -95,7 +95,8 @@ class Call {
   const Node& node_;
   Interpreter& interpreter_;
   std::vector<std::optional<Value>> inputs_;
-  bool widened_ = false;
+  /// The 16-bit type of the node's floats, if it sees them as float32.
+  std::optional<DType> widened_;
   std::vector<Value> held_;
   std::set<std::size_t> inputs_read_;
   Names attributes_read_;

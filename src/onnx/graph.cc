@@ -5,11 +5,13 @@
 #include <unordered_map>
 
 #include "graph/check.h"
+#include "graph/element_types.h"
 #include "onnx/limits.h"
 
 namespace faltung::onnx {
 namespace {
 
+// All of ONNX's types by their numbers, for naming one that is refused.
 constexpr auto kTypeNames = std::to_array<std::string_view>(
     {"undefined",      "float32",  "uint8",        "int8",           "uint16",
      "int16",          "int32",    "int64",        "string",         "bool",
@@ -177,18 +179,13 @@ Names needed_values(const std::vector<Node>& nodes, Names wanted) {
 }
 
 DType element_type(Int number) {
+  if (const ElementType* type = find_type(&ElementType::onnx, number)) return type->dtype;
   const bool named = number >= 0 && number < std::ssize(kTypeNames);
-  const std::string name = named ? std::string(kTypeNames[number]) : text("number {}", number);
-  for (const DType dtype : {DType::float32, DType::float64, DType::float16, DType::int64,
-                            DType::int32, DType::int8, DType::uint8, DType::boolean}) {
-    if (to_string(dtype) == name) return dtype;
-  }
-  fail<ModelError>("the element type {} is not supported", name);
+  fail<ModelError>("the element type {} is not supported",
+                   named ? std::string(kTypeNames[number]) : text("number {}", number));
 }
 
-Int element_number(DType dtype) {
-  return std::ranges::find(kTypeNames, to_string(dtype)) - kTypeNames.begin();
-}
+Int element_number(DType dtype) { return type_info(dtype).onnx; }
 
 std::string claim_name(const std::string& name, Names& taken) {
   std::string unique = name;

@@ -4,6 +4,7 @@
 #include <protozero/exception.hpp>
 
 #include "graph/check.h"
+#include "graph/element_types.h"
 #include "onnx/external_data.h"
 #include "onnx/limits.h"
 #include "onnx/message.h"
@@ -63,11 +64,12 @@ Tensor listed_values(const Message& tensor, DType dtype) {
   if (dtype == DType::float32) return list_of(tensor.numbers<float>(field::floats));
   if (dtype == DType::float64) return list_of(tensor.numbers<double>(field::doubles));
   if (dtype == DType::int64) return list_of(tensor.numbers<Int>(field::int64s));
-  const Extents values = tensor.numbers<Int>(field::int32s);
-  if (dtype != DType::float16) return list_of(values).astype(dtype);
-  std::vector<Half> halves;
-  for (const Int bits : values) halves.push_back({static_cast<std::uint16_t>(bits)});
-  return list_of(halves);
+  const bool beyond_int32 = !is_float(dtype) && type_info(dtype).highest() > INT32_MAX;
+  const Tensor values = list_of(tensor.numbers<Int>(beyond_int32 ? field::uint64s : field::int32s));
+  if (!is_float(dtype)) return values.astype(dtype);
+  // A 16-bit float is listed as its bits.
+  const Tensor bits = values.astype(DType::uint16);
+  return Tensor::from_strided(bits.data(), dtype, bits.shape(), {item_size(dtype)});
 }
 
 Size declared_size(const Message& axis) {

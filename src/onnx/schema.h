@@ -32,7 +32,8 @@ constexpr std::int64_t type_of(std::uint32_t field) { return field - 1; }
 }
 namespace tensor {
 enum : std::uint32_t { dims = 1, type = 2, segment = 3, floats = 4, int32s = 5, int64s = 7,
-                       name = 8, raw = 9, doubles = 10, external = 13, location = 14 };
+                       name = 8, raw = 9, doubles = 10, uint64s = 11,
+                       external = 13, location = 14 };
 constexpr std::int64_t kExternal = 1;
 }
 namespace sparse_tensor { enum : std::uint32_t { values = 1 }; }

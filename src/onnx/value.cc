@@ -40,8 +40,8 @@ Value Value::constant(const Tensor& tensor) {
   return value;
 }
 
-Value Value::unrounded(const Expr& float32) {
-  Value value = float32.astype(DType::float16);
+Value Value::unrounded(const Expr& float32, DType dtype) {
+  Value value = float32.astype(dtype);
   value.unrounded_ = float32;
   return value;
 }
@@ -59,7 +59,7 @@ void Value::add_expressions(std::vector<Expr>& all) const {
 }
 
 Value Value::widened() const {
-  if (dtype() != DType::float16) return *this;
+  if (!is_float(dtype()) || is_computed(dtype())) return *this;
   return unrounded_ ? unrounded_ : expr_.astype(DType::float32);
 }
 

@@ -36,15 +36,15 @@ class Value {
   Value(HostArray array) : host_(std::make_shared<const HostArray>(std::move(array))) {}
   /// It shares the tensor's memory.
   static Value constant(const Tensor& tensor);
-  /// A float16 value that is only rounded where it leaves the arithmetic.
-  static Value unrounded(const Expr& float32);
+  /// A 16-bit float that is only rounded where it leaves the arithmetic.
+  static Value unrounded(const Expr& float32, DType dtype);
   static Value of_sequence(Sequence elements);
 
   /// Null unless the value is a sequence, which has no type, shape or expression.
   const Sequence* sequence() const { return sequence_.get(); }
   /// Adds the expressions that the value holds.
   void add_expressions(std::vector<Expr>& all) const;
-  /// A float16 value as float32, and any other as it is.
+  /// A 16-bit float as float32, and any other as it is.
   Value widened() const;
 
   DType dtype() const { return host_ ? host_->dtype : expr().dtype(); }

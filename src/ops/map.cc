@@ -26,7 +26,7 @@ void wrap(Tensor& values, DType dtype) {
 
 Type Map::infer(Operands in) const {
   const DType dtype = in[0].dtype();
-  if (in.back().dtype() != dtype || dtype == DType::float16 ||
+  if (in.back().dtype() != dtype || !is_computed(dtype) ||
       (!is_float(dtype) && rule(op).integer == nullptr)) {
     bug("the operands were not promoted");
   }
@@ -76,8 +76,10 @@ void Where::evaluate(const Node& /*node*/, Values in, Tensor& out) {
 
 Exprs Cast::gradient(const Expr& y, const Expr& g) { return {g.astype(operand(y).dtype())}; }
 
-void Cast::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
-  out = in[0].astype(dtype).astype(wide_type(dtype));
+void Cast::evaluate(const Node& node, Values in, Tensor& out) const {
+  // A reference value of uint64 is held as its bits.
+  const bool holds_bits = node.inputs[0].dtype() == DType::uint64;
+  out = (holds_bits ? in[0].astype(DType::uint64) : in[0]).astype(dtype).astype(wide_type(dtype));
 }
 
 }  // namespace faltung

@@ -49,8 +49,4 @@ void add_scalar_cases(std::vector<KernelCase>& cases);
 void add_array_cases(std::vector<KernelCase>& cases);
 void add_layer_cases(std::vector<KernelCase>& cases);
 
-inline constexpr std::array kAllTypes = {DType::float32, DType::float64, DType::float16,
-                                         DType::int64,   DType::int32,   DType::int8,
-                                         DType::uint8,   DType::boolean};
-
 }  // namespace faltung

@@ -87,14 +87,14 @@ void add_scalar_cases(std::vector<KernelCase>& cases) {
                      return Exprs{relu(exp(x * 0.5) - leaves.random({50, 1})) * sqrt(abs(x) + 1)};
                    },
                    true});
-  for (const DType dtype : kAllTypes) {
-    if (dtype != DType::float16) add_operations(cases, dtype);
+  std::vector<DType> types;
+  for (const ElementType& type : kElementTypes) {
+    if (is_computed(type.dtype)) add_operations(cases, type.dtype);
+    // Some devices lack float64, whose own case converts both ways.
+    if (type.dtype != DType::float64) types.push_back(type.dtype);
   }
   for (const DType from : {DType::float32, DType::float64, DType::int64}) {
-    cases.push_back({text("{}: astype", from), [=](Leaves& leaves) {
-                       std::vector<DType> types(kAllTypes.begin(), kAllTypes.end());
-                       std::erase(types, DType::float64);
-                       return convert_to(leaves, from, types);
+    cases.push_back({text("{}: astype", from), [=](Leaves& leaves) { return convert_to(leaves, from, types);
                      }});
   }
 }

@@ -10,6 +10,7 @@
 #include <set>
 
 #include "graph/check.h"
+#include "graph/element_types.h"
 #include "train/names.h"
 
 namespace faltung::optim {
@@ -41,9 +42,7 @@ Params::Params(const std::map<std::string, Parameter>& named) {
   for (const auto& entry : named) list_.push_back(entry.second);
 }
 
-DType working_type(const Expr& x) {
-  return x.dtype() == DType::float16 ? DType::float32 : x.dtype();
-}
+DType working_type(const Expr& x) { return compute_type(x.dtype()); }
 
 Expr Gradient::times(const Operand& factor) const {
   const Expr scaled = values * (scale * factor);

@@ -15,7 +15,7 @@ RUNTIMES = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 # MPI has to be the one that starts the ranks.
 HOST_MODULES = {"libfaltung_mpi.so"}
 # What the binding includes from src/.
-SHARED_HEADERS = ["graph/check.h", "runtime/float_mode.h"]
+SHARED_HEADERS = ["graph/check.h", "graph/element_types.h", "runtime/float_mode.h"]
 TESTS = ["conftest.py", "semantics", "cuda/test_cuda_device.py", "peer/test_torch_cuda.py"]
 
 

@@ -14,7 +14,7 @@ namespace {
 
 // The names that gpu/driver.h lists. NVRTC knows C's mathematics without any header.
 constexpr const char* kDialect = R"cuda(
-typedef signed char i8; typedef unsigned char u8; typedef unsigned short u16;
+typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
 typedef int i32; typedef unsigned u32; typedef long long i64; typedef unsigned long long u64;
 #define KERNEL extern "C" __global__
 #define FUNCTION static __device__ inline

@@ -8,7 +8,7 @@ Formula Formula::of(const Region& region, Operands in) {
   Formula formula{region.shape, {}, region.code};
   for (std::size_t i = 0; i < in.size(); ++i) {
     const DType dtype = in[i].dtype();
-    const auto* literal = dtype == DType::float16 ? nullptr : as<Literal>(in[i]);
+    const auto* literal = is_computed(dtype) ? as<Literal>(in[i]) : nullptr;
     formula.loads.push_back({Ref::operand(i).at(region.loads[i].offset, dtype), dtype,
                              region.loads[i].strides,
                              literal != nullptr ? literal->tensor() : Tensor()});

@@ -69,13 +69,7 @@ Lanes lanes_for(const Reduction& reduction, const Target& target) {
 }
 
 Tensor neutral_of(Scalar op, DType dtype) {
-  return with_element(dtype, [&]<class T>(T) -> Tensor {
-    if constexpr (std::is_same_v<T, Half>) {
-      bug("float16 reached a kernel that computes");
-    } else {
-      return Tensor::from<T>({neutral<T>(op)}, {});
-    }
-  });
+  return with_number(dtype, [&]<class T>(T) { return Tensor::from<T>({neutral<T>(op)}, {}); });
 }
 
 }  // namespace

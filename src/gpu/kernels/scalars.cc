@@ -34,6 +34,16 @@ FUNCTION float rounded_to_odd(double a) {
   return as_float((as_int(nearest) - (fabs(nearest) > fabs(a))) | (nearest != a));
 })";
 
+// Adding just under half a unit, and the last kept bit, rounds to nearest with ties to even.
+constexpr const char* kBFloat16 = R"(
+FUNCTION float from_bfloat(u16 bits) { return as_float((u32)bits << 16); }
+FUNCTION u16 to_bfloat(float a) {
+  const u32 bits = as_int(a);
+  return (a != a ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+})";
+
+std::string_view half_name(DType dtype) { return dtype == DType::float16 ? "half" : "bfloat"; }
+
 /// Both have the `rest` of a division toward zero, and whether that rounded `up`.
 Bodies division(std::string_view real, std::string_view integer) {
   constexpr std::string_view kUp = "const bool up = rest != 0 && (rest < 0) != (b < 0);";
@@ -97,12 +107,14 @@ std::string scalar_function(Source& k, Scalar op, DType dtype) {
 }
 
 std::string converted(Source& k, const std::string& value, DType from, DType to) {
-  if (from == DType::float16) return converted(k, text("from_half({})", value), DType::float32, to);
-  if (to == DType::float16 && from == DType::float64) {
+  if (from == DType::bfloat16 || to == DType::bfloat16) k.define(kBFloat16);
+  if (is_float(from) && !is_computed(from))
+    return converted(k, text("from_{}({})", half_name(from), value), DType::float32, to);
+  if (is_float(to) && !is_computed(to)) {
+    if (from != DType::float64) return text("to_{}((float){})", half_name(to), value);
     k.define(kRoundedToOdd);
-    return text("to_half(rounded_to_odd({}))", value);
+    return text("to_{}(rounded_to_odd({}))", half_name(to), value);
   }
-  if (to == DType::float16) return text("to_half((float){})", value);
   if (to == DType::boolean) return text("{} != 0", value);
   if (!is_float(from) || is_float(to)) return text("({}){}", c_type(to), value);
   k.define(text(R"(FUNCTION i64 whole_{0}({0} a) {{
@@ -111,7 +123,9 @@ std::string converted(Source& k, const std::string& value, DType from, DType to)
   return a != a ? 0 : a >= limit ? most : a <= -limit ? -most - 1 : (i64)a;
 }})",
                 c_type(from)));
-  return text("({})whole_{}({})", c_type(to), c_type(from), value);
+  const std::string whole = text("({})whole_{}({})", c_type(to), c_type(from), value);
+  if (to != DType::uint64) return whole;
+  return text("({0} >= 18446744073709551616.0f ? ~(u64)0 : {0} >= 0 ? (u64){0} : {1})", value, whole);
 }
 
 }  // namespace faltung::gpu

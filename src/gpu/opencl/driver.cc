@@ -6,7 +6,7 @@ namespace faltung::gpu::opencl {
 namespace {
 
 constexpr std::string_view kDialect = R"(#pragma OPENCL FP_CONTRACT OFF
-typedef char i8; typedef uchar u8; typedef ushort u16;
+typedef char i8; typedef uchar u8; typedef short i16; typedef ushort u16;
 typedef int i32; typedef uint u32; typedef long i64; typedef ulong u64;
 #define KERNEL __kernel
 #define FUNCTION static inline

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "functions/promote.h"
 #include "onnx/export/exporter.h"
 #include "ops/map.h"
 #include "ops/movement.h"
@@ -84,9 +85,10 @@ std::string export_elementwise(Exporter& out, const Expr& y) {
   if (const Expr stable = rules::stable_form(y)) return out.value(stable);
   Exprs in = y.node().inputs;
   if (as<Cast>(y)) return out.emit("Cast", {out.value(in[0])}, {{"to", element_number(y.dtype())}});
-  // ONNX or its runtimes lack most operations on bool and 8-bit types.
-  if (item_size(in.back().dtype()) == 1) {
-    for (Expr& x : std::span(in).subspan(as<Where>(y) ? 1 : 0)) x = x.astype(DType::int32);
+  // ONNX or its runtimes lack most operations on bool and on the narrow and unsigned types.
+  const DType given = in.back().dtype();
+  if (given != DType::float16 && product_type(given) != given) {
+    for (Expr& x : std::span(in).subspan(as<Where>(y) ? 1 : 0)) x = x.astype(product_type(given));
     return out.value(with_inputs(y, in).astype(y.dtype()));
   }
   return as<Where>(y) ? out.emit("Where", operands(out, in)) : export_map(out, as<Map>(y)->op, in);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "graph/element_types.h"
 #include "onnx/constants.h"
 #include "onnx/limits.h"
 #include "onnx/operators.h"
@@ -27,7 +28,7 @@ Outputs branch(Call& in) {
 
 /// Keeps a counter from growing into a chain that each iteration would have to compute again.
 Value settled(const Value& x) {
-  if (x.sequence() != nullptr || x.host() != nullptr || x.dtype() == DType::float16 ||
+  if (x.sequence() != nullptr || x.host() != nullptr || !is_computed(x.dtype()) ||
       !HostArray::suits(DType::int64, x.shape())) {
     return x;
   }

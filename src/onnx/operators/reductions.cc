@@ -17,8 +17,8 @@ using Reduction = Expr (*)(const Expr&, const ReduceOptions&);
 /// The mean, which for integers is rounded toward zero and never passes through a float.
 Expr mean_in_type(const Expr& x, const ReduceOptions& options) {
   if (is_float(x.dtype())) return mean(x, options);
-  return trunc_divide(sum(x.astype(DType::int64), options),
-                      sum(ones(x.shape(), DType::int64), options));
+  const DType wide = x.dtype() == DType::uint64 ? DType::uint64 : DType::int64;
+  return trunc_divide(sum(x.astype(wide), options), sum(ones(x.shape(), wide), options));
 }
 
 /// The largest or smallest element. Of none, it is the type's limit on the other side.
@@ -27,10 +27,10 @@ Expr extreme(const Expr& x, const ReduceOptions& options) {
   if (std::ranges::count(x.shape(), Size(0)) == 0) return (kLargest ? max : min)(x, options);
   const Shape shape = sum(x, options).shape();
   if (is_float(x.dtype())) return full(shape, kLargest ? -HUGE_VAL : HUGE_VAL, x.dtype());
-  if (x.dtype() == DType::boolean) return full(shape, !kLargest);
-  if (x.dtype() == DType::uint8) return full(shape, kLargest ? 0 : UINT8_MAX, x.dtype());
-  const Int top = INT64_MAX >> (64 - 8 * item_size(x.dtype()));
-  return full(shape, kLargest ? -top - 1 : top, x.dtype());
+  // The bits of uint64's largest value are those of -1.
+  const ElementType& type = type_info(x.dtype());
+  return full(shape, kLargest ? type.lowest() : static_cast<Int>(type.highest()), DType::int64)
+      .astype(x.dtype());
 }
 
 Expr sum_of_sizes(const Expr& x, const ReduceOptions& options) { return sum(abs(x), options); }
@@ -63,7 +63,8 @@ Operator::Convert reduce(Reduction f, Int since) {
     const bool none_means_all = in.opset() < since || !in.flag("noop_with_empty_axes");
     const ReduceOptions options{.axis = axes.empty() && none_means_all ? AxisSet() : axes,
                                 .keepdims = in.flag("keepdims", true)};
-    return f(x.astype(compute_type(x.dtype())), options).astype(x.dtype());
+    const Expr wide = is_float(x.dtype()) ? x.astype(compute_type(x.dtype())) : x;
+    return f(wide, options).astype(x.dtype());
   };
 }
 

@@ -89,11 +89,10 @@ Positions positions(const Size& input, const Target& target, const std::string& 
 /// Interpolated values in the type of x. Integers are rounded, and saturate.
 Expr restored(const Expr& y, DType dtype) {
   if (y.dtype() == dtype || is_float(dtype)) return y.astype(dtype);
-  return with_element(dtype, [&]<class T>(T) {
-    using Limits = std::numeric_limits<std::conditional_t<std::is_integral_v<T>, T, Int>>;
-    return clip(round(y).astype(DType::int64), Int{Limits::min()}, Int{Limits::max()})
-        .astype(dtype);
-  });
+  if (dtype == DType::uint64) return maximum(round(y), 0).astype(dtype);
+  const ElementType& type = type_info(dtype);
+  return clip(round(y).astype(DType::int64), type.lowest(), static_cast<Int>(type.highest()))
+      .astype(dtype);
 }
 
 struct Method {

@@ -27,16 +27,6 @@ double tile_error(const Kernel& kernel) {
   return kernel.algorithm == Algorithm::winograd || kernel.algorithm == Algorithm::fft ? 1e-5 : 0;
 }
 
-struct Precision {
-  double roundoff, smallest, largest;
-};
-
-Precision precision_of(DType dtype) {
-  if (dtype == DType::float16) return {0x1p-11, 0x1p-24, 65504};
-  return dtype == DType::float32 ? Precision{0x1p-24, FLT_MIN, FLT_MAX}
-                                 : Precision{0x1p-53, DBL_MIN, DBL_MAX};
-}
-
 /// A float64 tensor of f(i).
 template <class F>
 Tensor tabulate(const Extents& shape, const F& f) {
@@ -149,7 +139,7 @@ double terms_of(const Expr& x) {
 
 /// The rounding error of a sum or product, and that which its operands bring.
 Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& value, bool tf32) {
-  const Precision precision = precision_of(x.dtype());
+  const ElementType::Precision& precision = type_info(x.dtype()).precision;
   const double terms = terms_of(x);
   const auto* reduce = as<Reduce>(x);
   if (reduce != nullptr && reduce->op == Scalar::multiply) {
@@ -207,7 +197,7 @@ Tensor carried_radius(const Expr& x, const ErrorBounds& in) {
 
 /// The radius after an elementwise operation has rounded its result.
 Tensor rounded(const Expr& x, const ErrorBound& y) {
-  const Precision precision = precision_of(x.dtype());
+  const ElementType::Precision& precision = type_info(x.dtype()).precision;
   const Map* map = as<Map>(x);
   const bool basic = map == nullptr || (map->op >= Scalar::add && map->op <= Scalar::divide);
   // Against a reference that rounds too, one ulp; and four for a function.
