@@ -55,7 +55,8 @@ bool is_collection(nb::handle value);
 bool is_array(nb::handle value);
 /// An array for which a type is declared, to which it will be converted. Any other is widened.
 Tensor load_in_own_type(nb::handle value);
-/// The data of a new value: an array keeps its type or is widened, and Python's floats give float32.
+/// The data of a new value: an array keeps its type or is widened, and Python's floats give
+/// float32.
 Tensor load_data(nb::handle value, std::optional<DType> dtype = {});
 
 template <class T>

@@ -93,7 +93,8 @@ nb::object to_array(const Tensor& tensor, DType seen_as) {
 /// An array of NumPy's or of nanobind's own that shares the tensor's memory.
 template <class Framework>
 nb::object share(const Tensor& tensor, DType seen_as) {
-  return tensor.read_only() ? to_array<Framework, nb::ro>(tensor, seen_as) : to_array<Framework>(tensor, seen_as);
+  return tensor.read_only() ? to_array<Framework, nb::ro>(tensor, seen_as)
+                            : to_array<Framework>(tensor, seen_as);
 }
 
 /// DLPack's type and number of a device.
@@ -157,7 +158,8 @@ nb::object export_dlpack(const TensorObject& self, nb::handle stream,
   if (exposed && copy == false) {
     throw nb::buffer_error("__dlpack__: sharing read-only data takes a max_version of 1 or later");
   }
-  return share<nb::array_api>(copy.value_or(exposed) ? self.tensor.copy() : self.tensor, self.tensor.dtype())
+  return share<nb::array_api>(copy.value_or(exposed) ? self.tensor.copy() : self.tensor,
+                              self.tensor.dtype())
       .attr("__dlpack__")("max_version"_a = max_version, "dl_device"_a = dl_device);
 }
 
@@ -191,7 +193,8 @@ Tensor load_in_own_type(nb::handle value) {
   if (dlpack && is_on_cuda(value))
     return import_dlpack(value.attr("__dlpack__")("stream"_a = 1)).tensor;
   // NumPy cannot take bfloat16 through DLPack.
-  if (dlpack && load<std::string>(nb::str(nb::getattr(value, "dtype", nb::none()))).ends_with("bfloat16"))
+  if (dlpack &&
+      load<std::string>(nb::str(nb::getattr(value, "dtype", nb::none()))).ends_with("bfloat16"))
     return import_dlpack(value.attr("__dlpack__")()).tensor;
   const nb::object array = numpy().attr(dlpack ? "from_dlpack" : "asarray")(value);
   if (std::optional<Tensor> tensor = from_buffer(array)) return std::move(*tensor);

@@ -90,6 +90,7 @@ struct Clip {
   static std::string name() { return "clip"; }
   std::string attributes() const { return text("{} to {}", low, high); }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = same_axis;
   Exprs gradient(const Expr& y, const Expr& g) const {
     return {where(less_equal(y, low), 0, where(less_equal(high, y), 0, g))};
   }

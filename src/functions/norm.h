@@ -18,6 +18,9 @@ struct BatchNorm {
     return text("epsilon={}{}", epsilon, own_statistics ? ", batch statistics" : "");
   }
   Type infer(Operands in) const;
+  static AxisMap along(Operands in, int axis) {
+    return axis == 1 ? Axes{1, 0, 0, 0, 0} : first_operand(in, axis);
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
 };
@@ -29,6 +32,9 @@ struct LayerNorm {
   static std::string name() { return "layer_norm"; }
   std::string attributes() const { return text("epsilon={}", epsilon); }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static AxisMap along(Operands in, int axis) {
+    return axis + 1 < in[0].ndim() ? first_operand(in, axis) : AxisMap();
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
 };

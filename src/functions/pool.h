@@ -14,7 +14,11 @@ struct Pool {
   std::string name() const { return is_max ? "max_pool" : "sum_pool"; }
   std::string attributes() const { return text("window={}, {}{}", kernel, window, layouts); }
   Type infer(Operands in) const;
-  void bind(const Bindings& values) { window.bind(values); }
+  AxisMap along(Operands in, int axis) const {
+    const int channels = layouts.y == Channels::first ? 1 : in[0].ndim() - 1;
+    return (axis == 0 || axis == channels) && layouts.x == layouts.y ? same_axis(in, axis)
+                                                                     : AxisMap();
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
   double flops(const Node& node) const;
@@ -28,7 +32,7 @@ struct MaxPoolGrad {
   std::string attributes() const { return pool.attributes(); }
   static std::vector<std::string> operand_names() { return {"x", "y", "dy"}; }
   static Type infer(Operands in);
-  void bind(const Bindings& values) { pool.bind(values); }
+  AxisMap along(Operands in, int axis) const { return pool.along(in, axis); }
   Exprs gradient(const Expr& dx, const Expr& g) const;
   Expr expand(Operands in) const;
 };

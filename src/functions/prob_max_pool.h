@@ -17,6 +17,7 @@ struct BlockSoftmax {
                 samples ? ", samples" : "");
   }
   Type infer(Operands in) const;
+  static constexpr auto along = no_map;
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
 };

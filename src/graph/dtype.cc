@@ -20,7 +20,8 @@ std::uint16_t nearest_bits(double value, int fraction_bits) {
     bits += one / 2;
   } else if (!std::isinf(value)) {
     // Count units in the last place. A count that rounds up to 2 * one carries into the exponent.
-    const int exponent = magnitude == 0 ? least_exponent : std::max(std::ilogb(magnitude), least_exponent);
+    const int exponent =
+        magnitude == 0 ? least_exponent : std::max(std::ilogb(magnitude), least_exponent);
     const double units = std::nearbyint(std::ldexp(magnitude, fraction_bits - exponent));
     bits = std::min((exponent - least_exponent) * one + static_cast<int>(units), infinity);
   }

@@ -35,9 +35,37 @@ void check_shape(const Shape& shape) {
 
 }  // namespace
 
+void Key::add(const OpPtr& op) {
+  add(op->kind());
+  op->add_attributes(*this);
+}
+
+Key Op::key() const {
+  Key key;
+  key.add(kind_);
+  add_attributes(key);
+  return key;
+}
+
 std::size_t Op::hash() const {
-  if (hash_ == 0) hash_ = std::hash<std::string>{}(name() + identity());
+  if (hash_ == 0) hash_ = std::hash<std::string>{}(key().bytes);
   return hash_;
+}
+
+AxisMap same_axis(Operands in, int axis) {
+  const auto differs = [&](const Expr& x) { return x.shape(axis) != in[0].shape(axis); };
+  return std::ranges::any_of(in, differs) ? AxisMap() : Axes(in.size(), axis);
+}
+
+AxisMap first_operand(Operands in, int axis) {
+  Axes axes(in.size(), kWhole);
+  axes[0] = axis;
+  return axes;
+}
+
+Roundoff long_sums(const Node& node) {
+  const auto results = static_cast<double>(element_count(node.type.shape).value());
+  return {.terms = 1 + node.op->flops(node) / std::max(results, 1.0)};
 }
 
 Node::Node(OpPtr op, Exprs inputs, Type type, std::string name)
@@ -92,10 +120,6 @@ std::string in_node(const std::string& name) {
 bool provably_differ(const Size& a, const Size& b) { return a != b && (a - b).known(); }
 
 const Size& better_known(const Size& a, const Size& b) { return b.known() && !a.known() ? b : a; }
-
-void substitute(Shape& shape, const Bindings& values) {
-  for (Size& size : shape) size = size.substitute(values);
-}
 
 int normalize_axis(int axis, int ndim) {
   if (axis < -ndim || axis >= ndim) {

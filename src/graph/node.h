@@ -4,13 +4,15 @@
 //     Axes order;
 //     static std::string name();
 //     Type infer(Operands in) const;                        // the type rule; throws on a misfit
-//     std::string attributes() const;                       // all of them: also its identity
-//     Exprs gradient(const Expr& y, const Expr& g) const;   // one per operand; null for none
+//     AxisMap along(Operands in, int axis) const;           // see graph/facts.h
+//     static constexpr auto rounding = exact;               // see graph/facts.h
 //     void evaluate(const Node&, Values in, Tensor& out) const;   // the reference loop
+//     Exprs gradient(const Expr& y, const Expr& g) const;   // one per operand; null for none
 //   };
 //
-// `make(Transpose{order}, {x})` builds a node, and `as<Transpose>(y)` looks at one. Only `name` and
-// `infer` are required. Op, below, lists the other members that a struct may have.
+// `make(Transpose{order}, {x})` builds a node, and `as<Transpose>(y)` looks at one. A struct does
+// not compile without `name`, `infer` and `along`, and either `rounding` or `expand`. Op, below,
+// lists the other members that it may have.
 #pragma once
 
 #include <faltung/expr.h>
@@ -22,8 +24,11 @@
 #include <utility>
 #include <vector>
 
+#include "graph/attributes.h"
 #include "graph/check.h"
+#include "graph/facts.h"
 #include "graph/indexing.h"
+#include "graph/key.h"
 
 namespace faltung {
 
@@ -33,7 +38,6 @@ struct Type {
 };
 
 using Exprs = std::vector<Expr>;
-using Operands = std::span<const Expr>;
 /// Reference values: float64 for every float type, and int64 for every other.
 using Values = std::span<const Tensor>;
 
@@ -59,17 +63,23 @@ class Op {
   explicit Op(const void* kind) : kind_(kind) {}
   virtual ~Op() = default;
   const void* kind() const { return kind_; }
-  /// Of the name and the identity.
+  /// Two operations compute the same if their keys are equal.
+  Key key() const;
   std::size_t hash() const;
 
   virtual std::string name() const = 0;
   virtual Type infer(Operands in) const = 0;
+  virtual AxisMap along(Operands in, int axis) const = 0;
+  /// A composite rounds as its expansion does, and gives nothing here.
+  virtual Roundoff rounding(const Node& node) const = 0;
+  /// The same operation for operands whose axes are all in this order. If it is null, the layout
+  /// pass transposes the operands back.
+  virtual OpPtr reordered(const Axes& order) const = 0;
+  /// For people to read. Nothing depends on this text.
   virtual std::string attributes() const = 0;
-  /// Two operations of one kind and identity compute the same. By default, the attributes.
-  virtual std::string identity() const = 0;
   /// What errors call the operands.
   virtual std::vector<std::string> operand_names() const = 0;
-  /// The operation with named sizes replaced by their values; null if it holds no sizes.
+  /// The operation with named sizes replaced by their values; null if it holds none.
   virtual OpPtr bind(const Bindings& values) const = 0;
   /// For each operand, its gradient given the gradient g of y; null where that is zero.
   virtual Exprs gradient(const Expr& y, const Expr& g) const = 0;
@@ -80,6 +90,9 @@ class Op {
   virtual double flops(const Node& node) const = 0;
 
  private:
+  friend struct Key;
+  virtual void add_attributes(Key& key) const = 0;
+
   const void* kind_;
   mutable std::atomic<std::size_t> hash_ = 0;
 };
@@ -108,22 +121,35 @@ class OpOf final : public Op {
 
   std::string name() const override { return value_.name(); }
   Type infer(Operands in) const override { return value_.infer(in); }
+  AxisMap along(Operands in, int axis) const override { return value_.along(in, axis); }
+  Roundoff rounding([[maybe_unused]] const Node& node) const override {
+    if constexpr (requires { value_.expand(Operands()); }) {
+      return {};
+    } else {
+      return value_.rounding(node);
+    }
+  }
+  OpPtr reordered([[maybe_unused]] const Axes& order) const override {
+    if constexpr (requires { value_.reordered(order); }) {
+      return std::make_shared<OpOf>(value_.reordered(order));
+    }
+    return nullptr;
+  }
   std::string attributes() const override {
     if constexpr (requires { value_.attributes(); }) return value_.attributes();
     return {};
-  }
-  std::string identity() const override {
-    if constexpr (requires { value_.identity(); }) return value_.identity();
-    return attributes();
   }
   std::vector<std::string> operand_names() const override {
     if constexpr (requires { value_.operand_names(); }) return value_.operand_names();
     return {};
   }
   OpPtr bind([[maybe_unused]] const Bindings& values) const override {
-    if constexpr (requires(T op) { op.bind(values); }) {
+    if constexpr (!kIsLeaf) {
+      if (key().unknown.empty()) return nullptr;
       T bound = value_;
-      bound.bind(values);
+      for_each_attribute(bound, [&]<class A>([[maybe_unused]] A&& attribute) {
+        if constexpr (std::is_same_v<A, Size&>) attribute = attribute.substitute(values);
+      });
       return std::make_shared<OpOf>(std::move(bound));
     }
     return nullptr;
@@ -150,6 +176,17 @@ class OpOf final : public Op {
   }
 
  private:
+  /// An `id` stands for everything else that a leaf holds.
+  static constexpr bool kIsLeaf = requires(T op) { op.id; };
+
+  void add_attributes(Key& key) const override {
+    if constexpr (kIsLeaf) {
+      key.add(value_.id);
+    } else {
+      for_each_attribute(value_, [&](const auto& attribute) { key.add(attribute); });
+    }
+  }
+
   T value_;
 };
 
@@ -198,7 +235,6 @@ bool provably_differ(const Size& a, const Size& b);
 /// Of two sizes that must be equal, the more informative.
 const Size& better_known(const Size& a, const Size& b);
 inline bool provably_negative(const Size& size) { return size.known() && size.value() < 0; }
-void substitute(Shape& shape, const Bindings& values);
 
 /// The axis as a number from 0; a ShapeError if there is no such axis.
 int normalize_axis(int axis, int ndim);

@@ -58,6 +58,4 @@ Exprs replace(const Exprs& outputs, const Exprs& from, const Exprs& to) {
   return lookup(rebuilt, outputs);
 }
 
-std::string identity(const Node& node) { return node.op->name() + ' ' + node.op->identity(); }
-
 }  // namespace faltung

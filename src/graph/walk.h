@@ -36,7 +36,4 @@ Exprs transform(const Exprs& outputs, const std::function<Expr(const Expr&, Expr
 /// The outputs with each `from[i]` replaced by `to[i]`.
 Exprs replace(const Exprs& outputs, const Exprs& from, const Exprs& to);
 
-/// What a node computes from its operands: equal for two nodes only if that is the same.
-std::string identity(const Node& node);
-
 }  // namespace faltung

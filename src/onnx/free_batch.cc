@@ -4,19 +4,8 @@
 // So each sample's result is what the file gives for it.
 #include <algorithm>
 
-#include "functions/norm.h"
-#include "functions/pool.h"
-#include "functions/softmax.h"
 #include "graph/walk.h"
 #include "onnx/model.h"
-#include "ops/annotations.h"
-#include "ops/conv.h"
-#include "ops/gather.h"
-#include "ops/leaves.h"
-#include "ops/map.h"
-#include "ops/matmul.h"
-#include "ops/movement.h"
-#include "ops/reduce.h"
 
 namespace faltung {
 namespace {
@@ -40,80 +29,45 @@ class Proof {
   }
 
  private:
-  static constexpr int kNone = -1;
-
   bool varies(const Size& size) const { return size.substitute(one_) != size; }
   auto varying() const {
     return [this](const Size& size) { return varies(size); };
   }
   int axis_of(const Expr& x) const {
     const auto found = std::ranges::find_if(x.shape(), varying());
-    return found == x.shape().end() ? kNone : static_cast<int>(found - x.shape().begin());
+    return found == x.shape().end() ? kWhole : static_cast<int>(found - x.shape().begin());
   }
 
   /// Given that it holds for the operands.
   bool holds(const Expr& y) const {
-    const Exprs& in = y.node().inputs;
-    if (const auto* literal = as<Literal>(y)) {
-      const Size* size = std::get_if<Size>(&literal->value);
-      return size == nullptr || !varies(*size);
-    }
-    const auto is_shared = [&](const Expr& x) { return axis_of(x) == kNone; };
-    const auto moves = [&](const auto* op) {
-      return op != nullptr && std::ranges::any_of(op->start, varying());
-    };
-    if (moves(as<Slice>(y)) || moves(as<Pad>(y))) return false;
-    const int axis = axis_of(y);
-    if (axis == kNone) return std::ranges::all_of(in, is_shared);
-    const Size& size = y.shape(axis);
-    if (std::ranges::count_if(y.shape(), varying()) > 1 || size != size.substitute(one_) * batch_) {
+    const Node& node = y.node();
+    const auto batch_axes = std::ranges::count_if(y.shape(), varying());
+    // An attribute may give the batch as the result's size, but not as a value or a position.
+    if (batch_axes > 1 || std::ranges::count_if(node.op->key().unknown, varying()) > batch_axes) {
       return false;
     }
-    if (as<Input>(y) || as<Transpose>(y) || as<Broadcast>(y)) return true;
-    if (as<Reshape>(y)) {
-      const auto before = [&](const Expr& x) {
-        return element_count({x.shape().begin(), x.shape().begin() + axis_of(x)});
-      };
-      return !is_shared(in[0]) && before(in[0]) == before(y) &&
-             element_count(in[0].shape()) == element_count(y.shape());
-    }
-
-    const auto is_alike = [&](const Expr& x) {
-      return axis_of(x) == axis && x.shape(axis) == size;
-    };
-    const bool all = std::ranges::all_of(in, is_alike);
-    const bool first =
-        !in.empty() && is_alike(in[0]) && std::all_of(in.begin() + 1, in.end(), is_shared);
-    const auto keeps = [&](const auto* op) { return op->start[axis] == 0 && op->step[axis] == 1; };
-    if (is_elementwise(y) || as<ExpectShape>(y) || as<StopGradient>(y) || as<Reduce>(y)) return all;
-    if (as<Conv>(y) || as<Pool>(y) || as<BatchNorm>(y)) return first && axis == 0;
-    if (const auto* op = as<Slice>(y)) return first && keeps(op);
-    if (const auto* op = as<Pad>(y)) return first && keeps(op);
-    if (const auto* op = as<Softmax>(y)) return all && op->axis != axis;
-    if (const auto* op = as<Concat>(y)) return all && op->axis != axis;
-    if (const auto* op = as<Gather>(y)) return (all || first) && op->axis != axis;
-    if (as<Matmul>(y)) return axis < y.ndim() - 2 ? all : first && axis == y.ndim() - 2;
-    return false;
+    Axes axes;
+    for (const Expr& x : node.inputs) axes.push_back(axis_of(x));
+    if (batch_axes == 0) return std::ranges::count(axes, kWhole) == std::ssize(axes);
+    const Size& size = y.shape(axis_of(y));
+    return size == size.substitute(one_) * batch_ &&
+           node.op->along(node.inputs, axis_of(y)) == axes;
   }
 
   Size batch_;
   Bindings one_;
 };
 
-/// Rewrites the Reshapes of values that come from the inputs.
-void open_reshapes(Model::Impl& model) {
-  const onnx::Names needed =
-      onnx::needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
-  onnx::Names active;
-  for (const Model::Value& input : model.inputs) active.insert(input.name);
-  const auto is_active = [&](const std::string& name) { return active.contains(name); };
+bool gives(const onnx::Node& node, std::string_view op, const onnx::Names& values) {
+  return node.op == op && !node.outputs.empty() && values.contains(node.outputs[0]);
+}
+
+/// Rewrites each Reshape to leave its first size open.
+void open_reshapes(Model::Impl& model, const onnx::Names& active) {
   std::vector<onnx::Node*> reshapes;
   std::vector<std::string> results;
   for (onnx::Node& node : model.nodes) {
-    if (node.op == "Shape" || std::ranges::none_of(node.reads(), is_active)) continue;
-    active.insert(node.outputs.begin(), node.outputs.end());
-    active.erase("");
-    if (node.op != "Reshape" || node.outputs.empty() || !needed.contains(node.outputs[0])) continue;
+    if (!gives(node, "Reshape", active)) continue;
     reshapes.push_back(&node);
     results.push_back(node.outputs[0]);
   }
@@ -129,15 +83,13 @@ void open_reshapes(Model::Impl& model) {
 
 /// Rewrites each Resize that is given the size that its first axis has, to leave that axis out.
 void open_resizes(Model::Impl& model) {
-  const onnx::Names needed =
-      onnx::needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
+  const onnx::Names needed = onnx::needed_values(model);
   std::vector<onnx::Node*> resizes;
   std::vector<std::string> ends;
   for (onnx::Node& node : model.nodes) {
-    if (node.op != "Resize" || node.opset < 18 || node.inputs.size() != 4 ||
+    if (!gives(node, "Resize", needed) || node.opset < 18 || node.inputs.size() != 4 ||
         !node.inputs[1].empty() || !model.weights.values.contains(node.inputs[3]) ||
-        node.attributes.contains("axes") || node.outputs.empty() ||
-        !needed.contains(node.outputs[0])) {
+        node.attributes.contains("axes")) {
       continue;
     }
     resizes.push_back(&node);
@@ -160,6 +112,44 @@ void open_resizes(Model::Impl& model) {
   }
 }
 
+/// Repeats for each sample what a Concat joins to a batch of 1, such as a transformer's class
+/// token.
+void open_concats(Model::Impl& model, const onnx::Names& active) {
+  constexpr Int kFirstWithExpand = 8;
+  onnx::Names taken = onnx::value_names(model);
+  for (std::size_t i = 0; i < model.nodes.size(); ++i) {
+    onnx::Node concat = model.nodes[i];
+    const auto is_stored = [&](const std::string& name) { return !active.contains(name); };
+    if (!gives(concat, "Concat", active) || concat.opset < kFirstWithExpand ||
+        std::ranges::none_of(concat.inputs, is_stored)) {
+      continue;
+    }
+    const Expr joined = onnx::build_as_declared(model, {concat.outputs[0]})[0];
+    if (joined.shape(0) != 1 || joined.ndim() < 2) continue;
+    const auto insert = [&](const std::string& op, std::vector<std::string> inputs,
+                            onnx::Attributes attributes = {}) {
+      const std::string name = onnx::claim_name(concat.outputs[0] + "." + op, taken);
+      model.nodes.insert(
+          model.nodes.begin() + static_cast<Int>(i++),
+          {op, "", name, std::move(inputs), {name}, std::move(attributes), concat.opset});
+      return name;
+    };
+    const auto sizes = [&](const Extents& values) {
+      return onnx::store(model, concat.outputs[0] + ".sizes",
+                         Tensor::from(values, {std::ssize(values)}));
+    };
+    const std::string shape =
+        insert("Shape", {*std::ranges::find_if_not(concat.inputs, is_stored)});
+    const std::string batch = insert("Gather", {shape, sizes({0})});
+    const std::string target =
+        insert("Concat", {batch, sizes(Extents(joined.ndim() - 1, 1))}, {{"axis", Int{0}}});
+    for (std::string& input : concat.inputs) {
+      if (is_stored(input)) input = insert("Expand", {input, target});
+    }
+    model.nodes[i] = std::move(concat);
+  }
+}
+
 Model::Impl freed(Model::Impl model) {
   Shape batches;
   onnx::Names sizes;
@@ -175,8 +165,12 @@ Model::Impl freed(Model::Impl model) {
     fail<ModelError>("the inputs start with different sizes, {}", batches);
   }
 
-  open_reshapes(model);
+  onnx::Names inputs;
+  for (const Model::Value& input : model.inputs) inputs.insert(input.name);
+  const onnx::Names active = onnx::computed_from(model, inputs);
+  open_reshapes(model, active);
   open_resizes(model);
+  open_concats(model, active);
   const std::string batch = onnx::claim_name("batch", sizes);
   for (Model::Value& input : model.inputs) {
     if (input.shape) input.shape->front() = batch;

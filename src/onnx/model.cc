@@ -128,11 +128,32 @@ std::vector<Model::Value>::const_iterator onnx::input_behind(const Model::Impl& 
                            &Model::Value::name);
 }
 
-std::string onnx::store(Model::Impl& model, const std::string& name, const Tensor& value) {
+onnx::Names onnx::value_names(const Model::Impl& model) {
   Names taken = defined_names(model.nodes);
   for (const auto& [stored, unused] : model.weights.values) taken.insert(stored);
   for (const Model::Value& input : model.optional_inputs) taken.insert(input.name);
   for (const Model::Value& input : model.inputs) taken.insert(input.name);
+  return taken;
+}
+
+onnx::Names onnx::needed_values(const Model::Impl& model) {
+  return needed_values(model.nodes, {model.output_names.begin(), model.output_names.end()});
+}
+
+onnx::Names onnx::computed_from(const Model::Impl& model, Names values) {
+  const auto is_reached = [&](const std::string& name) { return values.contains(name); };
+  for (const Node& node : model.nodes) {
+    if (node.op == "Shape" || std::ranges::none_of(node.reads(), is_reached)) continue;
+    values.insert(node.outputs.begin(), node.outputs.end());
+    values.erase("");
+  }
+  const Names needed = needed_values(model);
+  std::erase_if(values, [&](const std::string& name) { return !needed.contains(name); });
+  return values;
+}
+
+std::string onnx::store(Model::Impl& model, const std::string& name, const Tensor& value) {
+  Names taken = value_names(model);
   std::string unique = claim_name(name, taken);
   model.weights.values.emplace(
       unique, is_float(value.dtype())

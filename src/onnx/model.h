@@ -34,6 +34,12 @@ inline bool has_modes(const Node& node) {
 std::vector<Model::Value>::const_iterator input_behind(const Model::Impl& model,
                                                        const std::string& name);
 
+Names value_names(const Model::Impl& model);
+/// The values that the outputs need.
+Names needed_values(const Model::Impl& model);
+/// Those of them that are computed from the elements of these values, with the values themselves.
+Names computed_from(const Model::Impl& model, Names values);
+
 /// Adds a parameter, or a constant if it is not of floats. Returns `name`, made unique.
 std::string store(Model::Impl& model, const std::string& name, const Tensor& value);
 /// Points a node's input at a new list of sizes. A call can then no longer replace the old one.

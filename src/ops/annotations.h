@@ -11,6 +11,7 @@ namespace faltung {
 struct WithUpdate {
   static std::string name() { return "with_update"; }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = no_map;
   static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g, {}, {}}; }
   static Expr expand(Operands in) { return in[0]; }
 };
@@ -19,6 +20,7 @@ struct WithUpdate {
 struct WithUpdatesOf {
   static std::string name() { return "with_updates_of"; }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = no_map;
   static Exprs gradient(const Expr& y, const Expr& g) {
     Exprs parts(y.node().inputs.size());
     parts[0] = g;
@@ -30,6 +32,7 @@ struct WithUpdatesOf {
 struct StopGradient {
   static std::string name() { return "stop_gradient"; }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = same_axis;
   static Exprs gradient(const Expr& /*y*/, const Expr& /*g*/) { return {Expr()}; }
   static Expr expand(Operands in) { return in[0]; }
 };
@@ -50,7 +53,9 @@ struct ExpectShape {
     check(in[0]);
     return {in[0].dtype(), shape};
   }
-  void bind(const Bindings& values) { substitute(shape, values); }
+  AxisMap along(Operands in, int axis) const {
+    return in[0].shape(axis) == shape[axis] ? same_axis(in, axis) : AxisMap();
+  }
   static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {g}; }
   static Expr expand(Operands in) { return in[0]; }
 };

@@ -115,10 +115,12 @@ Type Conv::infer(Operands in) const {
   return {in[0].dtype(), pass == ConvPass::forward ? s.y.shape(layouts.y) : s.x.shape(layouts.x)};
 }
 
-void Conv::bind(const Bindings& values) {
-  window.bind(values);
-  groups = groups.substitute(values);
-  substitute(result_size, values);
+AxisMap Conv::along(Operands in, int axis) const {
+  if (pass == ConvPass::weight_grad) return {};
+  if (axis == 0) return first_operand(in, 0);
+  const int channels = layouts.y == Channels::first ? 1 : in[0].ndim() - 1;
+  if (pass == ConvPass::forward && axis == channels && groups == 1) return Axes{kWhole, 0};
+  return {};
 }
 
 Exprs Conv::gradient(const Expr& y, const Expr& g) const {

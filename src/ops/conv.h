@@ -32,7 +32,8 @@ struct Conv {
   std::string attributes() const;
   std::vector<std::string> operand_names() const;
   Type infer(Operands in) const;
-  void bind(const Bindings& values);
+  AxisMap along(Operands in, int axis) const;
+  static constexpr auto rounding = long_sums;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
   double flops(const Node& node) const;

@@ -47,6 +47,11 @@ Type Gather::infer(Operands in) const {
   return type;
 }
 
+AxisMap Gather::along(Operands in, int i) const {
+  if (i == axis) return Axes{kWhole, i};
+  return contains(shared, i) ? first_operand(in, i) : same_axis(in, i);
+}
+
 Exprs Gather::gradient(const Expr& y, const Expr& g) const {
   return {make(Scatter{*this, operand(y).shape(axis)}, {g, operand(y, 1)}), {}};
 }
@@ -67,6 +72,11 @@ Type Scatter::infer(Operands in) const {
   Type type = gather.infer(in);
   type.shape[gather.axis] = size;
   return type;
+}
+
+Roundoff Scatter::rounding(const Node& node) const {
+  return {.terms =
+              static_cast<double>(std::max<Int>(node.inputs[0].shape(gather.axis).value(), 1))};
 }
 
 Exprs Scatter::gradient(const Expr& y, const Expr& g) const {

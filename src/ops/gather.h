@@ -20,6 +20,11 @@ struct Gather {
   }
   static std::vector<std::string> operand_names() { return {"x", "indices"}; }
   Type infer(Operands in) const;
+  AxisMap along(Operands in, int i) const;
+  static constexpr auto rounding = exact;
+  Gather reordered(const Axes& order) const {
+    return {moved(axis, order), moved(shared, order), class_ids};
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -36,7 +41,11 @@ struct Scatter {
     return text("{}, {}, size {}", rule(op).name, gather.attributes(), size);
   }
   Type infer(Operands in) const;
-  void bind(const Bindings& values) { size = size.substitute(values); }
+  AxisMap along(Operands in, int i) const {
+    return i != gather.axis ? gather.along(in, i) : AxisMap();
+  }
+  Roundoff rounding(const Node& node) const;
+  Scatter reordered(const Axes& order) const { return {gather.reordered(order), size, op}; }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };

@@ -4,14 +4,6 @@
 
 namespace faltung {
 
-std::string GroupMean::identity() const {
-  return text("{} {} {}", static_cast<const void*>(ranks.get()), position, join(shapes));
-}
-
-void GroupMean::bind(const Bindings& values) {
-  for (Shape& shape : shapes) substitute(shape, values);
-}
-
 double GroupMean::flops(const Node& node) const {
   return static_cast<double>(element_count(node.type.shape).value()) * ranks->size();
 }

@@ -16,9 +16,9 @@ struct GroupMean {
 
   static std::string name() { return "group_mean"; }
   std::string attributes() const { return text("{} ranks", ranks->size()); }
-  std::string identity() const;
   static Type infer(Operands in) { return type_of(in[0]); }
-  void bind(const Bindings& values);
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = long_sums;
   double flops(const Node& node) const;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;

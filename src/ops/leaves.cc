@@ -27,10 +27,6 @@ std::string Literal::attributes() const {
   return std::visit([](const auto& number) { return text("{}", number); }, value);
 }
 
-void Literal::bind(const Bindings& values) {
-  if (Size* size = std::get_if<Size>(&value)) *size = size->substitute(values);
-}
-
 Tensor Literal::tensor() const {
   if (const Size* size = std::get_if<Size>(&value)) {
     return convert_argument(Tensor::from<Int>({size->value()}, {}),

@@ -17,8 +17,9 @@ struct Input {
   Int id = next_leaf_id();
 
   static std::string name() { return "input"; }
-  std::string identity() const { return std::to_string(id); }
   Type infer(Operands /*in*/) const { return type; }
+  static constexpr auto along = same_axis;
+  static constexpr auto rounding = exact;
 };
 
 struct Constant {
@@ -26,8 +27,9 @@ struct Constant {
   Int id = next_leaf_id();
 
   static std::string name() { return "constant"; }
-  std::string identity() const { return std::to_string(id); }
   Type infer(Operands /*in*/) const { return {value.dtype(), to_shape(value.shape())}; }
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
@@ -36,8 +38,9 @@ struct State {
   Int id = next_leaf_id();
 
   static std::string name() { return "parameter"; }
-  std::string identity() const { return std::to_string(id); }
   Type infer(Operands in) const;
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
@@ -48,9 +51,9 @@ struct Literal {
 
   static std::string name() { return "literal"; }
   std::string attributes() const;
-  std::string identity() const { return text("{} {}", dtype, attributes()); }
   Type infer(Operands /*in*/) const { return {dtype, {}}; }
-  void bind(const Bindings& values);
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   Tensor tensor() const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -62,7 +65,8 @@ struct Iota {
   static std::string name() { return "arange"; }
   std::string attributes() const { return to_string(size); }
   Type infer(Operands /*in*/) const { return {DType::int64, {size}}; }
-  void bind(const Bindings& values) { size = size.substitute(values); }
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   static void evaluate(const Node& node, Values in, Tensor& out);
 };
 

@@ -74,6 +74,10 @@ void Where::evaluate(const Node& /*node*/, Values in, Tensor& out) {
   });
 }
 
+Roundoff Cast::rounding(const Node& node) const {
+  return {.ulps = item_size(node.inputs[0].dtype()) < item_size(dtype) ? 0 : 1};
+}
+
 Exprs Cast::gradient(const Expr& y, const Expr& g) { return {g.astype(operand(y).dtype())}; }
 
 void Cast::evaluate(const Node& node, Values in, Tensor& out) const {

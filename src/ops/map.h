@@ -11,6 +11,9 @@ struct Map {
 
   std::string name() const { return std::string(rule(op).name); }
   Type infer(Operands in) const;
+  static constexpr auto along = same_axis;
+  Roundoff rounding(const Node& /*node*/) const { return {.ulps = rule(op).ulps}; }
+  Map reordered(const Axes& /*order*/) const { return *this; }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -19,6 +22,9 @@ struct Map {
 struct Where {
   static std::string name() { return "where"; }
   static Type infer(Operands in);
+  static constexpr auto along = same_axis;
+  static constexpr auto rounding = exact;
+  static Where reordered(const Axes& /*order*/) { return {}; }
   static Exprs gradient(const Expr& y, const Expr& g);
   static void evaluate(const Node& node, Values in, Tensor& out);
 };
@@ -29,6 +35,9 @@ struct Cast {
   static std::string name() { return "astype"; }
   std::string attributes() const { return to_string(dtype); }
   Type infer(Operands in) const { return {dtype, in[0].shape()}; }
+  static constexpr auto along = same_axis;
+  Roundoff rounding(const Node& node) const;
+  Cast reordered(const Axes& /*order*/) const { return *this; }
   static Exprs gradient(const Expr& y, const Expr& g);
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };

@@ -42,6 +42,14 @@ Type Matmul::infer(Operands in) const {
   return {a.dtype(), shape};
 }
 
+AxisMap Matmul::along(Operands in, int axis) const {
+  const int rows = in[0].ndim() - 2;
+  const int columns = rows + 1;
+  if (axis == rows) return Axes{transpose_a ? columns : rows, kWhole};
+  if (axis == columns) return Axes{kWhole, transpose_b ? rows : columns};
+  return same_axis(in, axis);
+}
+
 Exprs Matmul::gradient(const Expr& y, const Expr& g) const {
   const Expr& a = operand(y, 0);
   const Expr& b = operand(y, 1);

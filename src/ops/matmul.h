@@ -15,6 +15,8 @@ struct Matmul {
   std::string attributes() const;
   static std::vector<std::string> operand_names() { return {"a", "b"}; }
   Type infer(Operands in) const;
+  AxisMap along(Operands in, int axis) const;
+  static constexpr auto rounding = long_sums;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
   double flops(const Node& node) const;

@@ -60,15 +60,21 @@ Type Reshape::infer(Operands in) const {
   return {in[0].dtype(), shape};
 }
 
+// The two axes must have as many elements before them.
+AxisMap Reshape::along(Operands in, int axis) const {
+  if (element_count(in[0].shape()) != element_count(shape)) return {};
+  const Size wanted = element_count({shape.begin(), shape.begin() + axis});
+  Size before = 1;
+  for (int i = 0; i < in[0].ndim(); before = before * in[0].shape(i++)) {
+    if (before == wanted && in[0].shape(i) != 1) return Axes{i};
+  }
+  return {};
+}
+
 Exprs Reshape::gradient(const Expr& y, const Expr& g) { return {g.reshape(operand(y).shape())}; }
 
 void Reshape::evaluate(const Node& /*node*/, Values in, Tensor& out) {
   out = in[0].reshape(out.shape());
-}
-
-void Part::bind(const Bindings& values) {
-  first = first.substitute(values);
-  substitute(shape, values);
 }
 
 Exprs Part::gradient(const Expr& y, const Expr& g) const {
@@ -105,6 +111,17 @@ Type Broadcast::infer(Operands in) const {
   return type;
 }
 
+Broadcast Broadcast::reordered(const Axes& order) const {
+  Broadcast result;
+  for (int i = 0; i < std::ssize(order); ++i) {
+    const auto found = std::ranges::find(axes, order[i]);
+    if (found == axes.end()) continue;
+    result.axes.push_back(i);
+    result.sizes.push_back(sizes[found - axes.begin()]);
+  }
+  return result;
+}
+
 Exprs Broadcast::gradient(const Expr& /*y*/, const Expr& g) const {
   return {sum(g, {.axis = axes, .keepdims = true})};
 }
@@ -120,9 +137,9 @@ Type Slice::infer(Operands in) const {
   return {in[0].dtype(), shape};
 }
 
-void Slice::bind(const Bindings& values) {
-  substitute(start, values);
-  substitute(shape, values);
+AxisMap Slice::along(Operands in, int axis) const {
+  const bool whole = start[axis] == 0 && step[axis] == 1 && shape[axis] == in[0].shape(axis);
+  return whole ? first_operand(in, axis) : AxisMap();
 }
 
 Exprs Slice::gradient(const Expr& y, const Expr& g) const {
@@ -137,11 +154,6 @@ Type Pad::infer(Operands in) const {
   if (in[1].ndim() != 0) fail<ShapeError>("the value to pad with must be a scalar");
   check_inside(start, step, in[0].shape(), shape);
   return {in[0].dtype(), shape};
-}
-
-void Pad::bind(const Bindings& values) {
-  substitute(start, values);
-  substitute(shape, values);
 }
 
 Exprs Pad::gradient(const Expr& y, const Expr& g) const {

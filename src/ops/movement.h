@@ -11,7 +11,8 @@ struct Reshape {
   static std::string name() { return "reshape"; }
   std::string attributes() const { return to_string(shape); }
   Type infer(Operands in) const;
-  void bind(const Bindings& values) { substitute(shape, values); }
+  AxisMap along(Operands in, int axis) const;
+  static constexpr auto rounding = exact;
   static Exprs gradient(const Expr& y, const Expr& g);
   static void evaluate(const Node& node, Values in, Tensor& out);
 };
@@ -24,7 +25,8 @@ struct Part {
   static std::string name() { return "part"; }
   std::string attributes() const { return text("{} from {}", shape, first); }
   Type infer(Operands in) const { return {in[0].dtype(), shape}; }
-  void bind(const Bindings& values);
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -36,6 +38,8 @@ struct Transpose {
   static std::string name() { return "transpose"; }
   std::string attributes() const { return join(order); }
   Type infer(Operands in) const { return {in[0].dtype(), permuted(in[0].shape(), order)}; }
+  AxisMap along(Operands /*in*/, int axis) const { return Axes{order[axis]}; }
+  static constexpr auto rounding = exact;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -49,7 +53,11 @@ struct Broadcast {
   static std::string name() { return "broadcast"; }
   std::string attributes() const { return text("axes {} to {}", join(axes), sizes); }
   Type infer(Operands in) const;
-  void bind(const Bindings& values) { substitute(sizes, values); }
+  AxisMap along(Operands /*in*/, int axis) const {
+    return Axes{contains(axes, axis) ? kWhole : axis};
+  }
+  static constexpr auto rounding = exact;
+  Broadcast reordered(const Axes& order) const;
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -63,7 +71,11 @@ struct Slice {
   static std::string name() { return "slice"; }
   std::string attributes() const { return text("{} from {} by {}", shape, start, step); }
   Type infer(Operands in) const;
-  void bind(const Bindings& values);
+  AxisMap along(Operands in, int axis) const;
+  static constexpr auto rounding = exact;
+  Slice reordered(const Axes& order) const {
+    return {permuted(start, order), permuted(step, order), permuted(shape, order)};
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -78,7 +90,11 @@ struct Pad {
   static std::string name() { return "pad"; }
   std::string attributes() const { return text("into {} at {} by {}", shape, start, step); }
   Type infer(Operands in) const;
-  void bind(const Bindings& values);
+  AxisMap along(Operands in, int axis) const { return Slice{start, step, shape}.along(in, axis); }
+  static constexpr auto rounding = exact;
+  Pad reordered(const Axes& order) const {
+    return {permuted(start, order), permuted(step, order), permuted(shape, order)};
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -89,6 +105,9 @@ struct Concat {
   static std::string name() { return "concat"; }
   std::string attributes() const { return text("axis {}", axis); }
   Type infer(Operands in) const;
+  AxisMap along(Operands in, int i) const { return i != axis ? same_axis(in, i) : AxisMap(); }
+  static constexpr auto rounding = exact;
+  Concat reordered(const Axes& order) const { return {moved(axis, order)}; }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
@@ -104,6 +123,8 @@ struct Strided {
   static std::string name() { return "strided"; }
   std::string attributes() const { return text("{} from {} by {}", shape, offset, strides); }
   Type infer(Operands in) const { return {in[0].dtype(), to_shape(shape)}; }
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 

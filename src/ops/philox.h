@@ -16,7 +16,8 @@ struct Philox {
   static std::string name() { return "random"; }
   std::string attributes() const { return text("{}, stream {}", shape, stream); }
   Type infer(Operands /*in*/) const { return {DType::float32, shape}; }
-  void bind(const Bindings& values) { substitute(shape, values); }
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 

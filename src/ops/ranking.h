@@ -19,7 +19,8 @@ struct ArgTopK {
     return text("{} {}, axis {}", k, largest ? "largest" : "smallest", axis);
   }
   Type infer(Operands in) const;
-  void bind(const Bindings& values) { k = k.substitute(values); }
+  AxisMap along(Operands in, int i) const { return i != axis ? same_axis(in, i) : AxisMap(); }
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
@@ -33,6 +34,8 @@ struct NonMaxSuppression {
   static std::string name() { return "non_max_suppression"; }
   std::string attributes() const { return text("at most {}", most); }
   Type infer(Operands in) const;
+  static constexpr auto along = no_map;
+  static constexpr auto rounding = exact;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 

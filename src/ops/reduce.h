@@ -32,6 +32,13 @@ struct Reduce {
   std::string name() const;
   std::string attributes() const { return text("axes {}", join(axes)); }
   Type infer(Operands in) const;
+  AxisMap along(Operands in, int axis) const {
+    return contains(axes, axis) ? AxisMap() : same_axis(in, axis);
+  }
+  Roundoff rounding(const Node& node) const {
+    return op == Scalar::minimum || op == Scalar::maximum ? exact(node) : long_sums(node);
+  }
+  Reduce reordered(const Axes& order) const { return {op, moved(axes, order)}; }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
   static double flops(const Node& node) { return static_cast<double>(count(node.inputs[0])); }
@@ -45,6 +52,9 @@ struct ArgReduce {
   std::string name() const { return largest ? "argmax" : "argmin"; }
   std::string attributes() const { return text("axis {}", axis); }
   Type infer(Operands in) const;
+  AxisMap along(Operands in, int i) const { return i != axis ? same_axis(in, i) : AxisMap(); }
+  static constexpr auto rounding = exact;
+  ArgReduce reordered(const Axes& order) const { return {largest, moved(axis, order)}; }
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };
 
@@ -57,6 +67,10 @@ struct Scan {
   static std::string name() { return "scan"; }
   std::string attributes() const { return text("axis {}{}", axis, reverse ? ", reverse" : ""); }
   static Type infer(Operands in);
+  AxisMap along(Operands in, int i) const { return i != axis ? same_axis(in, i) : AxisMap(); }
+  Roundoff rounding(const Node& node) const {
+    return {.terms = static_cast<double>(node.type.shape[axis].value())};
+  }
   Exprs gradient(const Expr& y, const Expr& g) const;
   void evaluate(const Node& node, Values in, Tensor& out) const;
 };

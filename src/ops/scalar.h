@@ -28,6 +28,8 @@ struct ScalarRule {
   Scalar op;
   std::string_view name;
   int arity;
+  /// The most that a device's float result may be off, in units in the last place.
+  int ulps;
   double (*real)(double a, double b);
   /// Null if integers are converted to floats first. The result is wrapped to its type afterwards.
   Int (*integer)(Int a, Int b);

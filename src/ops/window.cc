@@ -86,11 +86,6 @@ Shape Window::output(const Shape& input, const Shape& kernel) const {
   return result;
 }
 
-void Window::bind(const Bindings& values) {
-  substitute(before, values);
-  substitute(after, values);
-}
-
 std::string to_string(const Window& window) {
   std::vector<std::string> pairs(window.rank());
   for (int axis = 0; axis < window.rank(); ++axis) {

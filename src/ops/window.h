@@ -22,7 +22,6 @@ struct Window {
   Size span(int axis, const Size& kernel) const { return (kernel - 1) * dilation[axis] + 1; }
   /// The output's spatial sizes; a ShapeError where the kernel does not fit.
   Shape output(const Shape& input, const Shape& kernel) const;
-  void bind(const Bindings& values);
 };
 std::string to_string(const Window& window);
 

@@ -30,13 +30,6 @@ std::string Region::attributes() const {
   return join(names, ", ");
 }
 
-std::string Region::identity() const {
-  std::string result = attributes();
-  for (const Strided& load : loads) result += ';' + load.attributes();
-  for (const Instruction& i : code) result += text(";{} {}", i.dtype, join(i.arguments));
-  return result;
-}
-
 Type Region::infer(Operands in) const {
   return {code.empty() ? in[0].dtype() : code.back().dtype, to_shape(shape)};
 }
@@ -58,10 +51,6 @@ double Region::flops(const Node& /*node*/) const {
 std::string JointRegion::attributes() const {
   const std::string code = (reduce ? "of " : "") + region.attributes();
   return results.size() > 1 ? text("{}; {} results", code, results.size()) : code;
-}
-
-std::string JointRegion::identity() const {
-  return text("{};{};{}", region.identity(), join(results), reduce ? reduce->attributes() : "");
 }
 
 Type JointRegion::infer(Operands in) const {

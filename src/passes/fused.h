@@ -16,8 +16,8 @@ struct Derived {
   Int id = next_leaf_id();
 
   static std::string name() { return "derived"; }
-  std::string identity() const { return std::to_string(id); }
   Type infer(Operands /*in*/) const { return type_of(source); }
+  static constexpr auto along = no_map;
   Expr expand(Operands /*in*/) const { return source; }
 };
 
@@ -43,8 +43,8 @@ struct Region {
   std::string name() const { return label; }
   /// The operations' names, in order.
   std::string attributes() const;
-  std::string identity() const;
   Type infer(Operands in) const;
+  static constexpr auto along = no_map;
   /// The value of each register.
   Exprs registers(Operands in) const;
   Expr expand(Operands in) const { return registers(in).back(); }
@@ -60,10 +60,10 @@ struct ReducedRegion {
   std::string attributes() const {
     return text("{}; {}", region.attributes(), reduce.attributes());
   }
-  std::string identity() const { return region.identity() + reduce.attributes(); }
   Type infer(Operands in) const {
     return type_of(make(reduce, {make(region, {in.begin(), in.end()})}));
   }
+  static constexpr auto along = no_map;
   Expr expand(Operands in) const { return make(reduce, {region.expand(in)}); }
   double flops(const Node& node) const {
     return region.flops(node) + static_cast<double>(product(region.shape));
@@ -79,8 +79,8 @@ struct JointRegion {
 
   std::string name() const { return reduce ? reduce->name() : region.name(); }
   std::string attributes() const;
-  std::string identity() const;
   Type infer(Operands in) const;
+  static constexpr auto along = no_map;
   Expr expand(Operands in) const;
   double flops(const Node& node) const;
 };
@@ -103,6 +103,7 @@ struct WithEpilogue {
   std::string name() const { return product->name(); }
   std::string attributes() const { return text("{}; {}", product->attributes(), summary()); }
   Type infer(Operands in) const { return product->infer(in.first(2)); }
+  static constexpr auto along = no_map;
   Expr expand(Operands in) const;
   double flops(const Node& node) const { return product->flops(node); }
 };

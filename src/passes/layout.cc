@@ -4,12 +4,8 @@
 #include <faltung/array.h>
 
 #include "functions/pool.h"
-#include "functions/softmax.h"
 #include "ops/conv.h"
-#include "ops/gather.h"
-#include "ops/map.h"
 #include "ops/movement.h"
-#include "ops/reduce.h"
 #include "passes/passes.h"
 
 namespace faltung {
@@ -30,41 +26,6 @@ Exprs all_as(const std::vector<Held>& operands, Channels layout) {
   Exprs result;
   for (const Held& operand : operands) result.push_back(operand.as(layout));
   return result;
-}
-
-/// Whether the operation has a channels-last form, given by `with_channels_last`.
-bool follows_layout(const Expr& x) {
-  return is_elementwise(x) || as<Broadcast>(x) || as<Slice>(x) || as<Pad>(x) || as<Concat>(x) ||
-         as<Reduce>(x) || as<ArgReduce>(x) || as<Softmax>(x) || as<Gather>(x) || as<Scatter>(x);
-}
-
-Expr with_channels_last(const Expr& x, const Exprs& in) {
-  const Axes order = channels_last_order(x.ndim());
-  const Axes moved = inverse(order);
-  const auto move_all = [&](const Axes& axes) {
-    Axes result = permuted(moved, axes);
-    std::ranges::sort(result);
-    return result;
-  };
-  const auto move_gather = [&](const Gather& op) {
-    return Gather{moved[op.axis], move_all(op.shared), op.class_ids};
-  };
-  const auto move_box = [&]<class Box>(const Box& op) {
-    return make(Box{permuted(op.start, order), permuted(op.step, order), permuted(op.shape, order)},
-                in);
-  };
-  if (as<Broadcast>(x)) return broadcast_to(in[0], permuted(x.shape(), order));
-  if (const auto* op = as<Slice>(x)) return move_box(*op);
-  if (const auto* op = as<Pad>(x)) return move_box(*op);
-  if (const auto* op = as<Concat>(x)) return make(Concat{moved[op->axis]}, in);
-  if (const auto* op = as<Reduce>(x)) return make(Reduce{op->op, move_all(op->axes)}, in);
-  if (const auto* op = as<ArgReduce>(x)) return make(ArgReduce{op->largest, moved[op->axis]}, in);
-  if (const auto* op = as<Softmax>(x)) return make(Softmax{moved[op->axis], op->logarithm}, in);
-  if (const auto* op = as<Gather>(x)) return make(move_gather(*op), in);
-  if (const auto* op = as<Scatter>(x)) {
-    return make(Scatter{move_gather(op->gather), op->size, op->op}, in);
-  }
-  return with_inputs(x, in);
 }
 
 Held place(const Expr& x, const std::vector<Held>& in) {
@@ -93,8 +54,10 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     return {in[0].value, last};
   }
   const auto is_last = [](const Held& held) { return held.layout == last; };
-  if (follows_layout(x) && std::ranges::any_of(in, is_last)) {
-    return {with_channels_last(x, all_as(in, last)), last};
+  if (std::ranges::any_of(in, is_last) && x.ndim() > 2) {
+    if (OpPtr op = x.node().op->reordered(channels_last_order(x.ndim()))) {
+      return {make_node(std::move(op), all_as(in, last)), last};
+    }
   }
   return {with_inputs(x, all_as(in, first))};
 }

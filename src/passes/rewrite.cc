@@ -58,7 +58,7 @@ class Round {
     Expr& twin = distinct_[hash];
     const bool same =
         twin && std::ranges::equal(twin.node().inputs, inputs, &Expr::is) &&
-        (twin.node().op == x.node().op || identity(twin.node()) == identity(x.node()));
+        (twin.node().op == x.node().op || twin.node().op->key() == x.node().op->key());
     // Equal literals merge so often that reporting it would be noise.
     const bool merge = same && (inputs.empty() || context_.trace.allow("share", x.name()));
     if (!merge) twin = with_inputs(x, std::move(inputs));

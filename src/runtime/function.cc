@@ -58,7 +58,7 @@ Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments)
   }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     Shape expected = inputs[i].shape();
-    substitute(expected, sizes);
+    for (Size& size : expected) size = size.substitute(sizes);
     if (expected != to_shape(arguments[i].shape())) refuse(i, "");
   }
   return sizes;

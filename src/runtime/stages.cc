@@ -74,29 +74,36 @@ bool is_cheap(const Expr& x) {
          as<Transpose>(x);
 }
 
-/// Text that two stages share only if they compute the same, under the same names.
+/// Bytes that two stages share only if they compute the same, under the same names.
 std::string signature(const Exprs& operands, const Exprs& order, const Exprs& outputs) {
   // The builder makes small constants anew each time, so they go by their contents.
   constexpr Int kLargestByContents = 4096;
-  std::string result;
+  Key key;
   NodeMap<std::size_t> numbers(operands.size() + order.size());
-  const auto add = [&](std::string_view part) {
-    result.append(std::to_string(part.size())).append(":").append(part);
+  const auto add = [&](const auto& part) {
+    for_each_attribute(part, [&](const auto& value) { key.add(value); });
   };
+  add(std::vector{operands.size(), order.size()});
   for (const Expr& x : operands) {
     numbers.emplace(&x.node(), numbers.size());
-    add(to_string(x));
+    add(x.node().type);
   }
   for (const Expr& x : order) {
     numbers.emplace(&x.node(), numbers.size());
     const auto* constant = as<Constant>(x);
     const bool small = constant != nullptr && constant->value.bytes() <= kLargestByContents;
-    add(small ? text("constant {} {}", x, bytes_of(constant->value)) : identity(x.node()));
+    add(small);
+    if (small) {
+      add(x.node().type);
+      add(std::string(bytes_of(constant->value)));
+    } else {
+      add(x.node().op);
+    }
     add(x.name());
-    for (const Expr& in : x.node().inputs) add(std::to_string(numbers.at(&in.node())));
-    result += ';';
+    add(lookup(numbers, x.node().inputs));
   }
-  return result + join(lookup(numbers, outputs));
+  add(lookup(numbers, outputs));
+  return key.bytes;
 }
 
 class StagedCall {

@@ -8,15 +8,17 @@
 namespace faltung {
 namespace {
 
-/// Text that two expressions share only if they compute the same from the same leaves.
+/// Bytes that two expressions share only if they compute the same from the same leaves.
 std::string weight_key(const Expr& x) {
-  std::string result;
+  Key key;
   NodeMap<std::size_t> numbers;
   for (const Expr& y : topological_order({x})) {
-    result += text("{}({});", identity(y.node()), join(lookup(numbers, y.node().inputs)));
+    key.add(y.node().op);
+    key.add(y.node().inputs.size());
+    for (const Expr& in : y.node().inputs) key.add(numbers.at(&in.node()));
     numbers.emplace(&y.node(), numbers.size());
   }
-  return result;
+  return key.bytes;
 }
 
 }  // namespace

@@ -94,8 +94,8 @@ void add_scalar_cases(std::vector<KernelCase>& cases) {
     if (type.dtype != DType::float64) types.push_back(type.dtype);
   }
   for (const DType from : {DType::float32, DType::float64, DType::int64}) {
-    cases.push_back({text("{}: astype", from), [=](Leaves& leaves) { return convert_to(leaves, from, types);
-                     }});
+    cases.push_back({text("{}: astype", from),
+                     [=](Leaves& leaves) { return convert_to(leaves, from, types); }});
   }
 }
 

@@ -159,6 +159,7 @@ struct Square {
   double slope;
   static std::string name() { return "planted"; }
   static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = same_axis;
   static Expr expand(Operands in) { return in[0] * in[0]; }
   Exprs gradient(const Expr& y, const Expr& g) const { return {g * slope * operand(y)}; }
 };

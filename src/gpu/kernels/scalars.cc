@@ -125,7 +125,8 @@ std::string converted(Source& k, const std::string& value, DType from, DType to)
                 c_type(from)));
   const std::string whole = text("({})whole_{}({})", c_type(to), c_type(from), value);
   if (to != DType::uint64) return whole;
-  return text("({0} >= 18446744073709551616.0f ? ~(u64)0 : {0} >= 0 ? (u64){0} : {1})", value, whole);
+  return text("({0} >= 18446744073709551616.0f ? ~(u64)0 : {0} >= 0 ? (u64){0} : {1})", value,
+              whole);
 }
 
 }  // namespace faltung::gpu

@@ -56,8 +56,9 @@ Expr put(Call& in, const Expr& x, const Expr& indices, const Expr& updates, int 
     const auto mode = static_cast<PutMode>(std::ranges::find(names, name) - names.begin());
     return put_along_axis(x, indices, updates, axis, {mode});
   }
-  const DType wide = is_float(x.dtype()) ? compute_type(x.dtype())
- : x.dtype() == DType::uint64 ? DType::uint64 : DType::int64;
+  const DType wide = is_float(x.dtype())          ? compute_type(x.dtype())
+                     : x.dtype() == DType::uint64 ? DType::uint64
+                                                  : DType::int64;
   const Expr total =
       put_along_axis(x.astype(wide), indices, updates.astype(wide), axis, {PutMode::add});
   const Expr count = put_along_axis(ones(x.shape(), wide), indices, 1, axis, {PutMode::add});

@@ -31,6 +31,8 @@ struct Unrounded {
 
   static std::string name() { return "astype"; }
   Type infer(Operands in) const { return {dtype, in[0].shape()}; }
+  static constexpr auto along = same_axis;
+  static constexpr auto rounding = exact;
   static void evaluate(const Node& /*node*/, Values in, Tensor& out) { out = in[0]; }
 };
 

@@ -9,9 +9,7 @@
 #include "graph/walk.h"
 #include "ops/conv.h"
 #include "ops/gather.h"
-#include "ops/group_mean.h"
 #include "ops/map.h"
-#include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "runtime/reference.h"
 
@@ -127,20 +125,10 @@ Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
   return evaluate({broadcast_to(make(op, {largest, weights}), x.shape())}, in, operands)[0];
 }
 
-/// The number of terms in each of the node's sums or products; 0 if it has none.
-double terms_of(const Expr& x) {
-  if (const auto* scan = as<Scan>(x)) return static_cast<double>(x.shape(scan->axis).value());
-  if (const auto* scatter = as<Scatter>(x))
-    return static_cast<double>(operand(x).shape(scatter->gather.axis).value());
-  const bool accumulates =
-      as<Conv>(x) || as<Matmul>(x) || as<GroupMean>(x) || (as<Reduce>(x) && !is_exact(x));
-  return accumulates ? 1 + x.node().op->flops(x.node()) / static_cast<double>(count(x)) : 0;
-}
-
 /// The rounding error of a sum or product, and that which its operands bring.
 Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& value, bool tf32) {
   const ElementType::Precision& precision = type_info(x.dtype()).precision;
-  const double terms = terms_of(x);
+  const double terms = x.node().op->rounding(x.node()).terms;
   const auto* reduce = as<Reduce>(x);
   if (reduce != nullptr && reduce->op == Scalar::multiply) {
     // In some order, the partial products may leave the range of the type.
@@ -198,10 +186,7 @@ Tensor carried_radius(const Expr& x, const ErrorBounds& in) {
 /// The radius after an elementwise operation has rounded its result.
 Tensor rounded(const Expr& x, const ErrorBound& y) {
   const ElementType::Precision& precision = type_info(x.dtype()).precision;
-  const Map* map = as<Map>(x);
-  const bool basic = map == nullptr || (map->op >= Scalar::add && map->op <= Scalar::divide);
-  // Against a reference that rounds too, one ulp; and four for a function.
-  const double share = (basic ? 2 : 8) * precision.roundoff;
+  const double share = x.node().op->rounding(x.node()).ulps * 2 * precision.roundoff;
   return tabulate(
       y.value.shape(), [&, value = Doubles(y.value), radius = Doubles(y.radius)](Int i) {
         const double size = std::abs(value[i]);
@@ -251,14 +236,7 @@ ErrorBound bound_node(const Expr& x, const ErrorBounds& in, const Kernel& kernel
 }  // namespace
 
 bool is_exact(const Expr& x) {
-  using enum Scalar;
-  if (!is_float(x.dtype())) return true;
-  if (const Map* map = as<Map>(x))
-    return contains(std::array{negative, abs, sign, relu, floor, ceil, round, minimum, maximum},
-                    map->op);
-  if (const auto* reduce = as<Reduce>(x)) return reduce->op == minimum || reduce->op == maximum;
-  if (as<Cast>(x)) return item_size(operand(x).dtype()) < item_size(x.dtype());
-  return !as<Conv>(x) && !as<Matmul>(x) && !as<Scan>(x) && !as<Scatter>(x) && !as<GroupMean>(x);
+  return !is_float(x.dtype()) || !x.node().op->rounding(x.node()).rounds();
 }
 
 ErrorBound bound_error(const Expr& step, Values operands, const Kernel& kernel) {
