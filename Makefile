@@ -191,7 +191,7 @@ peer-test: peers
 	$(PEER_ENV) $(PEER_PYTHON) -m pytest tests/peer --capture=no $(PYTEST_ARGS)
 
 bench: peers
-	cmake --build $(BUILD) --target fma_peak
+	cmake --build $(BUILD) --parallel $(JOBS) --target fma_peak conv_choices micro_kernels
 	$(PEER_ENV) $(PEER_PYTHON) -m bench $(BENCH_ARGS)
 
 clean:

@@ -3,7 +3,8 @@
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
   training [NETWORK...]   a step and its peak memory, beside PyTorch
   layers [LAYER...]       the three passes of awkward layers, beside PyTorch
-  choice [PASS...]        `auto` against each forced algorithm on random layers; needs no peer
+  choice [PASS...]        `auto` against the other methods and tiles on random layers; no peer
+  micro                   each GEMM micro-kernel, as a share of the machine's peak; no peer
   scaling [NETWORK...]    two threads over one
   memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
   load [NETWORK...]       loading and the first run, beside ONNX Runtime
@@ -34,6 +35,7 @@ BENCHMARKS = {
     "training": ("training.run", ["networks.NETWORKS"]),
     "layers": ("layers.run", ["layers.LAYERS"]),
     "choice": ("choice.run", ["convolutions.OPERANDS"]),
+    "micro": ("micro.run", []),
     "scaling": ("scaling.run", ["networks.NETWORKS"]),
     "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
     "load": ("loading.run", ["networks.NETWORKS"]),

@@ -1,21 +1,17 @@
-"""How close the cost model's choice comes to the best algorithm, on random layers."""
+"""How close the cost model's choice comes to the best method and tiling, on random layers."""
 
 import math
 from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from random import Random
-
-import numpy as np
-
-import faltung as ft
+from statistics import fmean, geometric_mean
 
 from .convolutions import OPERANDS, Layer, Pass
-from .libraries.faltung import compile_pass
+from .machine import run_program
 from .report import Record, Results, number, progress, table, times
-from .timing import Run, Settings, check, timed, turn
+from .timing import Settings
 
-FORCED = "direct", "gemm", "winograd", "fft"
 COUNT, MARGIN, OFFENDERS = 200, 1.1, 15
 SECONDS_PER_LAYER = 0.25
 # By the number of spatial axes: the extents of a map, and kernels as often as networks have them.
@@ -73,62 +69,29 @@ def random_layers(seed: int = 0) -> Iterator[Layer]:
     return filter(is_realistic, iter(partial(draw, Random(seed)), None))
 
 
-def race(runs: dict[str, Run], seconds: dict[str, list[float]], rounds: int, total: float) -> None:
-    """Many short turns, so that the host's bad moments fall on all alike."""
-    for _ in range(rounds):
-        for name, run in runs.items():
-            seconds[name] += turn(run, total / rounds / len(runs))
-
-
 def measure(layer: Layer, pass_: Pass, settings: Settings) -> Record:
-    """The time and the steps of "auto", and of each algorithm that serves the layer."""
-    runs: dict[str, Run] = {}
-    steps, expected = {}, None
-    for algorithm in (*FORCED, "auto"):
-        try:
-            function, arguments = compile_pass(layer, pass_, settings.threads, algorithm)
-            result = function(*arguments)
-        except ft.Error as error:
-            if algorithm in ("direct", "auto") or "algorithm" not in str(error):
-                raise
-            continue
-        expected = result if expected is None else expected
-        check(f"{algorithm} on {layer}", result, expected)
-        runs[algorithm] = partial(function, *arguments)
-        steps[algorithm] = "; ".join(
-            f"{step.algorithm or step.op} {step.detail}".strip()
-            for step in function.steps(*arguments)
-        )
-    seconds = {name: [min(timed(run), timed(run))] for name, run in runs.items()}
-
-    def milliseconds() -> dict[str, float]:
-        # The lower quartile: noise only ever adds time.
-        return {name: 1e3 * float(np.percentile(each, 25)) for name, each in seconds.items()}
-
-    # What is far behind stops racing, and a choice that seems bad gets a second hearing.
-    for limit in (3, 1.5):
-        ms = milliseconds()
-        close = {n: runs[n] for n in runs if n == "auto" or ms[n] <= limit * min(ms.values())}
-        race(close, seconds, settings.rounds, SECONDS_PER_LAYER * settings.pace)
-        ms = milliseconds()
-        winner = min(ms.keys() - {"auto"}, key=ms.__getitem__)
-        if ms["auto"] <= MARGIN * ms[winner]:
-            break
-    loss = ms["auto"] / ms[winner]
-    return {"layer": vars(layer), "ms": ms, "steps": steps, "best": winner, "loss": loss}
+    """The time of the cost model's choice, and of the best that it could have made."""
+    sizes = layer.filters, layer.kernel, layer.stride, layer.padding, layer.dilation, layer.groups
+    seconds = SECONDS_PER_LAYER * settings.pace
+    output = run_program("conv_choices", settings.threads, seconds, pass_, *sizes, *layer.x)
+    lines = (line.split(" ", 1) for line in output.splitlines())
+    ms = {name: float(time) for time, name in lines}
+    chosen, best = next(iter(ms)), min(ms, key=ms.__getitem__)
+    loss = ms[chosen] / ms[best]
+    return {"layer": vars(layer), "ms": ms, "chosen": chosen, "best": best, "loss": loss}
 
 
 def report(pass_: Pass, cases: list[Record]) -> None:
     offenders = sorted((c for c in cases if c["loss"] > MARGIN), key=lambda c: -c["loss"])
-    offered = [f"{name} {sum(name in case['ms'] for case in cases)}" for name in FORCED]
     print(
-        f"{pass_}: `auto` is within {MARGIN - 1:.0%} of the best forced algorithm on "
-        f"{1 - len(offenders) / len(cases):.1%} of {len(cases)} layers. "
-        f"Layers served: {', '.join(offered)}.\n"
+        f"{pass_}: `auto` is within {MARGIN - 1:.0%} of the best way on "
+        f"{1 - len(offenders) / len(cases):.1%} of {len(cases)} layers, "
+        f"of {fmean(len(case['ms']) for case in cases):.0f} ways for each. "
+        f"Its mean loss is {geometric_mean(case['loss'] for case in cases) - 1:.1%}.\n"
     )
     rows = [
         [Layer(**case["layer"]), times(case["loss"])]
-        + [f"{number(case['ms'][name])}: {case['steps'][name]}" for name in ("auto", case["best"])]
+        + [f"{number(case['ms'][name])}: {name}" for name in (case["chosen"], case["best"])]
         for case in offenders[:OFFENDERS]
     ]
     if rows:

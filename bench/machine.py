@@ -10,7 +10,7 @@ from .libraries import PEERS, TINYGRAD
 from .models import BUILD
 from .report import Record
 
-PEAK_PROGRAM = BUILD.parent / "dev" / "bin" / "fma_peak"
+PROGRAMS = BUILD.parent / "dev" / "bin"
 
 
 def describe(threads: int) -> Record:
@@ -23,8 +23,14 @@ def describe(threads: int) -> Record:
     return {"cpu": cpu, "threads": threads, "versions": versions}
 
 
+def run_program(name: str, *arguments: object) -> str:
+    """What one of the benchmarks' C++ programs prints."""
+    program = PROGRAMS / name
+    if not program.exists():
+        raise SystemExit(f"{program} is missing: `make bench` builds it")
+    return subprocess.check_output([str(program), *map(str, arguments)], text=True)
+
+
 @cache
 def peak_gflops(threads: int) -> float:
-    if not PEAK_PROGRAM.exists():
-        raise SystemExit(f"{PEAK_PROGRAM} is missing: `make bench` builds it")
-    return float(subprocess.check_output([PEAK_PROGRAM, str(threads)]))
+    return float(run_program("fma_peak", threads))

@@ -7,6 +7,11 @@ add_custom_command(
   OUTPUT docstrings.inc
   COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/docstrings.py docstrings.inc ${headers}
   DEPENDS docstrings.py ${headers})
+set(header ${PROJECT_SOURCE_DIR}/include/faltung/elementwise.h)
+add_custom_command(
+  OUTPUT elementwise.inc
+  COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/elementwise.py elementwise.inc ${header}
+  DEPENDS elementwise.py ${header})
 
 # The build folder holds a package that can be imported as it is.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
@@ -18,7 +23,8 @@ foreach(module IN LISTS modules)
 endforeach()
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc)
+nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc
+                    elementwise.inc)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE faltung fmt::fmt)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0

@@ -31,9 +31,7 @@ def training(model: Model, threads: int, mode: str) -> Run:
     return partial(step, images, labels)
 
 
-def compile_pass(
-    layer: Layer, pass_: Pass, threads: int, algorithm: str = "auto"
-) -> tuple[ft.Function, list[Array]]:
+def compile_pass(layer: Layer, pass_: Pass, threads: int) -> tuple[ft.Function, list[Array]]:
     """One pass as a function, with the weights as a parameter, and its arguments."""
     arguments = [layer.data(name) for name in OPERANDS[pass_]]
     inputs = [ft.input(name, layer.shape(name)) for name in OPERANDS[pass_]]
@@ -43,7 +41,6 @@ def compile_pass(
         "padding": layer.padding,
         "dilation": layer.dilation,
         "groups": layer.groups,
-        "algorithm": algorithm,
     }
     if pass_ == "weight_grad":
         x, dy = (b, a) if layer.transposed else (a, b)

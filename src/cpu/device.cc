@@ -1,10 +1,10 @@
 #include "cpu/device.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <fstream>
 
+#include "cpu/conv/choice.h"
 #include "cpu/kernels.h"
 #include "functions/pool.h"
 #include "functions/prob_max_pool.h"
@@ -15,7 +15,7 @@
 #include "ops/philox.h"
 #include "ops/ranking.h"
 #include "ops/reduce.h"
-#include "passes/fused.h"
+#include "runtime/kernel_table.h"
 
 namespace faltung::cpu {
 namespace {
@@ -27,6 +27,36 @@ Kernel group_mean_kernel(const Request& request) {
     ranks->mean(label, dtype, total, launch.in[0].as<const void>(), launch.out.as<void>());
   }};
 }
+
+Kernel any_conv_kernel(const Request& request) {
+  const auto* op = as<Conv>(request.node);
+  return op != nullptr && op->pass == ConvPass::weight_grad
+             ? weight_grad_kernel(request, choose_weight_grad(request))
+             : conv_kernel(request, choose_conv(request));
+}
+
+/// Every kernel.
+constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
+    {is_one_of<Conv>, any_conv_kernel},
+    {is_one_of<Matmul>, matmul_kernel},
+    {is_one_of<Region, JointRegion>, region_kernel},
+    {is_one_of<Reduce, ReducedRegion>, reduce_kernel},
+    {is_on_floats<Pool>, pool_kernel},
+    {is_on_floats<MaxPoolGrad>, max_pool_grad_kernel},
+    {is_on_floats<BlockSoftmax>, prob_max_pool_kernel},
+    {suits_layer_norm, layer_norm_kernel},
+    {is_one_of<Philox>, random_kernel},
+    {is_one_of<Concat>, concat_kernel},
+    {is_one_of<Pad>, pad_kernel},
+    {is_one_of<ArgReduce>, arg_reduce_kernel},
+    {is_one_of<Scan>, scan_kernel},
+    {is_one_of<Gather>, gather_kernel},
+    {is_one_of<Scatter>, scatter_kernel},
+    {is_one_of<ArgTopK>, top_k_kernel},
+    {is_one_of<NonMaxSuppression>, non_max_suppression_kernel},
+    {is_one_of<Iota>, iota_kernel},
+    {is_one_of<GroupMean>, group_mean_kernel},
+});
 
 /// The layouts of the first operand and the result of a node that slides a window from one to the
 /// other. Any other node counts as channels-first.
@@ -47,15 +77,14 @@ class Cpu final : public Device {
   int threads() const override { return threads_.count(); }
 
   bool has_kernel(const Node& node) const override {
-    if (suits_layer_norm(node)) return true;
-    return (as<Pool>(node) || as<MaxPoolGrad>(node) || as<BlockSoftmax>(node)) &&
-           is_float(node.type.dtype);
+    return find_kernel(kKernels, node) != nullptr;
   }
 
   bool writes_pitched(const Node& node) const override {
-    // A residual lies like the result.
+    // A residual lies like the result, and a program needs long runs.
     const auto* fused = as<WithEpilogue>(node);
-    return window_layouts(node).y == Channels::last && (fused == nullptr || !fused->has_residual);
+    return window_layouts(node).y == Channels::last &&
+           (fused == nullptr || (!fused->has_residual && !fused->program));
   }
 
   bool reads_pitched(const Node& node, std::size_t operand) const override {
@@ -63,34 +92,9 @@ class Cpu final : public Device {
   }
 
   Kernel lower(const Node& node, const Placement& placement) const override {
-    const Request request{node, placement, threads_, math_};
-    const WithEpilogue product = epilogue_of(node);
-    const auto* conv = as<Conv>(*product.product);
-    if (conv != nullptr && conv->pass == ConvPass::weight_grad)
-      return conv_weight_grad_kernel(request);
-    if (conv != nullptr || as<Matmul>(*product.product)) {
-      Kernel kernel = (conv != nullptr ? conv_kernel : matmul_kernel)(request, product);
-      if (product.has_residual) kernel.overwrites = node.inputs.size() - 1;
-      return kernel;
-    }
-    if (as<Pool>(node)) return pool_kernel(request);
-    if (as<MaxPoolGrad>(node)) return max_pool_grad_kernel(request);
-    if (suits_layer_norm(node)) return layer_norm_kernel(request);
-    if (as<BlockSoftmax>(node)) return prob_max_pool_kernel(request);
-    if (as<Philox>(node)) return random_kernel(request);
-    if (as<Region>(node)) return region_kernel(request);
-    if (as<Concat>(node)) return concat_kernel(request);
-    if (as<Pad>(node)) return pad_kernel(request);
-    if (as<Reduce>(node) || as<ReducedRegion>(node)) return reduce_kernel(request);
-    if (as<ArgReduce>(node)) return arg_reduce_kernel(request);
-    if (as<Scan>(node)) return scan_kernel(request);
-    if (as<Gather>(node)) return gather_kernel(request);
-    if (as<Scatter>(node)) return scatter_kernel(request);
-    if (as<ArgTopK>(node)) return top_k_kernel(request);
-    if (as<NonMaxSuppression>(node)) return non_max_suppression_kernel(request);
-    if (as<Iota>(node)) return iota_kernel(request);
-    if (as<GroupMean>(node)) return group_mean_kernel(request);
-    bug("the cpu device has no kernel for {}", node.op->name());
+    const auto make = find_kernel(kKernels, node);
+    if (make == nullptr) bug("the cpu device has no kernel for {}", node.op->name());
+    return make({node, placement, threads_, math_});
   }
 
   std::optional<Kernel> fuse_depth_first(std::span<const Link> links) const override {
@@ -126,12 +130,6 @@ std::string model_name() {
 }
 
 }  // namespace
-
-Int l2_bytes() {
-  // Where the system does not say, or the cache is tiny or shared by a cluster, assume a usual one.
-  static const Int bytes = std::clamp<Int>(sysconf(_SC_LEVEL2_CACHE_SIZE), 256 << 10, 2 << 20);
-  return bytes;
-}
 
 DeviceInfo describe() {
   return {"cpu",

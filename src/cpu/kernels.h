@@ -1,13 +1,10 @@
 // The kernels of the `cpu` device, one function for each kind of node.
 #pragma once
 
+#include "cpu/cost_model.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
 #include "runtime/device.h"
-
-namespace faltung {
-struct WithEpilogue;
-}
 
 namespace faltung::cpu {
 
@@ -22,15 +19,13 @@ struct Request {
   DType dtype() const { return node.type.dtype; }
 };
 
-Kernel conv_kernel(const Request& request, const WithEpilogue& fused);
-Kernel conv_weight_grad_kernel(const Request& request);
 Kernel pool_kernel(const Request& request);
 Kernel max_pool_grad_kernel(const Request& request);
 bool suits_layer_norm(const Node& node);
 Kernel layer_norm_kernel(const Request& request);
 Kernel prob_max_pool_kernel(const Request& request);
 Kernel random_kernel(const Request& request);
-Kernel matmul_kernel(const Request& request, const WithEpilogue& fused);
+Kernel matmul_kernel(const Request& request);
 Kernel region_kernel(const Request& request);
 Kernel concat_kernel(const Request& request);
 Kernel pad_kernel(const Request& request);
@@ -52,12 +47,9 @@ RowKernel row_kernel(const Request& request, Int width, Int read,
 /// The loop for a scalar operation on operands of `dtype`: vectorised by hand if it matters.
 simd::Loop map_loop(Scalar op, DType dtype);
 
-/// The size of one core's L2 cache.
-Int l2_bytes();
-
 /// Calls `f` with a float or a double, whichever stores `dtype`.
 template <class F>
-Kernel with_float(DType dtype, const F& f) {
+auto with_float(DType dtype, const F& f) {
   return dtype == DType::float64 ? f(double{}) : f(float{});
 }
 

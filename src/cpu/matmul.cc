@@ -9,8 +9,6 @@ namespace {
 
 // Each panel of b is fetched once for this many rows of a.
 constexpr Int kMostRows = 96;
-// Multiply-adds that are worth a task: a few microseconds.
-constexpr Int kLeastWork = 100000;
 
 struct Sizes {
   Int batch, m, n, k;
@@ -40,9 +38,26 @@ Sizes sizes_of(const Request& request, const Matmul& op) {
           count(b) / (k * n)};
 }
 
+/// How a product is shared among threads.
+struct MatmulChoice {
+  /// The parts into which each matrix's rows and its columns are cut.
+  Int down, across;
+  /// How many such blocks make a task.
+  Int blocks_per_task;
+};
+
+/// Columns are divided only as far as it takes to give every thread some tasks.
+MatmulChoice choose_matmul(const Sizes& s, Int panels, int threads) {
+  const Int down = ceil_div(s.m, kMostRows);
+  const Int worth = std::max<Int>(s.batch * s.m * s.n / ceil_div(cost::kLeastWork, s.k), 1);
+  const Int wanted = std::min<Int>(threads > 1 ? cost::kTasksPerThread * threads : 1, worth);
+  const Int across = std::min(panels, ceil_div(wanted, s.batch * down));
+  return {down, across, std::max<Int>(s.batch * down * across / worth, 1)};
+}
+
 template <class T>
-Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Sizes& s) {
-  const simd::Products<T> simd = simd::products<T>();
+Kernel float_matmul(const Request& request, const Sizes& s) {
+  const simd::GemmConfig<T> simd = simd::gemm_config<T>();
   const Threads& threads = request.threads;
   const Int padded = round_up(s.n, simd.lanes);
   const Int panels = ceil_div(s.n, simd.panel_width);
@@ -57,12 +72,11 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
     });
   };
 
-  // Columns are divided only as far as it takes to give every thread some tasks.
-  const Int down = ceil_div(s.m, kMostRows);
-  const Int worth = std::max<Int>(s.batch * s.m * s.n / ceil_div(kLeastWork, s.k), 1);
-  const Int wanted = std::min<Int>(threads.count() > 1 ? 4 * threads.count() : 1, worth);
-  const Int across = std::min(panels, ceil_div(wanted, s.batch * down));
-  const Int tasks = s.batch * down * across;
+  const MatmulChoice choice = choose_matmul(s, panels, threads.count());
+  const Int blocks = s.batch * choice.down * choice.across;
+  const Int tasks = ceil_div(blocks, choice.blocks_per_task);
+  const auto epilogue = std::make_shared<const NodeEpilogue>(request.node);
+  const Int each = epilogue->scratch_bytes();
   const auto multiply = [=](const Launch& launch, Int batch, Int row, Int rows, Int first,
                             Int end) {
     const T* a[kMostRows];
@@ -71,7 +85,7 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
       a[i] = launch.in[0].as<const T>() + s.of_a[batch] * s.m * s.k + (row + i) * s.a_row;
       c[i] = (batch * s.m + row + i) * s.n;
     }
-    const simd::Output<T> out{launch.out.as<T>(), c, epilogue_of<T>(fused, launch)};
+    const simd::Output<T> out{launch.out.as<T>(), c, epilogue->in_registers<T>(launch)};
     simd.gemm({.rows = rows,
                .columns = end - first,
                .segments = 1,
@@ -80,16 +94,21 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
                .a_step = s.a_step,
                .b = launch.in[1].as<const T>() + (s.of_b[batch] * padded + first) * s.k,
                .c = out.from_column(first)});
+    epilogue->finish(launch, launch.scratch, [&](const auto& finish_run) {
+      if (end - first == s.n) return finish_run(Run{c[0], c[0] + rows * s.n});
+      for (Int i = 0; i < rows; ++i) finish_run(Run{c[i] + first, c[i] + end});
+    });
   };
   const auto run = [=](const Launch& launch) {
-    threads.for_runs(tasks, Threads::kTaskElements * worth / tasks, [&](Int begin, Int end) {
-      for (Int task = begin; task < end; ++task) {
-        const Int part = task % across;
-        const Int block = task / across % down;
-        const Int row = s.m * block / down;
-        multiply(launch, task / across / down, row, s.m * (block + 1) / down - row,
-                 panels * part / across * simd.panel_width,
-                 std::min(s.n, panels * (part + 1) / across * simd.panel_width));
+    threads.for_each(tasks, [&](Int task, int worker) {
+      const auto [down, across, length] = choice;
+      for (Int block = task * length; block < std::min(blocks, (task + 1) * length); ++block) {
+        const Int x = block % across;
+        const Int y = block / across % down;
+        const Int row = s.m * y / down;
+        multiply({launch.in, launch.out, launch.scratch + worker * each}, block / across / down,
+                 row, s.m * (y + 1) / down - row, panels * x / across * simd.panel_width,
+                 std::min(s.n, panels * (x + 1) / across * simd.panel_width));
       }
     });
   };
@@ -99,14 +118,17 @@ Kernel float_matmul(const Request& request, const WithEpilogue& fused, const Siz
       for (Int row = first; row < end; row += kMostRows)
         multiply(launch, 0, row, std::min(kMostRows, end - row), 0, s.n);
     });
+    by_rows->scratch_bytes = each;
   }
   const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
                                   simd.lanes, s.matrices_of_b, s.k, s.n, s.b_step);
   return {.run = run,
           .algorithm = Algorithm::gemm,
           .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+          .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
           .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack},
-          .row_kernel = by_rows};
+          .row_kernel = by_rows,
+          .overwrites = epilogue->residual()};
 }
 
 /// T is unsigned, so that sums wrap.
@@ -130,12 +152,11 @@ Kernel integer_matmul(const Request& request, const Sizes& s) {
 
 }  // namespace
 
-Kernel matmul_kernel(const Request& request, const WithEpilogue& fused) {
-  const Sizes sizes = sizes_of(request, *as<Matmul>(*fused.product));
+Kernel matmul_kernel(const Request& request) {
+  const Sizes sizes = sizes_of(request, *as<Matmul>(*epilogue_of(request.node).product));
   if (request.dtype() == DType::int32) return integer_matmul<std::uint32_t>(request, sizes);
   if (request.dtype() == DType::int64) return integer_matmul<std::uint64_t>(request, sizes);
-  return with_float(request.dtype(),
-                    [&]<class T>(T) { return float_matmul<T>(request, fused, sizes); });
+  return with_float(request.dtype(), [&]<class T>(T) { return float_matmul<T>(request, sizes); });
 }
 
 }  // namespace faltung::cpu

@@ -14,7 +14,7 @@ struct Panel {
 };
 
 template <class T>
-Panel panel_at(const simd::Products<T>& simd, Int first, Int all_columns) {
+Panel panel_at(const simd::GemmConfig<T>& simd, Int first, Int all_columns) {
   const Int columns = std::min(simd.panel_width, all_columns - first);
   return {first, columns, round_up(columns, simd.lanes)};
 }

@@ -67,7 +67,7 @@ Int period_of(const Extents& shape, const Extents& strides) {
 
 }  // namespace
 
-Program Program::of(const Region& region, Operands in) {
+Program Program::of(const Region& region, Operands in, const std::vector<int>& results) {
   Program program{region.shape, {}, {}, {}};
   std::vector<Extents> strides;
   for (const Strided& load : region.loads) strides.push_back(load.strides);
@@ -83,8 +83,8 @@ Program Program::of(const Region& region, Operands in) {
     const bool contiguous = strides[i] == compact;
     const Int period = period_of(program.shape, strides[i]);
     types.push_back(in[i].dtype());
-    program.loads.push_back({item_size(types[i]), region.loads[i].offset, strides[i], contiguous,
-                             !contiguous && period <= kStrip ? period : 0});
+    program.loads.push_back({static_cast<int>(i), item_size(types[i]), region.loads[i].offset,
+                             strides[i], contiguous, !contiguous && period <= kStrip ? period : 0});
   }
   for (const Region::Instruction& step : region.code) {
     using enum Region::Instruction::Kind;
@@ -96,7 +96,24 @@ Program Program::of(const Region& region, Operands in) {
     program.code.push_back(instruction);
     types.push_back(step.dtype);
   }
+  for (Int i = 0; i < std::ssize(results); ++i) {
+    program.result_item = item_size(types[results[i]]);
+    program.code[results[i] - in.size()].result = i * product(region.shape) * program.result_item;
+  }
   assign_slots(program);
+  return program;
+}
+
+Program Program::of_epilogue(const Node& node) {
+  const WithEpilogue& fused = *as<WithEpilogue>(node);
+  const Region& region = fused.program.value();
+  const int first = static_cast<int>(fused.first_program_operand());
+  // The first operand stands in for the product, whose type it has.
+  Exprs in = {node.inputs[0]};
+  in.insert(in.end(), node.inputs.begin() + first, node.inputs.end());
+  Program program = of(region, in, {region.last_register()});
+  for (Load& load : program.loads)
+    load.operand = load.operand == 0 ? kResult : first + load.operand - 1;
   return program;
 }
 
@@ -112,38 +129,47 @@ Strips::Strips(const Program& program, const Launch& launch, Scratch scratch)
   for (std::size_t i = 0; i < program.loads.size(); ++i) {
     const Load& load = program.loads[i];
     if (load.period == 0) continue;
-    gather(load, program.shape, launch.in[i].as<std::byte>() + load.offset * load.item, 0,
+    gather(load, program.shape, start_of(load), 0,
            std::min(kStrip + load.period, product(program.shape)), slot(i));
   }
 }
 
 std::byte* Strips::slot(std::size_t reg) const { return slots_ + program_.slots[reg] * kSlotBytes; }
 
+const std::byte* Strips::start_of(const Load& load) const {
+  const Address data = load.operand == Program::kResult ? launch_.out : launch_.in[load.operand];
+  return data.as<std::byte>() + load.offset * load.item;
+}
+
 const std::byte* Strips::fetch(std::size_t operand, Int first, Int count) const {
   const Load& load = program_.loads[operand];
-  const std::byte* data = launch_.in[operand].as<std::byte>() + load.offset * load.item;
+  const std::byte* data = start_of(load);
   if (load.contiguous) return data + first * load.item;
   if (load.period > 0) return slot(operand) + first % load.period * load.item;
   gather(load, program_.shape, data, first, count, slot(operand));
   return slot(operand);
 }
 
-const std::byte* Strips::compute(Int first, Int count, std::byte* out) const {
+const std::byte* Strips::compute(Int first, Int count) const {
   std::size_t reg = 0;
   for (; reg < program_.loads.size(); ++reg) registers_[reg] = fetch(reg, first, count);
+  const bool in_cache = program_.loads[0].operand == Program::kResult;
   std::byte* result = nullptr;
-  const Int out_item = item_size(program_.code.back().to);
   for (const Program::Instruction& instruction : program_.code) {
-    result = out != nullptr && &instruction == &program_.code.back() ? out : slot(reg);
     // Only the first loop to touch an operand waits for memory, and nothing would be fetched
     // during the others. So each loop is preceded by its share of the next strip's prefetches.
     const Int step = &instruction - program_.code.data();
     const Int from = count + count * step / std::ssize(program_.code);
     const Int to = count + count * (step + 1) / std::ssize(program_.code);
-    for (std::size_t i = 0; i < program_.loads.size(); ++i) {
+    for (std::size_t i = in_cache ? 1 : 0; i < program_.loads.size(); ++i) {
       if (program_.loads[i].contiguous) prefetch(registers_[i], from, to, program_.loads[i].item);
     }
-    if (out != nullptr) prefetch(out, from, to, out_item);
+    result = slot(reg);
+    if (const Int item = program_.result_item; item > 0) {
+      std::byte* out = launch_.out.as<std::byte>() + first * item;
+      if (instruction.result) result = out + *instruction.result;
+      if (!in_cache) prefetch(out, from, to, item);
+    }
     const auto [a, b, c] = instruction.arguments;
     if (instruction.loop != nullptr) {
       instruction.loop(registers_[a], registers_[b], registers_[c], result, count);
@@ -155,8 +181,14 @@ const std::byte* Strips::compute(Int first, Int count, std::byte* out) const {
   return result;
 }
 
+void Strips::store(Run run) const {
+  for (Int first = run.first; first < run.end; first += kStrip)
+    compute(first, std::min(kStrip, run.end - first));
+}
+
 Kernel region_kernel(const Request& request) {
-  const Region& region = *as<Region>(request.node);
+  const auto* joint = as<JointRegion>(request.node);
+  const Region& region = joint != nullptr ? joint->region : *as<Region>(request.node);
   const Threads& threads = request.threads;
   if (region.code.empty()) {
     const Int item = item_size(request.dtype());
@@ -167,19 +199,17 @@ Kernel region_kernel(const Request& request) {
     }};
   }
 
-  const Program program = Program::of(region, request.node.inputs);
+  const std::vector<int> results =
+      joint != nullptr ? joint->results : std::vector{region.last_register()};
+  const Program program = Program::of(region, request.node.inputs, results);
   const Int total = product(region.shape);
-  const Int item = item_size(request.dtype());
   // Longer runs on large arrays, to spread the cost of starting one.
   const Int run =
       Threads::kTaskElements * std::clamp<Int>(total / (32 * Threads::kTaskElements), 1, 8);
   const Int tasks = ceil_div(total, run);
   const Int each = program.scratch_bytes();
   const auto compute = [=](const Launch& launch, Run part) {
-    const Strips strips(program, launch, Scratch(launch.scratch.as<std::byte>()));
-    for (Int first = part.first; first < part.end; first += kStrip)
-      strips.compute(first, std::min(kStrip, part.end - first),
-                     launch.out.as<std::byte>() + first * item);
+    Strips(program, launch, Scratch(launch.scratch.as<std::byte>())).store(part);
   };
   RowKernel row_kernel{.reads_in_order = {},
                        .cover = std::identity(),
@@ -196,7 +226,7 @@ Kernel region_kernel(const Request& request) {
                 });
               },
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
-          .row_kernel = row_kernel};
+          .row_kernel = results.size() == 1 ? std::optional(row_kernel) : std::nullopt};
 }
 
 }  // namespace faltung::cpu

@@ -12,7 +12,11 @@ constexpr Int kStrip = 512;
 
 /// A region, ready to run.
 struct Program {
+  /// As a load's operand: what the result holds before the program replaces it.
+  static constexpr int kResult = -1;
+
   struct Load {
+    int operand;
     Int item, offset;
     Extents strides;
     /// Whether the operand lies like the result.
@@ -25,6 +29,8 @@ struct Program {
     simd::Loop loop;
     DType from, to;
     std::array<int, 3> arguments;
+    /// If its value is a result, the bytes from the first result to that one.
+    std::optional<Int> result{};
   };
 
   Extents shape;
@@ -33,8 +39,13 @@ struct Program {
   /// The strip of scratch that holds each register.
   std::vector<int> slots;
   int slot_count = 0;
+  /// The bytes of an element of the results; 0 if nothing is stored.
+  Int result_item = 0;
 
-  static Program of(const Region& region, Operands in);
+  /// The registers in `results` are stored, one whole array after the other.
+  static Program of(const Region& region, Operands in, const std::vector<int>& results = {});
+  /// For a node with an epilogue that has a program.
+  static Program of_epilogue(const Node& node);
   Int scratch_bytes() const;
 };
 
@@ -43,11 +54,14 @@ class Strips {
  public:
   Strips(const Program& program, const Launch& launch, Scratch scratch);
 
-  /// Computes up to kStrip elements from flat position `first` on, into `out` or else into scratch.
-  const std::byte* compute(Int first, Int count, std::byte* out = nullptr) const;
+  /// Computes up to kStrip elements from flat position `first` on, and returns the last register.
+  const std::byte* compute(Int first, Int count) const;
+  /// Computes a run of the results into the launch's memory.
+  void store(Run run) const;
 
  private:
   std::byte* slot(std::size_t reg) const;
+  const std::byte* start_of(const Program::Load& load) const;
   const std::byte* fetch(std::size_t operand, Int first, Int count) const;
 
   const Program& program_;

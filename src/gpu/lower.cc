@@ -10,6 +10,7 @@
 #include "ops/matmul.h"
 #include "ops/philox.h"
 #include "ops/ranking.h"
+#include "runtime/kernel_table.h"
 
 namespace faltung::gpu {
 namespace {
@@ -35,47 +36,67 @@ Int reach_of(const Node& node) {
   return reach;
 }
 
-void add_commands(Lowered& lowered, const Node& node, const Placement& placement, Math math) {
-  CommandList& list = lowered.list;
-  const WithEpilogue product = epilogue_of(node);
-  if (as<Conv>(*product.product))
-    return lower_conv(lowered, node, product, math, placement.fixed[1]);
-  if (as<Matmul>(*product.product)) return lower_matmul(lowered, node, product);
-  if (const auto* op = as<Region>(node))
-    return store(list, Formula::of(*op, node.inputs), Ref::result());
-  if (const auto* op = as<ReducedRegion>(node))
-    return reduce(list, op->reduce, Formula::of(op->region, node.inputs), Ref::result());
-  if (const auto* op = as<JointRegion>(node)) {
-    Formula formula = Formula::of(op->region, node.inputs);
-    formula.results = op->results;
-    return op->reduce ? reduce(list, *op->reduce, formula, Ref::result())
-                      : store(list, formula, Ref::result());
+struct Request {
+  Lowered& lowered;
+  const Node& node;
+  const Placement& placement;
+  Math math;
+};
+
+void lower_region(const Request& request) {
+  const Node& node = request.node;
+  const auto* reduced = as<ReducedRegion>(node);
+  const auto* joint = as<JointRegion>(node);
+  Formula formula = Formula::of(*region_of(node), node.inputs);
+  std::optional<Reduce> reduction;
+  if (reduced != nullptr) reduction = reduced->reduce;
+  if (joint != nullptr) {
+    formula.results = joint->results;
+    reduction = joint->reduce;
   }
-  if (const auto* op = as<Reduce>(node)) {
-    const auto terms = Formula::compact(Ref::operand(0), node.type.dtype, extents(node.inputs[0]));
-    return reduce(list, *op, terms, Ref::result());
-  }
-  if (as<Pool>(node)) return lower_pool(list, node);
-  if (as<MaxPoolGrad>(node)) return lower_max_pool_grad(list, node);
-  if (as<BlockSoftmax>(node)) return lower_prob_max_pool(list, node);
-  if (as<Philox>(node)) return lower_random(list, node);
-  if (as<Concat>(node)) return lower_concat(list, node, placement.in_place);
-  if (as<Pad>(node)) return lower_pad(list, node);
-  if (as<Iota>(node)) return lower_iota(list, node);
-  if (as<Gather>(node)) return lower_gather(list, node);
-  if (as<Scatter>(node)) return lower_scatter(list, node);
-  if (as<Scan>(node)) return lower_scan(list, node);
-  if (as<ArgReduce>(node)) return lower_arg_reduce(list, node);
-  if (as<ArgTopK>(node)) return lower_top_k(list, node);
-  bug("a GPU has no kernel for {}", node.op->name());
+  CommandList& list = request.lowered.list;
+  reduction ? reduce(list, *reduction, formula, Ref::result())
+            : store(list, formula, Ref::result());
 }
+
+void lower_reduce(CommandList& list, const Node& node) {
+  const auto terms = Formula::compact(Ref::operand(0), node.type.dtype, extents(node.inputs[0]));
+  reduce(list, *as<Reduce>(node), terms, Ref::result());
+}
+
+template <void (*Lower)(CommandList&, const Node&)>
+void from_node(const Request& request) {
+  Lower(request.lowered.list, request.node);
+}
+
+/// Every kernel.
+constexpr auto kKernels = std::to_array<KernelEntry<void(const Request&)>>({
+    {is_one_of<Conv>,
+     [](const Request& r) {
+       lower_conv(r.lowered, r.node, epilogue_of(r.node), r.math, r.placement.fixed[1]);
+     }},
+    {is_one_of<Matmul>,
+     [](const Request& r) { lower_matmul(r.lowered, r.node, epilogue_of(r.node)); }},
+    {is_one_of<Concat>,
+     [](const Request& r) { lower_concat(r.lowered.list, r.node, r.placement.in_place); }},
+    {is_one_of<Region, ReducedRegion, JointRegion>, lower_region},
+    {is_one_of<Reduce>, from_node<lower_reduce>},
+    {is_on_floats<Pool>, from_node<lower_pool>},
+    {is_on_floats<MaxPoolGrad>, from_node<lower_max_pool_grad>},
+    {is_on_floats<BlockSoftmax>, from_node<lower_prob_max_pool>},
+    {is_one_of<Philox>, from_node<lower_random>},
+    {is_one_of<Pad>, from_node<lower_pad>},
+    {is_one_of<Iota>, from_node<lower_iota>},
+    {is_one_of<Gather>, from_node<lower_gather>},
+    {is_one_of<Scatter>, from_node<lower_scatter>},
+    {is_one_of<Scan>, from_node<lower_scan>},
+    {is_one_of<ArgReduce>, from_node<lower_arg_reduce>},
+    {is_one_of<ArgTopK>, from_node<lower_top_k>},
+});
 
 }  // namespace
 
-bool has_kernel(const Node& node) {
-  return (as<Pool>(node) || as<MaxPoolGrad>(node) || as<BlockSoftmax>(node)) &&
-         is_float(node.type.dtype);
-}
+bool has_kernel(const Node& node) { return find_kernel(kKernels, node) != nullptr; }
 
 bool runs_on_host(const Node& node) { return as<NonMaxSuppression>(node) || as<GroupMean>(node); }
 
@@ -83,7 +104,9 @@ Lowered lower(const Node& node, const Placement& placement, const Target& target
   if (!target.float64 && uses_float64(node))
     fail<DeviceError>("this device has no float64; convert to float32, or use another device");
   Lowered lowered{{target, reach_of(node), math == Math::fast}};
-  add_commands(lowered, node, placement, math);
+  const auto make = find_kernel(kKernels, node);
+  if (make == nullptr) bug("a GPU has no kernel for {}", node.op->name());
+  make({lowered, node, placement, math});
   return lowered;
 }
 

@@ -3,38 +3,34 @@
 #include <cmath>
 #include <random>
 
-#include "graph/check.h"
+#include "functions/softmax.h"
+#include "graph/walk.h"
 #include "onnx/model.h"
+#include "ops/annotations.h"
+#include "ops/conv.h"
+#include "ops/leaves.h"
+#include "ops/map.h"
+#include "ops/matmul.h"
+#include "ops/movement.h"
 
 namespace faltung::onnx {
 namespace {
 
-/// Where the head is among the nodes.
-struct Found {
-  Model::Head head;
-  std::size_t layer = 0;
-  /// The node and the input that read the bias, if there is one.
-  std::optional<std::pair<std::size_t, std::size_t>> bias;
-  int class_axis = 0;  ///< of the weight
-  Int bias_axis = 0;   ///< negative if the bias has none for the classes
-  /// The Reshapes after the layer, whose targets may hold the number of classes.
-  std::vector<std::size_t> reshapes;
+/// A parameter of the head, and where the file reads it.
+struct Weight {
+  std::string name;
+  std::size_t node;
+  /// kWhole if it has none.
+  int class_axis;
 };
 
-bool is_one_of(const Node& node, std::initializer_list<std::string_view> ops) {
-  return std::ranges::find(ops, node.op) != ops.end();
-}
-
-Int integer(const Node& node, const std::string& name, Int otherwise) {
-  return node.attributes.contains(name) ? std::get<Int>(node.attributes.at(name)) : otherwise;
-}
-
-std::size_t source_of(const Model::Impl& model, const std::string& value) {
-  for (std::size_t i = 0; i < model.nodes.size(); ++i) {
-    if (std::ranges::count(model.nodes[i].outputs, value) != 0) return i;
-  }
-  fail<ModelError>("no Gemm, MatMul or Conv lies between \"{}\" and the output", value);
-}
+struct Found {
+  Model::Head head;
+  /// The layer's matrix, and then its bias if it has one.
+  std::vector<Weight> weights;
+  /// The file's Reshapes after the layer, whose targets may hold the number of classes.
+  std::vector<std::size_t> reshapes;
+};
 
 /// The shapes of these values, each of which must hold one score for each sample and class.
 std::vector<Shape> score_shapes(const Model::Impl& model, const std::vector<std::string>& names,
@@ -51,75 +47,150 @@ std::vector<Shape> score_shapes(const Model::Impl& model, const std::vector<std:
   return shapes;
 }
 
-/// Walks back from the output to the layer.
-Found find_layer(const Model::Impl& model) {
-  if (model.outputs.size() != 1) fail<ModelError>("it has {} outputs", model.outputs.size());
-  Found found{};
-  found.head.logits = model.output_names[0];
-  bool only_reshaped = true;
-  for (std::string value = found.head.logits;;) {
-    found.layer = source_of(model, value);
-    const Node& node = model.nodes[found.layer];
-    if (is_one_of(node, {"Gemm", "MatMul", "Conv"})) {
-      if (node.inputs.size() > 2 && !node.inputs[2].empty()) {
-        if (found.bias) fail<ModelError>("{} \"{}\" has two biases", node.op, node.name);
-        found.bias = {found.layer, 2};
-      }
-      return found;
+/// Follows the axis of the classes through the imported graph, from the output back to the weights.
+class HeadFinder {
+ public:
+  explicit HeadFinder(const Model::Impl& model) : model_(model) {
+    if (model.outputs.size() != 1) fail<ModelError>("it has {} outputs", model.outputs.size());
+    Names taken;
+    for (Node& node : model_.nodes) node.name = claim_name(node.name, taken);
+    y_ = build_as_declared(model_, model.output_names)[0];
+    if (y_.ndim() < 2) fail<ModelError>("its output is {}, not (batch, classes)", y_);
+    for (const Expr& x : topological_order({y_})) {
+      const auto is_active = [&](const Expr& in) { return active_.contains(&in.node()); };
+      if (as<Input>(x) || std::ranges::any_of(x.node().inputs, is_active))
+        active_.insert(&x.node());
     }
-    value = node.inputs.at(0);
-    const auto is_trained = [&](std::size_t i) {
-      return model.weights.parameters.contains(node.inputs.at(i));
-    };
-    if (is_one_of(node, {"Identity", "Flatten", "Squeeze", "Reshape"})) {
-      if (node.op == "Reshape") found.reshapes.push_back(found.layer);
-      continue;
-    }
-    if (is_one_of(node, {"Softmax", "LogSoftmax"}) && only_reshaped) {
-      found.head.logits = value;
-    } else if (node.op == "Add" && !found.bias && is_trained(0) != is_trained(1)) {
-      found.bias = {found.layer, is_trained(0) ? 0 : 1};
-      value = node.inputs[is_trained(0) ? 1 : 0];
-    } else if (!is_one_of(node, {"Relu", "GlobalAveragePool", "AveragePool", "ReduceMean"})) {
-      // Those four follow the 1x1 Conv of a network such as SqueezeNet.
-      fail<ModelError>("it ends in {} \"{}\", not in a Gemm, MatMul or 1x1 Conv", node.op,
-                       node.name);
-    }
-    only_reshaped = false;
   }
-}
 
-Found find_head(const Model::Impl& model) {
-  Found found = find_layer(model);
-  const Node& layer = model.nodes[found.layer];
-  const auto shape_of = [&](const std::string& name) {
-    if (!model.weights.parameters.contains(name)) {
-      fail<ModelError>(R"({} "{}" uses "{}", which is not a stored weight)", layer.op, layer.name,
-                       name);
+  Found find() && {
+    found_.head.logits = model_.output_names[0];
+    while (!as<Matmul>(y_) && !as<Conv>(y_)) step_back();
+    add_matrix();
+    std::ranges::reverse(found_.weights);
+    add_idle_nodes();
+    for (const Weight& weight : found_.weights) found_.head.parameters.push_back(weight.name);
+    score_shapes(model_, {found_.head.logits, model_.output_names[0]}, found_.head.classes);
+    return std::move(found_);
+  }
+
+ private:
+  /// The node of the file that made x.
+  std::size_t source_of(const Expr& x) const {
+    const auto node = std::ranges::find(model_.nodes, x.name(), &Node::name);
+    if (node == model_.nodes.end()) fail<ModelError>("\"{}\" is no layer", x.name());
+    return node - model_.nodes.begin();
+  }
+  std::string describe(const Expr& x) const {
+    return text("{} \"{}\"", model_.nodes[source_of(x)].op, x.name());
+  }
+
+  void step_back() {
+    const Exprs& in = y_.node().inputs;
+    if (in.empty())
+      fail<ModelError>("no Gemm, MatMul or Conv lies between \"{}\" and the output", y_.name());
+    const bool moves = as<Reshape>(y_) || as<Cast>(y_) || is_annotation(y_);
+    if (as<Softmax>(y_) && only_moved_) {
+      found_.head.logits = model_.nodes[source_of(y_)].inputs[0];
+      only_moved_ = false;
+      y_ = Expr(in[0]);
+      return;
     }
-    found.head.parameters.push_back(name);
-    return to_extents(model.weights.parameters.at(name).shape());
-  };
-  // Building checks the nodes' inputs and attributes, which loading may have put off.
-  build_as_declared(model, model.output_names);
-  const Extents w = shape_of(layer.inputs[1]);
-  if (w.size() < 2 || element_count({w.begin() + 2, w.end()}) != 1 ||
-      integer(layer, "group", 1) != 1) {
-    fail<ModelError>("{} \"{}\", with weights of {}, is not a dense layer", layer.op, layer.name,
-                     w);
+    only_moved_ = only_moved_ && moves;
+
+    // A ReLU and a mean follow the 1x1 convolution of a network such as SqueezeNet.
+    using enum Scalar;
+    const Map* map = as<Map>(y_);
+    const auto is_active = [&](const Expr& x) { return active_.contains(&x.node()); };
+    AxisMap axes = y_.node().op->along(in, axis_);
+    // One class has no length by which to tell its axis from the others.
+    if (y_.shape(axis_) == 1 && (!axes || as<Reshape>(y_)))
+      axes = Axes(in.size(), std::min(1, in[0].ndim() - 1));
+    const auto next = std::ranges::find_if(in, is_active) - in.begin();
+    if (!axes || std::ranges::count_if(in, is_active) != 1 || (*axes)[next] == kWhole ||
+        (map != nullptr && !contains(std::array{add, multiply, divide, relu}, map->op))) {
+      refuse();
+    }
+    for (Int i = 0; i < std::ssize(in); ++i) {
+      if (i == next || std::ranges::none_of(topological_order({in[i]}), is_parameter)) continue;
+      if (!is_map(y_, add) || !found_.weights.empty()) refuse();
+      add_weight(y_, i, (*axes)[i]);
+    }
+    axis_ = (*axes)[next];
+    y_ = Expr(in[next]);
   }
-  found.class_axis = layer.op == "Conv" || integer(layer, "transB", 0) == 1 ? 0 : 1;
-  found.head.classes = w[found.class_axis];
-  if (found.bias) {
-    const Node& adder = model.nodes[found.bias->first];
-    const Int axes = std::ssize(shape_of(adder.inputs[found.bias->second]));
-    // Conv's is a vector. The others broadcast against (batch, classes, ...).
-    const int sum_axes = build_as_declared(model, adder.outputs)[0].ndim();
-    found.bias_axis = adder.op == "Conv" ? 0 : axes - sum_axes + 1;
+
+  [[noreturn]] void refuse() const {
+    fail<ModelError>("it ends in {}, not in a Gemm, MatMul or 1x1 Conv", describe(y_));
   }
-  score_shapes(model, {found.head.logits, model.output_names[0]}, found.head.classes);
-  return found;
-}
+
+  void add_matrix() {
+    const int axis = as<Conv>(y_) ? 1 : y_.ndim() - 1;
+    const AxisMap axes = y_.node().op->along(y_.node().inputs, axis);
+    const Shape& w = operand(y_, 1).shape();
+    if (!axes || (as<Conv>(y_) && element_count({w.begin() + 2, w.end()}) != 1)) {
+      fail<ModelError>("{}, with weights of {}, is not a dense layer", describe(y_), w);
+    }
+    add_weight(y_, 1, (*axes)[1]);
+    if (found_.weights.back().class_axis == kWhole) refuse();
+    found_.head.classes = y_.shape(axis).value();
+  }
+
+  /// Follows an axis of an operand back to its parameter, through moves and constant factors.
+  void add_weight(Expr reader, std::size_t i, int axis) {
+    Expr x = operand(reader, i);
+    while (!is_parameter(x)) {
+      const Exprs& in = x.node().inputs;
+      const bool scales =
+          is_map(x, Scalar::multiply) && (uniform_value(in[0]) || uniform_value(in[1]));
+      if (!scales && !as<Reshape>(x) && !as<Transpose>(x) && !as<Broadcast>(x) && !as<Cast>(x) &&
+          !is_annotation(x)) {
+        fail<ModelError>("{} uses a value that is not a stored weight", describe(y_));
+      }
+      const std::size_t next = scales && uniform_value(in[0]) ? 1 : 0;
+      if (axis != kWhole) axis = x.node().op->along(in, axis).value_or(Axes{kWhole, kWhole})[next];
+      reader = std::exchange(x, Expr(in[next]));
+    }
+    const std::size_t node = source_of(reader);
+    // A bias of one element has nothing by which to tell its axes apart. A Conv's is a vector, and
+    // the others broadcast against (batch, classes, ...).
+    if (count(x) == 1 && is_map(y_, Scalar::add)) {
+      axis = model_.nodes[node].op == "Conv" ? 0 : std::max(x.ndim() - y_.ndim() + 1, kWhole);
+    }
+    for (const std::string& name : model_.nodes[node].inputs) {
+      if (is_weight(name) && model_.weights.parameters.at(name).is(x))
+        return found_.weights.push_back({name, node, axis});
+    }
+    fail<ModelError>("{} uses a value that is not a stored weight", describe(y_));
+  }
+
+  bool is_weight(const std::string& name) const { return model_.weights.parameters.contains(name); }
+
+  /// Finds the parts of the head that may leave no trace in the imported graph.
+  void add_idle_nodes() {
+    const Node& layer = model_.nodes[source_of(y_)];
+    // A Gemm may multiply its bias by 0.
+    if (found_.weights.size() == 1 && layer.inputs.size() > 2 && is_weight(layer.inputs[2])) {
+      const int last = model_.weights.parameters.at(layer.inputs[2]).ndim() - 1;
+      found_.weights.push_back({layer.inputs[2], source_of(y_), last});
+    }
+    const Names later = computed_from(model_, {layer.outputs[0]});
+    for (std::size_t i = 0; i < model_.nodes.size(); ++i) {
+      const Node& node = model_.nodes[i];
+      if (node.op == "Reshape" && later.contains(node.outputs[0])) found_.reshapes.push_back(i);
+    }
+  }
+
+  /// With a name of its own for each node, by which an expression leads back to it.
+  Model::Impl model_;
+  /// The values that are computed from the inputs.
+  NodeSet active_;
+  /// How far back the search has come, and where the classes lie there.
+  Expr y_;
+  int axis_ = 1;
+  bool only_moved_ = true;
+  Found found_{};
+};
 
 /// Points an input at a new parameter, which takes the old one's name unless another node reads it.
 void replace_weight(Model::Impl& model, std::string& input, const Extents& shape, double bound,
@@ -152,18 +223,14 @@ Model::Impl replace_head(Model::Impl model, const Found& found, Int classes, std
   }
 
   std::mt19937_64 bits(seed);
-  std::string& weight = model.nodes[found.layer].inputs[1];
-  Extents shape = to_extents(model.weights.parameters.at(weight).shape());
-  shape[found.class_axis] = classes;
+  const Expr matrix = model.weights.parameters.at(found.weights[0].name);
   // As PyTorch starts a linear layer.
-  const double bound = 1 / std::sqrt(static_cast<double>(shape[1 - found.class_axis]));
-  replace_weight(model, weight, shape, bound, bits);
-  if (found.bias) {
-    const auto [node, input] = *found.bias;
-    std::string& bias = model.nodes[node].inputs[input];
-    shape = to_extents(model.weights.parameters.at(bias).shape());
-    if (found.bias_axis >= 0) shape[found.bias_axis] = classes;
-    replace_weight(model, bias, shape, bound, bits);
+  const double bound =
+      1 / std::sqrt(static_cast<double>(count(matrix)) / static_cast<double>(found.head.classes));
+  for (const auto& [name, node, class_axis] : found.weights) {
+    Extents shape = extents(model.weights.parameters.at(name));
+    if (class_axis != kWhole) shape[class_axis] = classes;
+    replace_weight(model, *std::ranges::find(model.nodes[node].inputs, name), shape, bound, bits);
   }
   Shape scores = score_shapes(model, model.output_names, classes)[0];
   model.outputs[0].shape = std::move(scores);
@@ -173,7 +240,7 @@ Model::Impl replace_head(Model::Impl model, const Found& found, Int classes, std
 template <class Work>
 auto about_head(const Model::Impl& model, const Work& work) {
   try {
-    return work(find_head(model));
+    return work(HeadFinder(model).find());
   } catch (const Error& error) {
     fail<ModelError>("{}: the classifier's head is not recognised: {}", model.file, error.what());
   }

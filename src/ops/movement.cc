@@ -66,7 +66,7 @@ AxisMap Reshape::along(Operands in, int axis) const {
   const Size wanted = element_count({shape.begin(), shape.begin() + axis});
   Size before = 1;
   for (int i = 0; i < in[0].ndim(); before = before * in[0].shape(i++)) {
-    if (before == wanted && in[0].shape(i) != 1) return Axes{i};
+    if (before == wanted && (in[0].shape(i) == 1) == (shape[axis] == 1)) return Axes{i};
   }
   return {};
 }

@@ -35,6 +35,11 @@ struct ScalarRule {
   Int (*integer)(Int a, Int b);
   /// Null if the gradient is zero.
   Exprs (*gradient)(const ScalarCall& call);
+  /// The ONNX operator that does the same; empty if there is none.
+  std::string_view onnx;
+  /// On a GPU, for floats a and b of the type T: a C expression, or statements that return. Empty
+  /// if gpu/kernels/scalars.cc has it, together with a form for integers.
+  std::string_view c{};
 };
 
 const ScalarRule& rule(Scalar op);

@@ -146,7 +146,49 @@ Expr write_channels_first(const Expr& x, const Facts& facts) {
   return host.build();
 }
 
+/// Whether the load reads all of y in order.
+bool reads_in_order(const Strided& load, const Expr& y) {
+  const Extents compact = compact_strides(load.shape);
+  for (std::size_t axis = 0; axis < compact.size(); ++axis) {
+    if (load.shape[axis] > 1 && load.strides[axis] != compact[axis]) return false;
+  }
+  return load.offset == 0 && product(load.shape) == count(y);
+}
+
+Expr fuse_program(const Expr& x, const Facts& facts) {
+  const auto* region = as<Region>(x);
+  if (region == nullptr || region->code.empty() || count(x) == 0) return {};
+  for (int i = 0; i < std::ssize(region->loads); ++i) {
+    const Expr& y = operand(x, i);
+    WithEpilogue op = Host::of(y).op;
+    if (!op.product || op.program || !facts.read_once(y) || y.dtype() != x.dtype() ||
+        !reads_in_order(region->loads[i], y) || op.channel_axis(y.ndim()) != y.ndim() - 1) {
+      continue;
+    }
+    // The product trades places with the first load.
+    Region& program = op.program.emplace(*region);
+    Exprs operands = x.node().inputs;
+    std::swap(operands[0], operands[i]);
+    std::swap(program.loads[0], program.loads[i]);
+    program.loads[0] = Strided::compact(program.shape);
+    for (Region::Instruction& instruction : program.code) {
+      for (int& argument : instruction.arguments) {
+        if (argument == 0 || argument == i) argument = i - argument;
+      }
+    }
+    Exprs in = y.node().inputs;
+    in.insert(in.end(), operands.begin() + 1, operands.end());
+    const NameScope scope(y.name());
+    return make(op, in).reshape(x.shape());
+  }
+  return {};
+}
+
 }  // namespace
+
+Exprs fuse_programs(const Exprs& outputs, const PassContext& context) {
+  return rewrite(outputs, std::to_array<Rule>({{"fuse_program", fuse_program}}), context);
+}
 
 Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context) {
   constexpr auto kRules = std::to_array<Rule>({

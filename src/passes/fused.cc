@@ -83,18 +83,23 @@ std::string WithEpilogue::summary() const {
   if (has_residual) parts.emplace_back("residual");
   if (clamps())
     parts.push_back(low == 0 && high == HUGE_VAL ? "relu" : text("clamp({}, {})", low, high));
+  if (program) parts.push_back(program->attributes());
   return join(parts, ", ");
 }
 
 Expr WithEpilogue::expand(Operands in) const {
   Expr y = make_node(product, {in[0], in[1]});
-  if (has_residual) y = y + in.back();
+  if (has_residual) y = y + in[residual_operand()];
   if (has_bias) {
     Shape line(y.ndim(), 1);
     line[channel_axis(y.ndim())] = in[2].shape(0);
     y = y + in[2].reshape(line);
   }
-  return clamps() ? clip(y, low, high) : y;
+  if (clamps()) y = clip(y, low, high);
+  if (!program) return y;
+  Exprs operands = {y};
+  std::ranges::copy(in.subspan(first_program_operand()), std::back_inserter(operands));
+  return program->expand(operands).reshape(y.shape());
 }
 
 }  // namespace faltung

@@ -45,6 +45,7 @@ struct Region {
   std::string attributes() const;
   Type infer(Operands in) const;
   static constexpr auto along = no_map;
+  int last_register() const { return static_cast<int>(loads.size() + code.size()) - 1; }
   /// The value of each register.
   Exprs registers(Operands in) const;
   Expr expand(Operands in) const { return registers(in).back(); }
@@ -85,15 +86,20 @@ struct JointRegion {
   double flops(const Node& node) const;
 };
 
-/// (a, b, [bias], [residual]): a convolution or a matrix product with what happens at its store,
-/// clamp(product + residual + bias). The bias has an entry per channel, or per column.
+/// (a, b, [bias], [residual], program's operands...): a convolution or a matrix product with what
+/// happens at its store, program(clamp(product + residual + bias)). The bias has an entry per
+/// channel, or per column.
 struct WithEpilogue {
   OpPtr product;
   bool has_bias = false;
   bool has_residual = false;
   double low = -HUGE_VAL;
   double high = HUGE_VAL;
+  /// Its first load is the clamped value, in order, and its result has the same type.
+  std::optional<Region> program{};
 
+  std::size_t residual_operand() const { return has_bias ? 3 : 2; }
+  std::size_t first_program_operand() const { return residual_operand() + (has_residual ? 1 : 0); }
   bool clamps() const { return low != -HUGE_VAL || high != HUGE_VAL; }
   /// The axis of the result along which the bias runs.
   int channel_axis(int ndim) const;

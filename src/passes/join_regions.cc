@@ -1,5 +1,6 @@
-// Fewer launches and fewer passes over memory, for a device that compiles its regions. In the
-// gradient of a batch norm and its ReLU, for example:
+// Fewer launches and fewer passes over memory. On the CPU, regions that share an operand become one
+// with several results, as an optimiser's updates do. A device that compiles its regions joins
+// more. In the gradient of a batch norm and its ReLU, for example:
 //
 //   - the two sums over the pixels become one kernel with two results;
 //   - so does all that follows for each channel, down to the updates of the scale and the bias;
@@ -19,6 +20,8 @@ constexpr Int kSmall = 1 << 16;
 constexpr std::size_t kMostJointLoads = 48;
 // About as many as a GPU computes in the time in which it reads and writes one element.
 constexpr std::size_t kMostJointInstructions = 64;
+// As many as a region of its own may have.
+constexpr std::size_t kMostInterpreted = 24;
 // A reduction takes 2 kB of local memory for each result, and OpenCL promises 32.
 constexpr std::size_t kMostMembers = 12;
 // Each round can only shorten what is read, and norms settle in two.
@@ -125,7 +128,8 @@ struct JointKernel {
 
 class Joiner {
  public:
-  Joiner(const Exprs& outputs, Trace& trace) : outputs_(outputs), trace_(trace) {
+  Joiner(const Exprs& outputs, const PassContext& context)
+      : outputs_(outputs), trace_(context.trace), compiles_(context.compiles_regions) {
     for (Expr x : outputs) {
       while (as<Reshape>(x)) x = Expr(operand(x));
       is_output_.insert(&x.node());
@@ -136,7 +140,7 @@ class Joiner {
     for (const Expr& x : topological_order(outputs_)) add(x);
     // This is an order in which they can run.
     std::ranges::stable_sort(groups_, {}, &JointKernel::after);
-    bool changed = true;
+    bool changed = compiles_;
     for (int round = 0; changed && round < kMostRounds; ++round) changed = recompute();
     find_readers([](JointKernel& /*group*/) {});
     for (const JointKernel& group : groups_) rebuild(group);
@@ -156,7 +160,7 @@ class Joiner {
   void add(const Expr& x) {
     const std::optional<JointRegion> program = program_of(x);
     JointKernel own = JointKernel::of(x, program);
-    const bool can_join = program && can_share_buffer(x);
+    const bool can_join = program && can_share_buffer(x) && (compiles_ || own.is_elementwise);
     // Leaves are there from the start, wherever they come in the order.
     own.after = own.loads.empty() ? 0 : 1;
     for (const Load& load : own.loads) {
@@ -184,7 +188,15 @@ class Joiner {
     groups_.push_back(std::move(own));
   }
 
+  /// An interpreter gains only from loads that are shared, and its registers must stay in L1.
+  static bool pays_to_interpret(const JointKernel& group, const JointKernel& one) {
+    const auto is_shared = [&](const Load& load) { return load.is_aligned && !group.lacks(load); };
+    return group.instructions + one.instructions <= kMostInterpreted &&
+           std::ranges::any_of(one.loads, is_shared);
+  }
+
   bool join(JointKernel& group, const JointKernel& one) {
+    if (!compiles_ && !pays_to_interpret(group, one)) return false;
     if (group.members.size() == kMostMembers || !group.has_room_for(one) ||
         !trace_.allow("join_regions", one.members[0].name()))
       return false;
@@ -314,6 +326,7 @@ class Joiner {
 
   const Exprs& outputs_;
   Trace& trace_;
+  bool compiles_;
   NodeSet is_output_;
   NodeMap<Numbers> numbers_;
   std::vector<JointKernel> groups_;
@@ -327,7 +340,7 @@ class Joiner {
 }  // namespace
 
 Exprs join_regions(const Exprs& outputs, const PassContext& context) {
-  return Joiner(outputs, context.trace).run();
+  return Joiner(outputs, context).run();
 }
 
 }  // namespace faltung

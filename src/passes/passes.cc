@@ -73,7 +73,9 @@ Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassCont
   graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   graph = fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
-  return context.compiles_regions ? join_regions(graph, context) : graph;
+  // A GPU's products come from libraries, which take no programs.
+  if (!context.compiles_regions) graph = fuse_programs(graph, context);
+  return join_regions(graph, context);
 }
 
 }  // namespace faltung

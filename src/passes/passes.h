@@ -31,6 +31,8 @@ Exprs fold_constants(const Exprs& outputs, const PassContext& context);
 Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
 /// Groups elementwise operations, and the views that they read, into regions.
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
+/// Makes each region that is the only reader of a product a part of that product's epilogue.
+Exprs fuse_programs(const Exprs& outputs, const PassContext& context);
 /// Gives regions several results, and lets readers compute a region rather than load it.
 Exprs join_regions(const Exprs& outputs, const PassContext& context);
 

@@ -58,14 +58,17 @@ void join_chain(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetim
 
 void fuse_depth_first_chains(std::vector<Task>& tasks, std::vector<Lifetime>& lifetimes,
                              const Device& device) {
+  const auto link = [&](std::size_t i, std::size_t operand) {
+    return Link{&tasks[i].kernel, &tasks[i].node.node(), &tasks[i].placement, operand};
+  };
   for (std::size_t first = 0; first < tasks.size();) {
-    std::vector<Link> links = {{&tasks[first].kernel, &tasks[first].node.node(), 0}};
+    std::vector<Link> links = {link(first, 0)};
     std::optional<Kernel> kernel;
     std::size_t end = first + 1;
     for (; end < tasks.size() && links.size() < kMostLinks; ++end) {
       const std::optional<std::size_t> operand = handover(tasks, lifetimes, end - 1);
       if (!operand) break;
-      links.push_back({&tasks[end].kernel, &tasks[end].node.node(), *operand});
+      links.push_back(link(end, *operand));
       std::optional<Kernel> longer = device.fuse_depth_first(links);
       if (!longer) break;
       kernel = std::move(longer);

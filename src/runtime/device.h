@@ -65,14 +65,6 @@ struct Kernel {
   bool uses_tf32 = false;
 };
 
-/// A kernel with a RowKernel, in a chain where nothing but the next kernel reads each result.
-struct Link {
-  const Kernel* kernel;
-  const Node* node;
-  /// The operand that is the previous link's result.
-  std::size_t operand;
-};
-
 /// Where a node's operands and result lie.
 struct Placement {
   /// For each operand, whether its packing would be kept between calls.
@@ -83,6 +75,15 @@ struct Placement {
   Int pitch = 0;
   /// For each operand, whether it is a part of this concatenation that lies in its place already.
   std::vector<bool> in_place{};
+};
+
+/// A kernel with a RowKernel, in a chain where nothing but the next kernel reads each result.
+struct Link {
+  const Kernel* kernel;
+  const Node* node;
+  const Placement* placement;
+  /// The operand that is the previous link's result.
+  std::size_t operand;
 };
 
 /// What a device remembers of one plan's calls, so as to repeat them in one launch.

@@ -106,8 +106,9 @@ class Scheduler {
 
   void add_task(const Expr& x) {
     const Exprs& inputs = x.node().inputs;
-    Schedule::Task task{x, {}, {}, places_.at(&x.node()), {}, {}};
-    Placement placement{{}, {}, task.out.pitch};
+    Schedule::Task task{x, {}, {}, {}, places_.at(&x.node()), {}, {}};
+    Placement& placement = task.placement;
+    placement.pitch = task.out.pitch;
     std::vector<bool>& fixed = placement.fixed;
     for (const Expr& in : inputs) {
       fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
@@ -131,30 +132,40 @@ class Scheduler {
     result_.tasks.push_back(std::move(task));
   }
 
+  /// The lifetime of the operand whose memory task `i` may write its result to, if there is one.
+  std::optional<std::size_t> dead_operand(Int i) const {
+    const Schedule::Task& task = result_.tasks[i];
+    if (task.fused_into_next || !task.kernel.overwrites || task.out.kind != Kind::arena) return {};
+    // In a depth-first chain, the operands of the earlier links come first.
+    const std::size_t first_own = task.in.size() - task.node.node().inputs.size();
+    const Place& operand = task.in[first_own + *task.kernel.overwrites];
+    if (operand.kind != Kind::arena) return {};
+
+    const auto is_same_buffer = [&](const Place& in) {
+      return in.kind == Kind::arena && in.index == operand.index;
+    };
+    const bool read_once = std::ranges::count_if(task.in, is_same_buffer) == 1;
+    const bool dies_here = lifetimes_[operand.index].last == i;
+    const bool whole_buffers = lifetimes_[operand.index].bytes == bytes(task.node) &&
+                               lifetimes_[task.out.index].bytes == bytes(task.node);
+    return read_once && dies_here && whole_buffers ? std::optional(operand.index) : std::nullopt;
+  }
+
   /// A result takes over the memory of an operand that dies there, which is then in the cache.
   void overwrite_operands() {
-    std::vector<std::size_t> owners(lifetimes_.size());
-    std::iota(owners.begin(), owners.end(), 0);
-    for (Schedule::Task& task : result_.tasks) {
+    std::vector<std::size_t> moved_to(lifetimes_.size());
+    std::iota(moved_to.begin(), moved_to.end(), 0);
+    for (Int i = 0; i < now(); ++i) {
+      Schedule::Task& task = result_.tasks[i];
       for (Place& in : task.in) {
-        if (in.kind == Kind::arena) in.index = owners[in.index];
+        if (in.kind == Kind::arena) in.index = moved_to[in.index];
       }
-      if (task.fused_into_next || !task.kernel.overwrites || task.out.kind != Kind::arena) continue;
-      // The operands of the links before it come first.
-      const Place& old =
-          task.in[task.in.size() - task.node.node().inputs.size() + *task.kernel.overwrites];
-      const auto is_old = [&](const Place& in) {
-        return in.kind == Kind::arena && in.index == old.index;
-      };
-      if (std::ranges::count_if(task.in, is_old) != 1 || old.kind != Kind::arena) continue;
-      Lifetime& from = lifetimes_[old.index];
-      Lifetime& to = lifetimes_[task.out.index];
-      const Int size = bytes(task.node);
-      if (from.last != &task - result_.tasks.data() || from.bytes != size || to.bytes != size)
-        continue;
-      from.last = to.last;
-      to.bytes = 0;
-      task.out.index = owners[task.out.index] = old.index;
+      const std::optional<std::size_t> dead = dead_operand(i);
+      if (!dead) continue;
+      lifetimes_[*dead].last = lifetimes_[task.out.index].last;
+      lifetimes_[task.out.index].bytes = 0;
+      moved_to[task.out.index] = *dead;
+      task.out.index = *dead;
     }
   }
 

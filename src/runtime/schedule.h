@@ -21,6 +21,7 @@ struct Place {
 struct Schedule {
   struct Task {
     Expr node;
+    Placement placement;
     Kernel kernel;
     std::vector<Place> in;
     Place out;

@@ -8,24 +8,41 @@ namespace {
 // A page, which keeps every alignment.
 constexpr Int kZone = 4096;
 
+/// The memory of an operand or a result: rows of `row_bytes`, which start `pitch` bytes apart.
 struct Extent {
-  Int bytes;
+  Int row_bytes;
   DType dtype;
+  Int rows = 1, pitch = 0;
+
+  /// For a pitch as in Placement.
+  static Extent of(const Type& type, Int pitch) {
+    const Int bytes = checked_bytes(type.dtype, to_extents(type.shape));
+    if (pitch == 0 || bytes == 0) return {bytes, type.dtype};
+    const Int row_bytes = type.shape.back().value() * item_size(type.dtype);
+    return {row_bytes, type.dtype, bytes / row_bytes, pitch * item_size(type.dtype)};
+  }
+  Int span() const { return (rows - 1) * pitch + row_bytes; }
 };
 
-/// A copy of some memory between two zones.
+/// A copy of some memory between two zones, and with a zone between its rows if they have gaps.
 class Guarded {
  public:
   Guarded(const DeviceMemory& memory, Address original, Extent extent)
       : memory_(memory),
-        bytes_(extent.bytes),
-        buffer_(memory.allocate(DType::uint8, {bytes_ + 2 * kZone})) {
+        extent_(extent),
+        buffer_(memory.allocate(DType::uint8, {extent.span() + 2 * kZone})) {
     poison(memory, Address::of(buffer_), buffer_.size(), extent.dtype);
-    if (bytes_ > 0) memory.copy(original, address(), bytes_);
+    copy_rows(original, address());
     before_ = contents();
   }
 
   Address address() const { return Address::of(buffer_) + kZone; }
+
+  void copy_rows(Address from, Address to) const {
+    for (Int i = 0; i < extent_.rows && extent_.row_bytes > 0; ++i) {
+      memory_.copy(from + i * extent_.pitch, to + i * extent_.pitch, extent_.row_bytes);
+    }
+  }
 
   void check(std::string_view what, bool may_change) const {
     const std::string after = contents();
@@ -33,8 +50,13 @@ class Guarded {
       return after.compare(first, count, before_, first, count) == 0;
     };
     if (!same(0, kZone)) fail("the kernel wrote before the start of {}", what);
-    if (!same(kZone + bytes_, kZone)) fail("the kernel wrote beyond the end of {}", what);
-    if (!may_change && !same(kZone, bytes_)) fail("the kernel wrote to {}", what);
+    if (!same(kZone + extent_.span(), kZone)) fail("the kernel wrote beyond the end of {}", what);
+    if (!may_change && !same(kZone, extent_.span())) fail("the kernel wrote to {}", what);
+    const Int gap = extent_.pitch - extent_.row_bytes;
+    for (Int i = 1; i < extent_.rows; ++i) {
+      if (!same(kZone + i * extent_.pitch - gap, gap))
+        fail("the kernel wrote between the rows of {}", what);
+    }
   }
 
  private:
@@ -45,10 +67,21 @@ class Guarded {
   }
 
   const DeviceMemory& memory_;
-  Int bytes_;
+  Extent extent_;
   Tensor buffer_;
   std::string before_;
 };
+
+/// What a kernel reads, which for a packed operand is its packing.
+std::vector<Extent> operands_of(const Node& node, const Placement& placement,
+                                const Kernel& kernel) {
+  std::vector<Extent> operands;
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    operands.push_back(Extent::of(type_of(node.inputs[i]), placement.pitches[i]));
+  }
+  if (const auto& packing = kernel.packing) operands[packing->operand].row_bytes = packing->bytes;
+  return operands;
+}
 
 using Launcher = std::function<void(const Launch&)>;
 
@@ -65,7 +98,7 @@ Launcher guard(const DeviceMemory& memory, const Launcher& run, const std::vecto
     for (std::size_t i = 0; i < in.size(); ++i) in[i].check(text("operand {}", i), false);
     out.check("its result", true);
     scratch.check("its scratch", true);
-    memory.copy(out.address(), launch.out, result.bytes);
+    out.copy_rows(out.address(), launch.out);
   };
 }
 
@@ -83,25 +116,41 @@ class GuardedDevice final : public Device {
   void execute(const std::function<void()>& launches) const override { inner_->execute(launches); }
   void wait() const override { inner_->wait(); }
 
+  bool writes_pitched(const Node& node) const override { return inner_->writes_pitched(node); }
+  bool reads_pitched(const Node& node, std::size_t operand) const override {
+    return inner_->reads_pitched(node, operand);
+  }
+
   Kernel lower(const Node& node, const Placement& placement) const override {
     Kernel kernel = inner_->lower(node, placement);
-    std::vector<Extent> operands;
-    for (const Expr& x : node.inputs) operands.push_back({bytes(x), x.dtype()});
+    const std::vector<Extent> operands = operands_of(node, placement, kernel);
     if (std::optional<Packing>& packing = kernel.packing) {
-      Extent& operand = operands[packing->operand];
-      const Extent plain = std::exchange(operand, {packing->bytes, operand.dtype});
+      const Extent packed = operands[packing->operand];
       const Launcher pack = guard(
           memory(), [run = packing->run](const Launch& launch) { run(launch.in[0], launch.out); },
-          {plain}, operand, 0);
+          {Extent::of(type_of(node.inputs[packing->operand]), 0)}, packed, 0);
       packing->run = [=, &memory = memory()](Address from, Address to) {
-        poison(memory, to, operand.bytes, operand.dtype);
+        poison(memory, to, packed.span(), packed.dtype);
         pack({{&from, 1}, to, {}});
       };
     }
-    const DType dtype = node.type.dtype;
-    kernel.run =
-        guard(memory(), kernel.run, operands,
-              {checked_bytes(dtype, to_extents(node.type.shape)), dtype}, kernel.scratch_bytes);
+    kernel.run = guard(memory(), kernel.run, operands, Extent::of(node.type, placement.pitch),
+                       kernel.scratch_bytes);
+    return kernel;
+  }
+
+  std::optional<Kernel> fuse_depth_first(std::span<const Link> links) const override {
+    std::optional<Kernel> kernel = inner_->fuse_depth_first(links);
+    if (!kernel) return {};
+    std::vector<Extent> operands;
+    for (const Link& link : links) {
+      std::vector<Extent> own = operands_of(*link.node, *link.placement, *link.kernel);
+      // What one link hands to the next is never in memory.
+      if (&link != &links.front()) own[link.operand].row_bytes = 0;
+      operands.insert(operands.end(), own.begin(), own.end());
+    }
+    const Extent result = Extent::of(links.back().node->type, links.back().placement->pitch);
+    kernel->run = guard(memory(), kernel->run, operands, result, kernel->scratch_bytes);
     return kernel;
   }
 

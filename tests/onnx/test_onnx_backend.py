@@ -31,6 +31,7 @@ Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsquee
 Where Xor
 """
 TYPES = ["FLOAT", "DOUBLE", "FLOAT16", "INT64", "INT32", "INT8", "UINT8", "BOOL", "UNDEFINED"]
+TYPES += ["BFLOAT16", "UINT64", "INT16", "UINT16", "UINT32"]
 
 # Patterns of the cases that must fail, each with the reason. docs/onnx.md lists them too.
 EXCEPTIONS = {

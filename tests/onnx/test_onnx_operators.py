@@ -168,7 +168,7 @@ def test_shape_arithmetic_stays_out_of_the_graph(load, device, rng):
         ("Softmax", [], {"axis": 1.0}, '"axis" has the wrong type'),
         ("Softmax", [], {"axis": 2**32}, "axis 4294967296 is out of range"),
         ("Gather", [[2]], {}, "index 2 is out of range"),
-        ("Cast", [], {"to": TensorProto.BFLOAT16}, "bfloat16 is not supported"),
+        ("Cast", [], {"to": TensorProto.COMPLEX64}, "complex64 is not supported"),
         ("Pad", [[0] * 8], {"mode": "mirror"}, 'mode "mirror" is not one of'),
         ("MaxPool", [], {}, '"kernel_shape" is missing'),
         ("MaxPool", [], {"kernel_shape": [2, 2], "ceil_mode": 2}, "ceil_mode is 2"),

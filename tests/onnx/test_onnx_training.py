@@ -206,6 +206,36 @@ def test_a_fixed_batch_is_freed(classifier, load, random, tmp_path):
     assert_same(run_onnxruntime(checked(tmp_path / "free.onnx"), x=x)[0], expected)
 
 
+SAMPLEWISE = {
+    "LayerNormalization": [node("LayerNormalization", "x six six")],
+    "InstanceNormalization": [node("InstanceNormalization", "x four four")],
+    "GroupNormalization": [node("GroupNormalization", "x four four", num_groups=2)],
+    "Clip": [node("Clip", "x low high")],
+    "CumSum": [node("CumSum", "x axis")],
+    "TopK": [node("TopK", "x two", "y i")],
+    "embedding": [node("ArgMax", "x", "i", axis=1), node("Gather", "four i")],
+    "class token": [node("Concat", "token x token", axis=1)],
+    "attention": [
+        node("Reshape", "x heads", "h"),
+        node("Transpose", "h", "t", perm=[0, 1, 3, 2]),
+        node("MatMul", "h t", "scores"),
+        node("Softmax", "scores"),
+    ],
+}
+
+
+@pytest.mark.parametrize("kind", SAMPLEWISE)
+def test_the_batch_is_freed_through(kind, load, random, tmp_path):
+    stored = {"six": random(6), "four": random(4), "token": random(1, 1, 6), "heads": [1, 2, 2, 6]}
+    stored |= {"low": np.float32(-1), "high": np.float32(0.5), "axis": 2, "two": [2]}
+    proto, x = model(SAMPLEWISE[kind], {"x": (1, 4, 6)}, stored, opset=21), random(3, 4, 6)
+    expected = np.concat([run_onnxruntime(proto, x=sample[None])[0] for sample in x])
+    loaded = load(proto)
+    assert_same(apply(loaded, x), expected)
+    loaded.with_free_batch().save(tmp_path / "free.onnx")
+    assert_same(run_onnxruntime(checked(tmp_path / "free.onnx"), x=x)[0], expected)
+
+
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
@@ -213,7 +243,8 @@ def test_a_fixed_batch_is_freed(classifier, load, random, tmp_path):
         ([node("ReduceMax", "x zero", "m"), node("Sub", "x m")], 'max does not.*node "m"'),
         ([node("Slice", "x zero one zero")], "slice does not"),
         ([node("Concat", "x x", axis=0)], "concat does not"),
-        ([node("Concat", "x row", axis=1)], "concat does not"),
+        ([node("CumSum", "x zero")], "scan does not"),
+        ([node("LayerNormalization", "x gain", axis=0)], "sum does not"),
         ([node("Transpose", "x")], "does not start with the batch"),
         ([node("Transpose", "x", "t"), node("Reshape", "t same")], "reshape does not"),
         ([node("Gemm", "x x", transB=1)], "matmul does not"),
@@ -225,7 +256,7 @@ def test_a_fixed_batch_is_freed(classifier, load, random, tmp_path):
     ],
 )
 def test_a_batch_that_matters_stays_fixed(nodes, cause, load, random):
-    stored = {"zero": [0], "one": [1], "same": [1, 4], "row": random(1, 2)}
+    stored = {"zero": [0], "one": [1], "same": [1, 4], "gain": random(1, 4)}
     loaded = load(model(nodes, {"x": (1, 4)}, stored))
     assert not loaded.takes_any_batch
     with pytest.raises(ft.ShapeError, match=rf"\[3,4\], but the model takes \[1,4\].*{cause}"):
@@ -238,6 +269,17 @@ HEADS = {
     "Gemm": ([node("Gemm", "f w b", "z"), node("Softmax", "z")], (6, 5), (5,)),
     "transposed": ([node("Gemm", "f w b", "z", transB=1), node("Identity", "z")], (5, 6), (1, 5)),
     "MatMul": ([node("MatMul", "f w", "p"), node("Add", "b p")], (6, 5), (5,)),
+    "Transpose": (
+        [node("Transpose", "w", "t"), node("MatMul", "f t", "p"), node("Add", "p b")],
+        (5, 6),
+        (5,),
+    ),
+    "idle": (
+        [node("Gemm", "f w b", "p", beta=0.0), node("Reshape", "p row", "z"), node("Softmax", "z")],
+        (6, 5),
+        (5,),
+    ),
+    "scaled": ([node("Gemm", "f w b", alpha=0.5, beta=2.0)], (6, 5), (5,)),
     "Conv": (
         [
             node("Conv", "x w b", "c"),
@@ -274,6 +316,26 @@ def test_a_new_head(kind, load, random, tmp_path):
     x = random(4, 6, 2, 2)
     new.with_free_batch().save(tmp_path / "new.onnx")
     assert_same(run_onnxruntime(checked(tmp_path / "new.onnx"), image=x)[0], apply(new, x))
+
+
+def test_the_logits_are_found_among_nodes_of_one_name(load, random):
+    nodes = [node("Gemm", "x w", "z"), node("Softmax", "z", "p"), node("Identity", "p")]
+    for each in nodes:
+        each.name = "same"
+    assert load(model(nodes, {"x": (1, 6)}, {"w": random(6, 5)})).head().logits == "z"
+
+
+@pytest.mark.parametrize("kind", HEADS)
+def test_a_head_of_one_class_grows(kind, load, random):
+    tail, *shapes = HEADS[kind]
+    w, b = (random(*(1 if size == 5 else size for size in shape)) for shape in shapes)
+    stored = {"w": w, "b": b, "row": [1, 1], "axes": [2, 3]}
+    old = load(
+        model([node("ReduceMean", "x axes", "f", keepdims=0), *tail], {"x": (1, 6, 2, 2)}, stored)
+    )
+    new = old.with_head(5)
+    assert (old.head().classes, new.outputs[0].shape) == (1, (1, 5))
+    assert [new.parameters[name].shape for name in "wb"] == shapes
 
 
 @pytest.mark.parametrize(

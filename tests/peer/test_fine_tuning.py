@@ -5,6 +5,7 @@ import warnings
 import numpy as np
 import onnxruntime
 import pytest
+import timm
 import torch
 
 import faltung as ft
@@ -79,3 +80,23 @@ def test_a_default_export_takes_a_new_head_and_any_batch(exporter, rng, tmp_path
     images = rng.standard_normal((3, *SHAPE), np.float32)
     expected = network(torch.tensor(images)).detach().numpy()
     assert relative_error(model.compile()(images)[0], expected) < TOLERANCE
+
+
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+@pytest.mark.parametrize("name", ["convnext_tiny", "vit_small_patch16_224"])
+def test_a_network_with_layer_norms_takes_any_batch(name, exporter, rng, tmp_path):
+    torch.manual_seed(0)
+    network = timm.create_model(name).eval()
+    # Layer scales and class tokens start near zero, which would hide them.
+    for weights in network.parameters():
+        weights.data += 0.02 * torch.randn_like(weights)
+    model = ft.load(export(network, torch.zeros(1, 3, 224, 224), tmp_path / "model.onnx", exporter))
+    assert model.inputs[0].shape[0] == 1
+    assert model.takes_any_batch
+    assert model.head().classes == 1000
+    images = rng.standard_normal((3, 3, 224, 224), np.float32)
+    with torch.no_grad():
+        expected = network(torch.tensor(images)).numpy()
+    error = relative_error(model.with_free_batch().compile()(images)[0], expected)
+    print(f"\n{name}, {exporter}: {error:.1e} at batch 3", end=" ")
+    assert error < TOLERANCE

@@ -45,4 +45,10 @@ def test_refusals():
     with pytest.raises(BufferError, match="detach"):
         ft.from_dlpack(sample(2).requires_grad_())
     with pytest.raises((BufferError, RuntimeError), match="dtype"):
-        ft.from_dlpack(sample(2).bfloat16())
+        ft.from_dlpack(sample(2).to(torch.complex64))
+
+
+def test_bfloat16_is_shared_both_ways():
+    t = sample(5).bfloat16()
+    back = torch.from_dlpack(ft.from_dlpack(t))
+    assert (back.dtype, back.data_ptr()) == (torch.bfloat16, t.data_ptr())

@@ -192,7 +192,7 @@ def test_bad_options_are_named():
         (lambda: ft.conv(x, "w"), TypeError, "expected an expression"),
         (lambda: ft.pad(x, 1, "mirror"), ft.Error, "not one of: constant, edge"),
         (lambda: ft.resize(x, scale=2, mode="area"), ft.Error, "not one of: nearest"),
-        (lambda: x.astype(np.int16), ft.Error, "int16"),
+        (lambda: x.astype(np.complex64), ft.Error, "complex64"),
     ]:
         with pytest.raises(error, match=message):
             build()

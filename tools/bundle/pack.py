@@ -52,7 +52,8 @@ def add_python(build: Path, bundle: Path) -> None:
     copy(ROOT / "python" / "faltung", bundle / "python" / "faltung")
     binding = bundle / "python" / "binding"
     copy(ROOT / "python" / "src", binding)
-    copy(build / "python" / "docstrings.inc", binding / "docstrings.inc")
+    for name in ("docstrings.inc", "elementwise.inc"):
+        copy(build / "python" / name, binding / name)
     for name in SHARED_HEADERS:
         copy(ROOT / "src" / name, binding / name)
     copy(ROOT / "include" / "faltung", bundle / "include" / "faltung")

@@ -151,29 +151,4 @@ template <class T>
 ConvAlgorithm<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,
                              const Maker<T>& make);
 
-/// The estimated cycles for `count` products of these sizes, whose right operands are weights of
-/// `weight_bytes` each, or 0 if they are in the cache.
-template <class T>
-double product_cycles(const simd::Products<T>& simd, Int rows, Int columns, Int depth, double count,
-                      Int weight_bytes = sizeof(T)) {
-  // Two FMA units of four stages need eight sums. A tile's start and end take about 30 cycles.
-  const Int tiles = ceil_div(rows, simd.tile_rows);
-  const auto panel = [&](Int width) {
-    const Int sums = std::max(rows * ceil_div(width, simd.lanes), 8 * tiles);
-    return static_cast<double>(sums * (depth + 2)) / 2 + static_cast<double>(24 * tiles + 20);
-  };
-  const Int whole = columns / simd.panel_width;
-  const Int rest = columns % simd.panel_width;
-  const double compute =
-      count * (static_cast<double>(whole) * panel(simd.panel_width) + (rest > 0 ? panel(rest) : 0));
-  // Weights that the L2 cache cannot keep are fetched for every output tile, while the products
-  // run.
-  constexpr double kBytesPerCycle = 5;
-  const double bytes =
-      count * static_cast<double>(round_up(columns, simd.lanes) * depth * weight_bytes);
-  const double fetch =
-      bytes / kBytesPerCycle * std::min(1.0, bytes / static_cast<double>(4 * l2_bytes()));
-  return std::max(compute, fetch) + 0.25 * std::min(compute, fetch);
-}
-
 }  // namespace faltung::cpu

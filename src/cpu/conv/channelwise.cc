@@ -13,7 +13,7 @@ struct Table {
   bool weighs;
   Staging layout = Staging::compact(geometry);
   Int channels = geometry.in.channels;
-  Int lanes = simd::products<T>().lanes;
+  Int lanes = simd::gemm_config<T>().lanes;
   Int run = weighs && std::is_same_v<T, float> && staged(geometry).dilation[kWidth] == 1
                 ? simd::longest_run(geometry.kernel[kWidth], staged(geometry).stride[kWidth])
                 : 1;
@@ -79,21 +79,23 @@ struct Table {
 
   Workload workload() const {
     const auto fits = [*this](const Dims& size) {
-      // A copy is larger, for the sake of its borders.
-      return product(size) <= (staging() ? 4096 : 1024) &&
-             entries(size) <= 4096 + 8 * geometry.taps();
+      return product(size) <= (staging() ? cost::kCopiedWindowPixels : cost::kWindowPixels) &&
+             entries(size) <= cost::kCopiedWindowPixels + 8 * geometry.taps();
     };
-    const auto cycles = [*this, simd = simd::products<T>()](const Dims& size, double /*share*/) {
+    const auto cycles = [*this](const Dims& size, double /*share*/) {
       // The kernel takes seven outputs at a time, then three, then one.
       const Int width = size[kWidth];
       const Int tiles = product(size) / width * (width / 7 + width % 7 / 3 + width % 7 % 3);
       const auto taps = static_cast<double>(geometry.taps());
       const auto pixels = static_cast<double>(product(size));
-      const Int whole = channels / simd.lanes;
-      return static_cast<double>(whole) * (pixels * ((run > 1 ? 0.5 : 1) * taps + 3) +
-                                           static_cast<double>(tiles) * (taps + 8)) +
-             static_cast<double>(simd.steps(channels) - whole) * pixels * (2 * taps + 8) +
-             static_cast<double>(entries(size)) + 2 * pixels;
+      const Int whole = channels / lanes;
+      const double tap = run > 1 ? cost::kSharedTap : cost::kLoadedTap;
+      const double vector = pixels * (tap * taps + cost::kWindowStore) +
+                            static_cast<double>(tiles) * (taps + cost::kWindowTile);
+      const double ragged_step = pixels * (cost::kRaggedTap * taps + cost::kWindowTile);
+      return static_cast<double>(whole) * vector +
+             static_cast<double>(loop_steps(channels, lanes) - whole) * ragged_step +
+             static_cast<double>(entries(size)) + cost::kPointer * pixels;
     };
     return {.fits = fits, .cycles = cycles};
   }

@@ -1,183 +1,188 @@
-// Forward convolution and its input gradient: from a node to tile schedulers, by way of the choice
-// of algorithm.
-#include "ops/conv.h"
-
-#include <map>
-
+// Forward convolution and its input gradient: choosing a method and a tiling, and the kernel that
+// runs a choice.
+#include "cpu/conv/choice.h"
 #include "cpu/conv/tile_scheduler.h"
 #include "cpu/conv/transform.h"
-#include "cpu/epilogue.h"
 
 namespace faltung::cpu {
 namespace {
 
-// Algorithms are compared as if on this many threads, whatever the real number, because the choice
-// decides the rounding.
-constexpr int kNominalThreads = 2;
-// Cycles to pack one weight, which a call pays if the weights are not fixed.
-constexpr double kPackCycles = 1;
-constexpr double kNearTie = 1.08;
-
-/// An algorithm, with the geometry that it is for.
 template <class T>
-struct Choice {
-  ConvGeometry geometry;
-  ConvAlgorithm<T> algorithm;
-  /// Everything that the packed form of its weights depends on.
-  std::string format;
-  /// False if the geometry gives only the two grids.
-  bool has_window = true;
-};
+ConvAlgorithm<T> algorithm_of(const Method& method, const DenseConv& conv) {
+  using Kind = Method::Kind;
+  if (method.kind == Kind::direct) return direct<T>(conv);
+  if (method.kind == Kind::im2col) return im2col<T>(conv);
+  if (method.kind == Kind::depthwise) return depthwise<T>(conv);
+  if (method.kind == Kind::planar) return planar<T>(conv);
+  if constexpr (std::is_same_v<T, float>) {
+    return winograd_or_fft(conv, transform_of(method, conv.geometry));
+  }
+  bug("only float32 has transforms");
+}
 
+/// Everything about a convolution that its packed weights depend on.
 std::string format_of(const DenseConv& conv) {
   const Filter& f = conv.filter;
   return text("{};{} {} {} {} {} {} {};", join(conv.geometry.kernel), f.groups, f.inputs, f.outputs,
               f.offset, join(f.tap_stride), f.input_stride, f.output_stride);
 }
 
-/// The algorithms without a transform that the algorithm leaves open.
+/// A node in the form that the algorithms take.
+class Problem {
+ public:
+  explicit Problem(const Request& request)
+      : request_(request), op_(*as<Conv>(*epilogue_of(request.node).product)) {
+    DenseConv conv = DenseConv::forward(op_, request.node.inputs);
+    const bool forward = op_.pass == ConvPass::forward;
+    (forward ? conv.geometry.in : conv.geometry.out).set_pitch(request.placement.pitches[0]);
+    (forward ? conv.geometry.out : conv.geometry.in).set_pitch(request.placement.pitch);
+    const bool forced = forces_transform(op_, request, conv.geometry);
+    if (!forward && product(conv.geometry.stride) > 1) {
+      stride_phases_ = input_grad_phases(conv);
+      parts_ = {conv};
+      return;
+    }
+    if (!forward) conv = input_grad_phases(conv)[0].conv;
+    const bool splits = forced && !dilation_fits_an_output_tile(conv.geometry);
+    parts_ = splits ? dilation_phases(conv) : std::vector{conv};
+    for (DenseConv& part : parts_) part.geometry = part.geometry.flattened();
+  }
+
+  std::size_t parts() const { return parts_.size(); }
+  /// False if the geometry gives only the two grids.
+  bool has_window() const { return stride_phases_.empty(); }
+
+  ConvGeometry geometry(std::size_t part = 0) const {
+    const ConvGeometry& s = parts_[part].geometry;
+    constexpr Dims kOnes{1, 1, 1, 1};
+    return has_window() ? s : ConvGeometry{s.out, s.in, kOnes, kOnes, kOnes, {}};
+  }
+
+  std::vector<Method> methods() const {
+    if (has_window()) return methods_for(parts_[0], op_, request_);
+    const auto taps = [](const Phase& phase) { return phase.conv.geometry.taps(); };
+    return methods_for(std::ranges::max(stride_phases_, {}, taps).conv, op_, request_);
+  }
+
+  template <class T>
+  ConvAlgorithm<T> algorithm(const Method& method, std::size_t part = 0) const {
+    const Maker<T> make = std::bind_front(algorithm_of<T>, method);
+    const DenseConv& conv = parts_[part];
+    return for_any_layout(geometry(part),
+                          has_window() ? make(conv) : interleaved(conv, stride_phases_, make));
+  }
+
+  template <class T>
+  std::vector<TimedTiling> tilings(const ConvAlgorithm<T>& algorithm, int threads) const {
+    return rank_tilings(geometry().out.size, algorithm.blocks.count(), algorithm.workload, threads);
+  }
+
+  std::string format() const {
+    if (has_window()) return format_of(parts_[0]);
+    std::string format;
+    for (const Phase& phase : stride_phases_) {
+      if (phase.conv.geometry.taps() > 0) format += format_of(phase.conv);
+    }
+    return format;
+  }
+
+ private:
+  const Request& request_;
+  Conv op_;
+  /// One, unless a forced transform has to take the phases of a wide dilation one by one. Those
+  /// share their weights, and the first is the largest.
+  std::vector<DenseConv> parts_;
+  /// Only for the input gradient of a strided convolution, whose part is the forward convolution.
+  std::vector<Phase> stride_phases_;
+};
+
 template <class T>
-std::vector<Maker<T>> plain_algorithms(const DenseConv& conv, Algorithm algorithm) {
-  if (algorithm == Algorithm::gemm) return {im2col<T>};
-  if (algorithm != Algorithm::automatic && algorithm != Algorithm::direct) return {};
-  std::vector<Maker<T>> makers = {conv.filter.depthwise() && conv.filter.groups > 1 ? depthwise<T>
-                                                                                    : direct<T>};
-  if (suits_planar(conv)) makers.emplace_back(planar<T>);
-  return makers;
+Method cheapest_method(const Request& request, const Problem& problem) {
+  const std::vector<Method> methods = problem.methods();
+  if (methods.size() == 1) return methods[0];
+  struct Estimate {
+    Method method;
+    double cycles;
+    Int weight_bytes;
+  };
+  std::vector<Estimate> estimates;
+  for (const Method& method : methods) {
+    const ConvAlgorithm<T> algorithm = problem.algorithm<T>(method);
+    const Int packed_at_call = request.placement.fixed[1] ? 0 : algorithm.packed_size;
+    const double packing = cost::kPack * static_cast<double>(packed_at_call);
+    const double running = problem.tilings(algorithm, cost::kNominalThreads)[0].cycles;
+    estimates.push_back({method, running + packing / cost::kNominalThreads,
+                         algorithm.packed_size * Int{sizeof(T)}});
+  }
+  const Estimate best = std::ranges::min(estimates, {}, &Estimate::cycles);
+  if (best.weight_bytes <= cost::kLargeWeights * l2_bytes()) return best.method;
+  std::erase_if(estimates,
+                [&](const Estimate& each) { return each.cycles > cost::kNearTie * best.cycles; });
+  return std::ranges::min(estimates, {}, &Estimate::weight_bytes).method;
 }
 
 template <class T>
-Choice<T> cheapest(const Request& request, const ConvGeometry& geometry,
-                   const std::vector<ConvAlgorithm<T>>& candidates, const std::string& format) {
-  std::vector<double> costs;
-  for (const ConvAlgorithm<T>& algorithm : candidates) {
-    const double packing =
-        request.placement.fixed[1] ? 0 : kPackCycles * static_cast<double>(algorithm.packed_size);
-    costs.push_back(candidates.size() == 1
-                        ? 0
-                        : TileScheduler<T>(geometry, algorithm, kNominalThreads).cycles() +
-                              packing / kNominalThreads);
-  }
-  auto chosen = static_cast<std::size_t>(std::ranges::min_element(costs) - costs.begin());
-  // The estimates are not exact, so of near ties take the one with the least memory for weights.
-  const double near = kNearTie * costs[chosen];
-  const bool large = candidates[chosen].packed_size * Int{sizeof(T)} > 8 * l2_bytes();
-  for (std::size_t i = 0; i < candidates.size() && large; ++i) {
-    if (costs[i] <= near && candidates[i].packed_size < candidates[chosen].packed_size) chosen = i;
-  }
-  const ConvAlgorithm<T>& best = candidates[chosen];
-  return {geometry, best,
-          text("{} {} {} {}", *best.kind, best.detail, simd::target_name(), format)};
-}
-
-template <class T>
-Choice<T> choose(const Request& request, const Conv& op, DenseConv conv) {
-  conv.geometry = conv.geometry.flattened();
-  std::vector<ConvAlgorithm<T>> candidates;
-  for (const Maker<T>& make : plain_algorithms<T>(conv, op.algorithm))
-    candidates.push_back(make(conv));
-  if constexpr (std::is_same_v<T, float>) {
-    for (const Transform& transform : transforms_for(conv, op, request))
-      candidates.push_back(winograd_or_fft(conv, transform));
-  }
-  return cheapest(request, conv.geometry, candidates, format_of(conv));
-}
-
-template <class T>
-Choice<T> choose_interleaved(const Request& request, const Conv& op, const DenseConv& forward) {
-  const std::vector<Phase> phases = input_grad_phases(forward);
-  const DenseConv& fullest = std::ranges::max_element(phases, {}, [](const Phase& p) {
-                               return p.conv.geometry.taps();
-                             })->conv;
-  std::vector<ConvAlgorithm<T>> candidates;
-  for (const Maker<T>& make : plain_algorithms<T>(fullest, op.algorithm))
-    candidates.push_back(interleaved(forward, phases, make));
-  std::string format;
-  for (const Phase& phase : phases) {
-    if (phase.conv.geometry.taps() > 0) format += format_of(phase.conv);
-  }
-  constexpr Dims kOnes{1, 1, 1, 1};
-  Choice<T> choice =
-      cheapest(request, {forward.geometry.out, forward.geometry.in, kOnes, kOnes, kOnes, {}},
-               candidates, format);
-  choice.has_window = false;
-  return choice;
-}
-
-/// One choice, unless a forced transform has to take the phases of a wide dilation one by one.
-template <class T>
-std::vector<Choice<T>> choose_all(const Request& request, const Conv& op) {
-  DenseConv conv = DenseConv::forward(op, request.node.inputs);
-  const bool forward = op.pass == ConvPass::forward;
-  (forward ? conv.geometry.in : conv.geometry.out).set_pitch(request.placement.pitches[0]);
-  (forward ? conv.geometry.out : conv.geometry.in).set_pitch(request.placement.pitch);
-  const bool forced = forces_transform(op, request, conv.geometry);
-  if (!forward) {
-    if (product(conv.geometry.stride) > 1) return {choose_interleaved<T>(request, op, conv)};
-    conv = input_grad_phases(conv)[0].conv;
-  }
-  if (!forced || dilation_fits_an_output_tile(conv.geometry)) return {choose<T>(request, op, conv)};
-  std::vector<Choice<T>> choices;
-  for (const DenseConv& phase : dilation_phases(conv))
-    choices.push_back(choose<T>(request, op, phase));
-  return choices;
-}
-
-template <class T>
-Kernel schedule_all(const Request& request, const WithEpilogue& fused,
-                    const std::vector<Choice<T>>& choices) {
+Kernel kernel_of(const Request& request, const ConvChoice& choice) {
+  const Problem problem(request);
   const Threads& threads = request.threads;
-  struct Part {
-    TileScheduler<T> scheduler;
-    /// Where its weights start, and whether it is the first of the parts that share them.
-    Int start;
-    bool packs;
-  };
-  const auto parts = std::make_shared<std::vector<Part>>();
-  std::map<std::string, Int> starts;
-  Kernel kernel{
-      .run = {}, .algorithm = choices[0].algorithm.kind, .detail = choices[0].algorithm.detail};
-  std::string formats;
-  Int packed_size = 0;
-  for (const auto& [geometry, algorithm, format, has_window] : choices) {
-    const auto [entry, is_new] = starts.emplace(format, packed_size);
-    parts->push_back(
-        {TileScheduler<T>(geometry, algorithm, threads.count()), entry->second, is_new});
-    if (is_new) {
-      packed_size += round_up(algorithm.packed_size, 16);
-      formats += format;
-    }
-    kernel.scratch_bytes =
-        std::max(kernel.scratch_bytes, parts->back().scheduler.scratch_bytes(threads.count()));
+  const auto epilogue = std::make_shared<const NodeEpilogue>(request.node);
+  const auto parts = std::make_shared<std::vector<TileScheduler<T>>>();
+  Int scratch_bytes = 0;
+  for (std::size_t i = 0; i < problem.parts(); ++i) {
+    parts->emplace_back(problem.geometry(i), problem.algorithm<T>(choice.method, i), choice.tiling,
+                        epilogue);
+    scratch_bytes = std::max(scratch_bytes, parts->back().scratch_bytes(threads.count()));
   }
-  kernel.packing = {1, formats, packed_size * Int{sizeof(T)}, [=](Address from, Address to) {
-                      for (const auto& [scheduler, start, packs] : *parts) {
-                        if (packs) scheduler.pack(threads, from.as<const T>(), to.as<T>() + start);
-                      }
-                    }};
-  kernel.run = [=](const Launch& launch) {
-    for (const auto& [scheduler, start, packs] : *parts) {
-      scheduler.run(threads, launch,
-                    {launch.in[1].as<const T>() + start, epilogue_of<T>(fused, launch)});
-    }
+  const std::shared_ptr<const TileScheduler<T>> first(parts, &parts->front());
+  const ConvAlgorithm<T>& algorithm = first->algorithm();
+  const auto run = [=](const Launch& launch) {
+    for (const TileScheduler<T>& part : *parts) part.run(threads, launch);
   };
-  if (choices.size() == 1) {
-    kernel.row_kernel = TileScheduler<T>::row_kernel(
-        {parts, &parts->front().scheduler}, request.node.inputs.size(), choices[0].has_window,
-        [=](const Launch& launch) {
-          return typename TileScheduler<T>::Operands{launch.in[1].as<const T>(),
-                                                     epilogue_of<T>(fused, launch)};
-        });
+  const auto pack = [=](Address from, Address to) {
+    first->pack(threads, from.as<const T>(), to.as<T>());
+  };
+  const std::string format =
+      text("{} {} {} {}", *algorithm.kind, algorithm.detail, simd::target_name(), problem.format());
+  Kernel kernel{.run = run,
+                .algorithm = algorithm.kind,
+                .detail = algorithm.detail,
+                .scratch_bytes = scratch_bytes,
+                .packing = Packing{1, format, bytes_for<T>(algorithm.packed_size), pack},
+                .overwrites = epilogue->residual()};
+  if (parts->size() == 1) {
+    kernel.row_kernel =
+        TileScheduler<T>::row_kernel(first, request.node.inputs.size(), problem.has_window());
   }
   return kernel;
 }
 
 }  // namespace
 
-Kernel conv_kernel(const Request& request, const WithEpilogue& fused) {
+std::vector<ConvChoice> conv_choices(const Request& request) {
+  const Problem problem(request);
   return with_float(request.dtype(), [&]<class T>(T) {
-    return schedule_all(request, fused, choose_all<T>(request, *as<Conv>(*fused.product)));
+    std::vector<ConvChoice> choices;
+    for (const Method& method : problem.methods()) {
+      for (const TimedTiling& each :
+           problem.tilings(problem.algorithm<T>(method), request.threads.count())) {
+        choices.push_back({method, each.tiling});
+      }
+    }
+    return choices;
   });
+}
+
+ConvChoice choose_conv(const Request& request) {
+  const Problem problem(request);
+  return with_float(request.dtype(), [&]<class T>(T) {
+    const Method method = cheapest_method<T>(request, problem);
+    const auto tilings = problem.tilings(problem.algorithm<T>(method), request.threads.count());
+    return ConvChoice{method, tilings[0].tiling};
+  });
+}
+
+Kernel conv_kernel(const Request& request, const ConvChoice& choice) {
+  return with_float(request.dtype(), [&]<class T>(T) { return kernel_of<T>(request, choice); });
 }
 
 }  // namespace faltung::cpu

@@ -3,18 +3,11 @@
 namespace faltung::cpu {
 namespace {
 
-// With fewer channels than this, a tap is too short a run for the micro-kernel. Such an input is
-// copied with its padding, and a whole row of taps is read as one run.
-constexpr Int kFewChannels = 16;
-// Enough to share each block of weights among 64 tiles. A copy is larger, for the sake of its
-// borders.
-constexpr Int kMostPixels = 384;
-
 template <class T>
 ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
   const ConvGeometry geometry = conv.geometry;
   const Filter filter = conv.filter;
-  const simd::Products<T> simd = simd::products<T>();
+  const simd::GemmConfig<T> simd = simd::gemm_config<T>();
   const ChannelBlocks blocks{filter.groups, filter.outputs, simd.panel_width};
   const Int depth = geometry.taps() * filter.inputs;
   const Int padded = round_up(filter.outputs, simd.lanes);
@@ -22,7 +15,7 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
   ConvAlgorithm<T> algorithm{.kind = unfold ? Algorithm::gemm : Algorithm::direct,
                              .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
                              .blocks = blocks};
-  const bool short_runs = filter.groups == 1 && filter.inputs < kFewChannels &&
+  const bool short_runs = filter.groups == 1 && filter.inputs < cost::kFewChannels &&
                           geometry.kernel[kWidth] > 1 && geometry.dilation[kWidth] == 1;
   if (depth > 0 && (unfold || short_runs || !geometry.in.channels_adjacent())) {
     algorithm.staging = unfold ? Staging::all_im2col() : Staging::compact(geometry);
@@ -76,20 +69,23 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
   // An output tile's input is read again for every panel of weights, so it should stay in L2.
   const Int reread =
       filter.inputs * Int{sizeof(T)} * std::min(geometry.taps(), product(geometry.stride));
-  const Int most = std::clamp<Int>(l2_bytes() / 2 / (reread + 8 * taps + 1), 4 * simd.tile_rows,
-                                   algorithm.staging ? 4 * kMostPixels : kMostPixels);
+  const Int most = std::clamp<Int>(
+      l2_bytes() / 2 / (reread + Int{sizeof(T*)} * taps + 1), cost::kFewestTiles * simd.tile_rows,
+      algorithm.staging ? cost::kCopiedDirectPixels : cost::kDirectPixels);
   algorithm.workload.fits = [=](const Dims& size) { return product(size) <= most; };
   algorithm.workload.cycles = [=, staged = algorithm.staging.has_value()](const Dims& size,
                                                                           double share) {
-    // Each segment restarts the micro-kernel, and a part of a vector is stored in pieces.
+    // Each segment restarts the micro-kernel.
     const Int pixels = product(size);
     const double groups = share * static_cast<double>(filter.groups);
-    const Int ragged = filter.outputs % simd.lanes > 0
-                           ? 12 + 3 * simd.steps(filter.outputs % simd.panel_width)
-                           : 0;
-    return product_cycles(simd, pixels, filter.outputs, depth + taps, groups) +
+    const Int ragged =
+        filter.outputs % simd.lanes > 0
+            ? cost::kRaggedRow +
+                  cost::kRaggedVector * ceil_div(filter.outputs % simd.panel_width, simd.lanes)
+            : 0;
+    return gemm_cycles(simd, pixels, filter.outputs, depth + taps, groups, sizeof(T)) +
            groups * static_cast<double>(pixels * ragged) +
-           static_cast<double>(2 * pixels * (staged ? 1 : taps));
+           static_cast<double>(cost::kPointer * pixels * (staged ? 1 : taps));
   };
   return algorithm;
 }

@@ -12,15 +12,17 @@ template <class T>
 Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
   const auto fits = [=](const Dims& size) {
     return product(size) <= kMostGradPixels &&
-           bytes_for<T>(staging.elements(conv.geometry.output_tile({}, size))) <= 4 * l2_bytes();
+           bytes_for<T>(staging.elements(conv.geometry.output_tile({}, size))) <=
+               cost::kGradCopy * l2_bytes();
   };
-  const auto cycles = [=, simd = simd::products<T>()](const Dims& size, double /*share*/) {
+  const auto cycles = [=, simd = simd::gemm_config<T>()](const Dims& size, double /*share*/) {
     // Each row of pixels restarts the micro-kernel.
     const Filter& f = conv.filter;
     const Int pixels = product(size);
-    const Int packing = pixels * f.groups * (6 + f.outputs / 2);
-    return product_cycles(simd, conv.geometry.taps() * f.inputs, f.outputs,
-                          pixels + 2 * pixels / size[kWidth], static_cast<double>(f.groups), 0) +
+    const Int packing = pixels * f.groups * (cost::kPackPixel + f.outputs / 2);
+    return gemm_cycles(simd, conv.geometry.taps() * f.inputs, f.outputs,
+                       pixels + cost::kTermsPerStore * pixels / size[kWidth],
+                       static_cast<double>(f.groups), 0) +
            sum_cycles(sum_size) + static_cast<double>(packing);
   };
   return {.fits = fits, .cycles = cycles};
@@ -30,7 +32,7 @@ Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
 template <class T>
 struct DirectGrad {
   DenseConv conv;
-  simd::Products<T> simd = simd::products<T>();
+  simd::GemmConfig<T> simd = simd::gemm_config<T>();
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs, simd.panel_width};
   Int rows = conv.geometry.taps() * conv.filter.inputs;
   Int padded = round_up(conv.filter.outputs, simd.lanes);

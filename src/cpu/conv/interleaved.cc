@@ -45,7 +45,7 @@ struct Interleaved {
   double cycles(const Dims& output_tile, double share) const {
     double total = 0;
     for_each_part(output_tile, [&](const Part& part, const Dims& size) {
-      total += part.algorithm->workload.cycles(size, share) + 200;
+      total += part.algorithm->workload.cycles(size, share) + cost::kPhase;
     });
     return total;
   }

@@ -15,12 +15,12 @@ void charge_copy(AnyAlgorithm& algorithm, const std::function<Int(const Dims&)>&
     return bytes_for<T>(elements(size)) + own(size);
   };
   algorithm.workload.fits = [=, own = algorithm.workload.fits](const Dims& size) {
-    // An output tile of a few pixels would spend its time on weights and borders.
-    return own(size) && bytes_for<T>(elements(size)) <= (product(size) <= 256 ? 8 : 1) * l2_bytes();
+    const Int caches = product(size) <= cost::kFewPixels ? cost::kSmallTileCopy : 1;
+    return own(size) && bytes_for<T>(elements(size)) <= caches * l2_bytes();
   };
   algorithm.workload.cycles = [=, own = algorithm.workload.cycles](const Dims& size, double share) {
-    // Memory is slow to start each run of a plane.
-    const double each = 1 + 40.0 / static_cast<double>(std::max<Int>(size[kWidth], 16));
+    const double each =
+        1 + cost::kRunStart / static_cast<double>(std::max(size[kWidth], cost::kShortestRun));
     return own(size, share) + (shared ? share : 1) * each * static_cast<double>(elements(size));
   };
 }

@@ -18,6 +18,15 @@ struct Workload {
   std::function<double(const Dims& size, double share)> cycles{};
 };
 
+/// Into how many parts each axis of the output is cut, and its channels.
+struct Tiling {
+  Dims parts;
+  Int channel_parts;
+
+  bool operator==(const Tiling&) const = default;
+};
+
+/// The tasks of one tiling.
 class OutputTiles {
  public:
   struct Task {
@@ -25,25 +34,29 @@ class OutputTiles {
     Int first_block, end_block;
   };
 
-  /// The division that should finish soonest on this many threads.
-  OutputTiles(const Dims& size, Int channel_blocks, const Workload& workload, int threads);
+  /// An axis is cut into no more parts than it has granules.
+  OutputTiles(const Dims& size, const Dims& granule, Int channel_blocks, const Tiling& tiling);
 
-  Int tasks() const { return product(parts_) * channel_parts_; }
+  const Tiling& tiling() const { return tiling_; }
+  Int tasks() const { return product(tiling_.parts) * tiling_.channel_parts; }
   Task operator[](Int task) const;
   /// A size that no output tile exceeds.
-  Dims largest() const { return largest(parts_); }
+  Dims largest() const;
   /// The estimated time until the last thread is done.
-  double cycles() const { return cycles_; }
+  double cycles(const Workload& workload, int threads) const;
 
  private:
-  Dims largest(const Dims& parts) const;
-  void cut(Dims parts, int axis, const Workload& workload, int threads);
-  void consider(const Dims& parts, const Workload& workload, int threads);
-
-  Dims size_, granule_, granules_{}, parts_{};
+  Dims size_, granule_, granules_{};
   Int blocks_;
-  Int channel_parts_ = 1;
-  double cycles_ = std::numeric_limits<double>::infinity();
+  Tiling tiling_;
 };
+
+struct TimedTiling {
+  Tiling tiling;
+  double cycles;
+};
+/// The tilings that are worth weighing for this many threads, the fastest first.
+std::vector<TimedTiling> rank_tilings(const Dims& size, Int channel_blocks,
+                                      const Workload& workload, int threads);
 
 }  // namespace faltung::cpu

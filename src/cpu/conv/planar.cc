@@ -47,8 +47,9 @@ class Planar {
     const ConvGeometry& s = conv_.geometry;
     const Int shared =
         s.in.channel_stride == 1 ? s.in.channels * product(phases_) + s.out.channels : 0;
-    const Int limit = product(size) <= 8 * lanes_ ? 8 * l2_bytes() : l2_bytes() / 2;
-    return product(size) <= 8192 &&
+    const Int limit =
+        product(size) <= 8 * lanes_ ? cost::kSmallTileCopy * l2_bytes() : l2_bytes() / 2;
+    return product(size) <= cost::kPlanarPixels &&
            std::max(scratch_bytes(size), bytes_for<T>(product(size) * shared)) <= limit;
   }
 
@@ -60,17 +61,21 @@ class Planar {
       const bool in_runs = other.stride[kWidth] == 1;
       const Int rows = grid.pixels() / grid.size[kWidth];
       return static_cast<double>(rows * planes) *
-             (static_cast<double>(grid.size[kWidth] * grid.channels) * (in_runs ? 0.25 : 1) +
-              static_cast<double>(40 + (in_runs ? 10 * grid.channels : 0)));
+             (static_cast<double>(grid.size[kWidth] * grid.channels) *
+                  (in_runs ? cost::kElementInRun : 1) +
+              cost::kRunStart + static_cast<double>(in_runs ? cost::kPlaneRow * grid.channels : 0));
     };
-    // Loads straddle cache lines, and only the rows of a tile share them.
-    const double per_term = std::max(0.55 * static_cast<double>(f.outputs), 0.9);
+    const double per_term =
+        std::max(cost::kPlanarTerm * static_cast<double>(f.outputs), cost::kPlanarLoad);
     const auto vectors = static_cast<double>(round_up(vector_count(size), 4));
     return share * static_cast<double>(f.groups) *
-               (vectors * static_cast<double>(terms_ + 10 * ceil_div(f.inputs, chunk_)) * per_term +
+               (vectors *
+                    static_cast<double>(terms_ +
+                                        cost::kTermsPerChunk * ceil_div(f.inputs, chunk_)) *
+                    per_term +
                 copy(in, conv_.geometry.in, product(phases_) * ceil_div(f.inputs, chunk_)) +
                 copy(out, conv_.geometry.out, 1)) +
-           static_cast<double>(3 * chunk_ * conv_.geometry.taps());
+           static_cast<double>(cost::kTermOffset * chunk_ * conv_.geometry.taps());
   }
 
   /// Calls f(packed, plain) with the offsets of each of a group's weights.
@@ -241,7 +246,7 @@ class Planar {
 
   DenseConv conv_;
   simd::PlanarProducts<T> products_ = simd::planar_products<T>();
-  Int lanes_ = simd::products<T>().lanes;
+  Int lanes_ = simd::gemm_config<T>().lanes;
   Int terms_;
   /// The input channels that are copied at a time.
   Int chunk_;
@@ -261,7 +266,7 @@ bool suits_planar(const DenseConv& conv) {
   double spanned = 1;
   for (int axis = 0; axis <= kWidth; ++axis)
     spanned *= static_cast<double>(conv.geometry.span(axis));
-  return conv.filter.outputs < simd::products<float>().panel_width &&
+  return conv.filter.outputs < simd::gemm_config<float>().panel_width &&
          spanned <= 64 * static_cast<double>(conv.geometry.taps());
 }
 
@@ -286,9 +291,9 @@ template <class T>
 WeightGradAlgorithm<T> planar_grad(const DenseConv& conv) {
   const auto self = std::make_shared<const Planar<T>>(conv);
   Workload workload = workload_of(self);
-  // Each output tile ends by adding up the lanes of every sum.
   workload.cycles = [self](const Dims& size, double share) {
-    return 1.2 * self->cycles(size, share) + static_cast<double>(10 * self->weights_size());
+    return cost::kMasking * self->cycles(size, share) +
+           static_cast<double>(cost::kLaneSum * self->weights_size());
   };
   return {.kind = Algorithm::direct,
           .detail = "planar",

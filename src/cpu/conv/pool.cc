@@ -63,14 +63,15 @@ Kernel pool_kernel(const Request& request) {
   geometry.out.set_pitch(request.placement.pitch);
   const Threads& threads = request.threads;
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
+    const ConvAlgorithm<T> algorithm = for_any_layout(geometry, pooling<T>(geometry, op.is_max));
+    const auto tilings = rank_tilings(geometry.out.size, algorithm.blocks.count(),
+                                      algorithm.workload, threads.count());
     const auto scheduler = std::make_shared<const TileScheduler<T>>(
-        geometry, pooling<T>(geometry, op.is_max), threads.count());
-    return {.run = [=](const Launch& launch) { scheduler->run(threads, launch, {}); },
+        geometry, algorithm, tilings[0].tiling, std::make_shared<const NodeEpilogue>(request.node));
+    return {.run = [=](const Launch& launch) { scheduler->run(threads, launch); },
             .detail = text("window {}", join(op.kernel, "x")),
             .scratch_bytes = scheduler->scratch_bytes(threads.count()),
-            .row_kernel = TileScheduler<T>::row_kernel(
-                scheduler, 1, true,
-                [](const Launch& /*launch*/) { return typename TileScheduler<T>::Operands{}; })};
+            .row_kernel = TileScheduler<T>::row_kernel(scheduler, 1, true)};
   });
 }
 

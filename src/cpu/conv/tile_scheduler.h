@@ -3,20 +3,26 @@
 
 #include "cpu/conv/layouts.h"
 #include "cpu/conv/rows.h"
+#include "cpu/epilogue.h"
 
 namespace faltung::cpu {
 
 template <class T>
 class TileScheduler {
  public:
-  TileScheduler(const ConvGeometry& geometry, ConvAlgorithm<T> algorithm, int threads)
+  /// The algorithm has been through for_any_layout.
+  TileScheduler(const ConvGeometry& geometry, ConvAlgorithm<T> algorithm, const Tiling& tiling,
+                std::shared_ptr<const NodeEpilogue> epilogue)
       : geometry_(geometry),
-        algorithm_(for_any_layout(geometry, std::move(algorithm))),
-        output_tiles_(geometry.out.size, algorithm_.blocks.count(), algorithm_.workload, threads),
-        worker_bytes_(bytes_for<T>(geometry.in.channels) +
-                      algorithm_.scratch_bytes(output_tiles_.largest())) {}
+        algorithm_(std::move(algorithm)),
+        epilogue_(std::move(epilogue)),
+        output_tiles_(geometry.out.size, algorithm_.workload.granule, algorithm_.blocks.count(),
+                      tiling),
+        worker_bytes_(std::max(epilogue_->scratch_bytes(),
+                               bytes_for<T>(geometry.in.channels) +
+                                   algorithm_.scratch_bytes(output_tiles_.largest()))) {}
 
-  double cycles() const { return output_tiles_.cycles(); }
+  const ConvAlgorithm<T>& algorithm() const { return algorithm_; }
   Int scratch_bytes(int threads) const {
     return worker_bytes_ * std::min<Int>(threads, output_tiles_.tasks());
   }
@@ -28,15 +34,9 @@ class TileScheduler {
     });
   }
 
-  /// What a launch gives every output tile, beside x and y.
-  struct Operands {
-    const T* weights = nullptr;
-    simd::Epilogue<T> epilogue{};
-  };
-
-  void run(const Threads& threads, const Launch& launch, const Operands& operands) const {
+  void run(const Threads& threads, const Launch& launch) const {
     threads.for_each(output_tiles_.tasks(), [&](Int index, int worker) {
-      run_output_tile(launch, operands, output_tiles_[index],
+      run_output_tile(launch, output_tiles_[index],
                       output_tiles_[std::min(index + 1, output_tiles_.tasks() - 1)],
                       launch.scratch + worker * worker_bytes_);
     });
@@ -44,8 +44,7 @@ class TileScheduler {
 
   /// Its runs are rows. `has_window` says whether the geometry tells what they read.
   static RowKernel row_kernel(const std::shared_ptr<const TileScheduler>& self,
-                              std::size_t operand_count, bool has_window,
-                              const std::function<Operands(const Launch&)>& operands) {
+                              std::size_t operand_count, bool has_window) {
     const Rows rows(self->geometry_, self->algorithm_.workload.granule);
     std::vector<bool> in_order(operand_count);
     in_order[0] = has_window && self->geometry_.in.is_compact();
@@ -59,37 +58,57 @@ class TileScheduler {
               rows.for_each_output_tile(
                   run, self->output_tiles_.largest(), [&](const Dims& origin, const Dims& size) {
                     const OutputTiles::Task task{origin, size, 0, self->algorithm_.blocks.count()};
-                    self->run_output_tile(launch, operands(launch), task, task, launch.scratch);
+                    self->run_output_tile(launch, task, task, launch.scratch);
                   });
             },
         .scratch_bytes = self->worker_bytes_};
   }
 
  private:
-  void run_output_tile(const Launch& launch, const Operands& operands,
-                       const OutputTiles::Task& task, const OutputTiles::Task& next,
-                       Address memory) const {
+  void run_output_tile(const Launch& launch, const OutputTiles::Task& task,
+                       const OutputTiles::Task& next, Address memory) const {
     Scratch scratch(memory.as<std::byte>());
     T* padding = scratch.take<T>(geometry_.in.channels);
     std::fill_n(padding, geometry_.in.channels, algorithm_.padding);
     const T* x = launch.in[0].as<const T>();
+    const ConvGeometry tile = geometry_.output_tile(task.origin, task.size);
     algorithm_.run(
-        {.output_tile = geometry_.output_tile(task.origin, task.size),
+        {.output_tile = tile,
          .origin = task.origin,
          .first_block = task.first_block,
          .end_block = task.end_block,
          .x = x,
          .padding = padding,
-         .weights = operands.weights,
+         .weights = launch.in.size() > 1 ? launch.in[1].as<const T>() : nullptr,
          .y = launch.out.as<T>(),
-         .epilogue = operands.epilogue,
+         .epilogue = epilogue_->in_registers<T>(launch),
          .scratch = scratch,
          .next_x = geometry_.in.channels_adjacent() && next.origin != task.origin ? x : nullptr,
          .next = geometry_.output_tile(next.origin, next.size).spanned()});
+    epilogue_->finish(launch, memory, [&](const auto& finish_run) {
+      const ChannelBlocks& blocks = algorithm_.blocks;
+      const Int end = std::min(blocks.first_channel(task.end_block), tile.out.channels);
+      for_each_run(tile.out, blocks.first_channel(task.first_block), end, finish_run);
+    });
+  }
+
+  /// Calls f for the longest runs of memory that hold some channels of a channels-last grid.
+  template <class F>
+  static void for_each_run(const Grid& grid, Int first_channel, Int end_channel, const F& f) {
+    Int length = end_channel - first_channel;
+    Dims starts = grid.size;
+    for (int axis = kWidth; axis >= 0 && grid.stride[axis] == length; --axis) {
+      length *= std::exchange(starts[axis], 1);
+    }
+    for_each_point(starts, [&](const Dims& pixel) {
+      const Int first = grid.at(pixel) + first_channel;
+      f(Run{first, first + length});
+    });
   }
 
   ConvGeometry geometry_;
   ConvAlgorithm<T> algorithm_;
+  std::shared_ptr<const NodeEpilogue> epilogue_;
   OutputTiles output_tiles_;
   Int worker_bytes_;
 };

@@ -47,7 +47,7 @@ TileWork::TileWork(const Transform& transform, Scratch& scratch)
       border_(scratch.take<const float*>(product(shape_.inputs))),
       inner_(scratch.take<const float*>(product(shape_.inputs))) {
   if (transform.roots)
-    shape_.work = scratch.take<float>(product(shape_.inputs) * simd::products<float>().lanes);
+    shape_.work = scratch.take<float>(product(shape_.inputs) * simd::gemm_config<float>().lanes);
 }
 
 void TileWork::forward(simd::Transforms::Forward transform, const std::array<Int, 2>& sides,
@@ -93,17 +93,18 @@ double Tiles::transform_cycles(const Dims& size, double share) const {
   const Filter& f = conv.filter;
   const auto vectors = [&](Int channels) {
     return static_cast<double>(transform.roots ? ceil_div(channels, simd.lanes)
-                                               : simd.steps(channels));
+                                               : loop_steps(channels, simd.lanes));
   };
   const Inputs in = inputs(size);
   const auto tiles = static_cast<double>(in.tiles);
   if (channelwise()) return share * tiles * vectors(f.groups) * 2 * transform.cycles;
   // A share of several groups needs only their inputs.
   const double groups = std::max(share * static_cast<double>(f.groups), 1.0);
-  return groups * static_cast<double>(in.count) * (40 + vectors(f.inputs) * transform.cycles) +
+  return groups * static_cast<double>(in.count) *
+             (cost::kInputTile + vectors(f.inputs) * transform.cycles) +
          share * static_cast<double>(f.groups) * tiles *
-             (20 + vectors(f.outputs) * 1.2 * transform.cycles) +
-         tiles * static_cast<double>(2 * tile_outputs);
+             (cost::kOutputTile + vectors(f.outputs) * cost::kTransformBack * transform.cycles) +
+         tiles * static_cast<double>(cost::kPointer * tile_outputs);
 }
 
 void Tiles::list_outputs(const Grid& out, const Dims& corner, Int* offsets) const {

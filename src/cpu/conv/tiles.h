@@ -47,7 +47,7 @@ void for_each_pixel(const Grid& grid, const Dims& corner, const std::array<Int, 
 struct Tiles {
   DenseConv conv;
   Transform transform;
-  simd::Products<float> simd = simd::products<float>();
+  simd::GemmConfig<float> simd = simd::gemm_config<float>();
   Int positions = transform.positions;
   Int tile_outputs = product(transform.shape.outputs);
   /// The taps of the third axis.

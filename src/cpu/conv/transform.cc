@@ -26,44 +26,49 @@ bool suits_winograd(const ConvGeometry& s) {
          (s.kernel[kHeight] == 3 || s.kernel[kHeight] == 1);
 }
 
-void add_winograds(const ConvGeometry& s, Algorithm algorithm, std::vector<Transform>& transforms) {
-  for (std::size_t i = 0; i < simd::kWinogradTiles.size() && suits_winograd(s); ++i) {
-    const auto [height, width] = simd::kWinogradTiles[i];
-    const Int rows = s.kernel[kHeight];
+void add_winograds(const ConvGeometry& s, Method::Kind kind, std::vector<Method>& methods) {
+  if (!suits_winograd(s)) return;
+  for (const auto [height, width] : simd::kWinogradTiles) {
     // F(6) rounds too much where its large coefficients meet float16.
-    if ((height == 1) != (rows == 1) || (width == 6 && algorithm == Algorithm::winograd_fp16))
-      continue;
-    const simd::TileShape shape{{height + rows - 1, width + 2}, {height, width}, {rows, 3}};
-    const Int positions = product(shape.inputs);
-    transforms.push_back(
-        {.algorithm = algorithm,
-         .detail = rows == 1 ? text("F({},3)", width) : text("F({}x{},3x3)", height, width),
-         .shape = shape,
-         .kernels = simd::winograd(i),
-         .positions = positions,
-         .cycles = static_cast<double>(positions) * (rows == 1 ? 3 : 3 + 0.25 * (height + width))});
+    if (width == 6 && kind == Method::Kind::winograd_fp16) continue;
+    if ((height == 1) == (s.kernel[kHeight] == 1)) methods.push_back({kind, {height, width}});
   }
+}
+
+Transform winograd(const Method& method, Int rows) {
+  const auto [height, width] = method.tile;
+  const simd::TileShape shape{{height + rows - 1, width + 2}, {height, width}, {rows, 3}};
+  const std::array tile = {static_cast<int>(height), static_cast<int>(width)};
+  const Int positions = product(shape.inputs);
+  const double sides = rows == 1 ? 0 : cost::kWinogradSide * static_cast<double>(height + width);
+  return {.algorithm = method.kind == Method::Kind::winograd ? Algorithm::winograd
+                                                             : Algorithm::winograd_fp16,
+          .detail = rows == 1 ? text("F({},3)", width) : text("F({}x{},3x3)", height, width),
+          .shape = shape,
+          .kernels = simd::winograd(std::ranges::find(simd::kWinogradTiles, tile) -
+                                    simd::kWinogradTiles.begin()),
+          .positions = positions,
+          .cycles = static_cast<double>(positions) * (cost::kWinogradPosition + sides)};
 }
 
 Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
 
 /// The tile of the smallest sides that hold the kernel, doubled so many times, but not beyond what
 /// covers the whole output.
-simd::TileShape fft_shape(const ConvGeometry& s, int doublings) {
-  simd::TileShape shape{};
+std::array<Int, 2> fft_tile(const ConvGeometry& s, int doublings) {
+  std::array<Int, 2> tile{};
   for (const int i : {0, 1}) {
     const Int taps = s.kernel[kHeight + i];
     const Int all = ceil_div(s.out.size[kHeight + i], s.dilation[kHeight + i]) + taps - 1;
     const Int side =
         taps == 1 ? 1 : std::min(power_of_two(taps + 1) << doublings, power_of_two(all));
-    shape.inputs[i] = std::max<Int>(side, 1 + i);
-    shape.outputs[i] = shape.inputs[i] - taps + 1;
-    shape.taps[i] = taps;
+    tile[i] = std::max<Int>(side, 1 + i);
   }
-  return shape;
+  return tile;
 }
 
-Transform fft(simd::TileShape shape) {
+Transform fft(const std::array<Int, 2>& tile, const std::array<Int, 2>& taps) {
+  simd::TileShape shape{tile, {tile[0] - taps[0] + 1, tile[1] - taps[1] + 1}, taps};
   const auto roots = std::make_shared<const std::vector<float>>(simd::fft_roots(shape.inputs));
   shape.roots = roots->data();
   const auto inputs = static_cast<double>(product(shape.inputs));
@@ -73,47 +78,52 @@ Transform fft(simd::TileShape shape) {
           .shape = shape,
           .kernels = simd::fft(),
           .positions = product(shape.inputs) / 2 * 3,
-          .cycles = inputs * (6 + std::log2(inputs)) + 100,
+          .cycles = inputs * (cost::kFftInput + std::log2(inputs)) + cost::kFftTile,
           .roots = roots};
 }
 
-void add_ffts(const DenseConv& conv, bool forced, std::vector<Transform>& transforms) {
+void add_ffts(const DenseConv& conv, bool forced, std::vector<Method>& methods) {
   const Filter& f = conv.filter;
   const auto per_position =
       static_cast<double>(f.groups * f.inputs * f.outputs * conv.geometry.kernel[kDepth]);
   Int last = 0;
   for (int doublings = 0; doublings < 4; ++doublings) {
-    const simd::TileShape shape = fft_shape(conv.geometry, doublings);
-    const Int inputs = product(shape.inputs);
-    const bool modest = (inputs <= kMostFftInputs || shape.inputs[0] == 1) &&
+    const std::array<Int, 2> tile = fft_tile(conv.geometry, doublings);
+    const Int inputs = product(tile);
+    const bool modest = (inputs <= kMostFftInputs || tile[0] == 1) &&
                         1.5 * static_cast<double>(inputs) * per_position <= kMostFftWeights &&
                         phases_fit(conv.geometry, 2 * inputs);
     if (std::exchange(last, inputs) == inputs || !(modest || (forced && doublings == 0))) return;
-    transforms.push_back(fft(shape));
+    methods.push_back({Method::Kind::fft, tile});
   }
 }
 
 }  // namespace
 
-std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
-                                      const Request& request) {
+Transform transform_of(const Method& method, const ConvGeometry& geometry) {
+  const Dims& taps = geometry.kernel;
+  return method.kind == Method::Kind::fft ? fft(method.tile, {taps[kHeight], taps[kWidth]})
+                                          : winograd(method, taps[kHeight]);
+}
+
+void add_transforms(const DenseConv& conv, const Conv& op, const Request& request,
+                    std::vector<Method>& methods) {
   using enum Algorithm;
   const ConvGeometry& s = conv.geometry;
-  std::vector<Transform> transforms;
   if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_an_output_tile(s))
-    return transforms;
+    return;
   const bool free = op.algorithm == automatic && request.math != Math::strict;
 
   // On a depthwise layer, Winograd's transforms cost more than it saves.
   const bool dense = free && !conv.filter.depthwise();
   const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
-  if (op.algorithm == Algorithm::winograd || dense) add_winograds(s, winograd, transforms);
+  if (op.algorithm == Algorithm::winograd || dense)
+    add_winograds(s, Method::Kind::winograd, methods);
   if (op.algorithm == winograd_fp16 || (dense && stores_weights && request.math == Math::fast))
-    add_winograds(s, winograd_fp16, transforms);
+    add_winograds(s, Method::Kind::winograd_fp16, methods);
   if (op.algorithm == Algorithm::fft ||
       (free && !suits_winograd(s) && s.kernel[kHeight] * s.kernel[kWidth] > 3))
-    add_ffts(conv, !free, transforms);
-  return transforms;
+    add_ffts(conv, !free, methods);
 }
 
 bool forces_transform(const Conv& op, const Request& request, const ConvGeometry& geometry) {

@@ -3,8 +3,7 @@
 
 #include <memory>
 
-#include "cpu/conv/geometry.h"
-#include "cpu/kernels.h"
+#include "cpu/conv/choice.h"
 
 namespace faltung::cpu {
 
@@ -19,10 +18,11 @@ struct Transform {
   std::shared_ptr<const std::vector<float>> roots{};
 };
 
-/// The transforms that a choice of algorithm leaves open for one pass of a convolution. There are
-/// none if the dilation does not fit an output tile.
-std::vector<Transform> transforms_for(const DenseConv& conv, const Conv& op,
-                                      const Request& request);
+/// Adds the transforms that a choice of algorithm leaves open for one pass of a convolution. There
+/// are none if the dilation does not fit an output tile.
+void add_transforms(const DenseConv& conv, const Conv& op, const Request& request,
+                    std::vector<Method>& methods);
+Transform transform_of(const Method& method, const ConvGeometry& geometry);
 
 /// Whether the operation asks for an algorithm that has a transform. An Error if that cannot serve
 /// it. The geometry is the forward one.

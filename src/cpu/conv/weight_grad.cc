@@ -14,26 +14,23 @@ constexpr Int kMostPartials = 16;
 constexpr Int kPartialBytes = 6 << 20;  // for all of them together, unless one alone is larger
 
 template <class T>
+bool copies_dy(const WeightGradAlgorithm<T>& algorithm, const ConvGeometry& geometry) {
+  return algorithm.needs_adjacent_dy && !geometry.out.channels_adjacent();
+}
+
+template <class T>
 class PartialSums {
  public:
   /// The geometries are parts of one problem, whose gradients add up.
-  PartialSums(const std::vector<DenseConv>& phases, WeightGradAlgorithm<T> algorithm)
+  PartialSums(const std::vector<DenseConv>& phases, WeightGradAlgorithm<T> algorithm,
+              const Tiling& tiling)
       : algorithm_(std::move(algorithm)) {
-    const ConvGeometry& geometry = phases[0].geometry;
-    if (const std::optional<Staging> staging = algorithm_.staging)
-      charge_copy<T>(
-          algorithm_,
-          [=](const Dims& size) { return staging->elements(geometry.output_tile({}, size)); },
-          false);
-    if (copies_dy(geometry))
-      charge_copy<T>(
-          algorithm_, [=](const Dims& size) { return product(size) * geometry.out.channels; },
-          false);
     for (const DenseConv& phase : phases) {
-      const OutputTiles output_tiles(phase.geometry.out.size, 1, algorithm_.workload, 1);
+      const OutputTiles output_tiles(phase.geometry.out.size, algorithm_.workload.granule, 1,
+                                     tiling);
       parts_.push_back({phase.geometry, output_tiles, output_tiles_});
       output_tiles_ += output_tiles.tasks();
-      cycles_ += output_tiles.cycles();
+      cycles_ += output_tiles.cycles(algorithm_.workload, 1);
       own_bytes_ = std::max(own_bytes_, algorithm_.scratch_bytes(output_tiles.largest()));
     }
     const Int affordable =
@@ -90,9 +87,6 @@ class PartialSums {
     Int first_output_tile;
   };
 
-  bool copies_dy(const ConvGeometry& output_tile) const {
-    return algorithm_.needs_adjacent_dy && !output_tile.out.channels_adjacent();
-  }
   Int channel_parts(int threads) const {
     return std::min(algorithm_.blocks.count(), threads / std::gcd<Int>(threads, partials_));
   }
@@ -114,7 +108,7 @@ class PartialSums {
     std::fill_n(zeros, padding_size(), T{0});
     job.padding = zeros;
     if (algorithm_.staging) stage(job, *algorithm_.staging, T{0});
-    if (copies_dy(job.output_tile)) {
+    if (copies_dy(algorithm_, job.output_tile)) {
       T* copy =
           job.scratch.template take<T>(job.output_tile.out.pixels() * job.output_tile.out.channels);
       const Grid compact = Grid::compact(job.output_tile.out.size, job.output_tile.out.channels);
@@ -132,35 +126,87 @@ class PartialSums {
 };
 
 template <class T>
-std::vector<PartialSums<T>> candidates(const Request& request, const Conv& op) {
+WeightGradAlgorithm<T> grad_algorithm(const Method& method, const DenseConv& conv) {
+  using Kind = Method::Kind;
+  if (method.kind == Kind::direct) return direct_grad<T>(conv, false);
+  if (method.kind == Kind::im2col) return direct_grad<T>(conv, true);
+  if (method.kind == Kind::depthwise) return depthwise_grad<T>(conv);
+  if (method.kind == Kind::planar) return planar_grad<T>(conv);
+  if constexpr (std::is_same_v<T, float>) {
+    return winograd_or_fft_grad(conv, transform_of(method, conv.geometry));
+  }
+  bug("only float32 has transforms");
+}
+
+/// The same, charged for the copies that PartialSums makes for it.
+template <class T>
+WeightGradAlgorithm<T> with_copies(const Method& method, const DenseConv& conv) {
+  WeightGradAlgorithm<T> algorithm = grad_algorithm<T>(method, conv);
+  const ConvGeometry& s = conv.geometry;
+  if (const std::optional<Staging> staging = algorithm.staging) {
+    charge_copy<T>(
+        algorithm, [=](const Dims& size) { return staging->elements(s.output_tile({}, size)); },
+        false);
+  }
+  if (copies_dy(algorithm, s)) {
+    charge_copy<T>(
+        algorithm, [=](const Dims& size) { return product(size) * s.out.channels; }, false);
+  }
+  return algorithm;
+}
+
+/// One, unless a forced transform has to take the phases of a wide dilation one by one.
+std::vector<DenseConv> phases_of(const Request& request) {
+  const Conv& op = *as<Conv>(request.node);
   DenseConv conv = DenseConv::forward(op, request.node.inputs);
   const bool forced = forces_transform(op, request, conv.geometry);
   conv.geometry = conv.geometry.flattened();
-  const std::vector<DenseConv> phases = forced && !dilation_fits_an_output_tile(conv.geometry)
-                                            ? dilation_phases(conv)
-                                            : std::vector{conv};
-  std::vector<PartialSums<T>> result;
-  if (op.algorithm == Algorithm::gemm) {
-    result.emplace_back(phases, direct_grad<T>(conv, true));
-  } else if (!forced) {
-    result.emplace_back(
-        phases, conv.filter.depthwise() ? depthwise_grad<T>(conv) : direct_grad<T>(conv, false));
-    if (suits_planar(conv)) result.emplace_back(phases, planar_grad<T>(conv));
-  }
-  if constexpr (std::is_same_v<T, float>) {
-    for (const Transform& transform : transforms_for(phases[0], op, request))
-      result.emplace_back(phases, winograd_or_fft_grad(phases[0], transform));
-  }
-  return result;
+  return forced && !dilation_fits_an_output_tile(conv.geometry) ? dilation_phases(conv)
+                                                                : std::vector{conv};
+}
+
+/// Calls f(method, algorithm, tilings) for each method. The tiling decides the order of the sums,
+/// so it is that for one thread.
+template <class F>
+void for_each_method(const Request& request, const DenseConv& conv, const F& f) {
+  with_float(request.dtype(), [&]<class T>(T) {
+    for (const Method& method : methods_for(conv, *as<Conv>(request.node), request)) {
+      const WeightGradAlgorithm<T> algorithm = with_copies<T>(method, conv);
+      f(method, algorithm, rank_tilings(conv.geometry.out.size, 1, algorithm.workload, 1));
+    }
+  });
 }
 
 }  // namespace
 
-Kernel conv_weight_grad_kernel(const Request& request) {
+std::vector<ConvChoice> weight_grad_choices(const Request& request) {
+  std::vector<ConvChoice> choices;
+  for_each_method(request, phases_of(request)[0],
+                  [&](const Method& method, const auto& /*algorithm*/, const auto& tilings) {
+                    for (const TimedTiling& each : tilings)
+                      choices.push_back({method, each.tiling});
+                  });
+  return choices;
+}
+
+ConvChoice choose_weight_grad(const Request& request) {
+  const std::vector<DenseConv> phases = phases_of(request);
+  ConvChoice best{};
+  double fewest = HUGE_VAL;
+  for_each_method(
+      request, phases[0], [&](const Method& method, const auto& algorithm, const auto& tilings) {
+        const double cycles = PartialSums(phases, algorithm, tilings[0].tiling).cycles();
+        if (cycles < fewest) best = {method, tilings[0].tiling};
+        fewest = std::min(fewest, cycles);
+      });
+  return best;
+}
+
+Kernel weight_grad_kernel(const Request& request, const ConvChoice& choice) {
   const Threads& threads = request.threads;
+  const std::vector<DenseConv> phases = phases_of(request);
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const auto sums = std::ranges::min(candidates<T>(request, *as<Conv>(request.node)), {},
-                                       &PartialSums<T>::cycles);
+    const PartialSums sums(phases, with_copies<T>(choice.method, phases[0]), choice.tiling);
     return {.run = [=](const Launch& launch) { sums.run(threads, launch); },
             .algorithm = sums.algorithm().kind,
             .detail = text("{}, partial sums: {}", sums.algorithm().detail, sums.partials()),

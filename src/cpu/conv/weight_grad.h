@@ -38,7 +38,8 @@ WeightGradAlgorithm<float> winograd_or_fft_grad(const DenseConv& conv, const Tra
 
 /// The estimated cycles for an output tile to load and store a sum.
 inline double sum_cycles(Int elements) {
-  return static_cast<double>(elements) * (elements * 4 > l2_bytes() ? 0.5 : 0.1);
+  return static_cast<double>(elements) *
+         (bytes_for<float>(elements) > l2_bytes() ? cost::kStreamedSum : cost::kCachedSum);
 }
 
 }  // namespace faltung::cpu

@@ -15,7 +15,7 @@ struct WinogradOrFft : Tiles {
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs,
                        std::min(std::max<Int>(simd.panel_width, 32), padded)};
   bool halves = transform.algorithm == Algorithm::winograd_fp16;
-  simd::Halves half = simd::halves();
+  simd::GemmConfig<float, Half> half = simd::gemm_config<float, Half>();
 
   Int stored_size() const { return halves ? ceil_div(weights_size(), 2) : weights_size(); }
   Int packed_size() const { return stored_size() + (halves ? conv.filter.groups * padded : 0); }
@@ -50,18 +50,20 @@ struct WinogradOrFft : Tiles {
   }
 
   bool fits(const Dims& size) const {
-    // Beyond the cache's size an output tile still needs enough tiles to pay for fetching the
-    // weights.
-    const Int fewest = (weights_size() * 4 > l2_bytes() ? 10 : 2) * simd.tile_rows;
+    const bool streams = bytes_for<float>(weights_size()) > l2_bytes();
+    const Int fewest =
+        (streams ? cost::kTilesForStreamedWeights : cost::kTilesForCachedWeights) * simd.tile_rows;
     const Int bytes = scratch_bytes(size);
-    return bytes <= (product(count(size)) <= fewest ? 12 * l2_bytes() : l2_bytes());
+    return bytes <=
+           (product(count(size)) <= fewest ? cost::kTransformOverflow * l2_bytes() : l2_bytes());
   }
 
   double cycles(const Dims& size, double share) const {
     const Int products = positions * conv.filter.groups;
-    const double beyond_cache = scratch_bytes(size) > l2_bytes() ? 1.3 : 1;
-    return product_cycles(simd, product(count(size)), blocks.outputs, depth,
-                          share * static_cast<double>(products), halves ? 2 : 4) +
+    const double beyond_cache = scratch_bytes(size) > l2_bytes() ? cost::kBeyondCache : 1;
+    return gemm_cycles(simd, product(count(size)), blocks.outputs, depth,
+                       share * static_cast<double>(products),
+                       halves ? sizeof(Half) : sizeof(float)) +
            beyond_cache * transform_cycles(size, share);
   }
 
@@ -83,9 +85,9 @@ struct WinogradOrFft : Tiles {
       float* scales = packed + stored_size() + group * padded + panel.first;
       choose_scales(exact, {scales, scales + panel.width});
       for (Int p = 0; p < positions; ++p) {
-        half.narrow(to + p * size, scales,
-                    reinterpret_cast<Half*>(packed) + start + (p * width + column) * depth, depth,
-                    panel.width);
+        half.pack(to + p * size, scales,
+                  reinterpret_cast<Half*>(packed) + start + (p * width + column) * depth, depth,
+                  panel.width);
       }
     }
   }
@@ -133,7 +135,6 @@ struct WinogradOrFft : Tiles {
       list_outputs(job.output_tile.out, corner, b.outputs + t++ * tile_outputs);
     });
     // The transforms would wait for memory, which the products leave idle.
-
     std::array ahead = {
         Prefetcher(job.y, job.output_tile.out, positions),
         Prefetcher(job.epilogue.addend != job.y ? job.epilogue.addend : nullptr,
@@ -178,11 +179,13 @@ struct TiledChannels : Tiles {
     return scratch.used();
   }
 
-  bool fits(const Dims& size) const { return product(count(size)) <= 16; }
+  bool fits(const Dims& size) const { return product(count(size)) <= cost::kChannelTiles; }
 
   double cycles(const Dims& size, double share) const {
     return transform_cycles(size, share) +
-           share * static_cast<double>((2 * product(count(size)) + 4) * positions * blocks.count());
+           share * static_cast<double>(
+                       (cost::kChannelPosition * product(count(size)) + cost::kChannelWeights) *
+                       positions * blocks.count());
   }
 
   void pack(const float* weights, Int block, float* packed) const {

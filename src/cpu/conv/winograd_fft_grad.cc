@@ -44,17 +44,17 @@ struct TiledGrad : Tiles {
   }
 
   bool fits(const Dims& size) const {
-    // Every output tile loads and stores the whole sum, so a large sum needs many tiles in an
-    // output tile.
-    const Int fewest = weights_size() * 4 > 2 * l2_bytes() ? 128 : 56;
+    const bool large = bytes_for<float>(weights_size()) > 2 * l2_bytes();
+    const Int fewest = large ? cost::kLargeGradTiles : cost::kGradTiles;
     const Int bytes = scratch_bytes(size);
-    return bytes <= (product(count(size)) <= fewest ? 24 * l2_bytes() : l2_bytes() * 3 / 4);
+    return bytes <=
+           (product(count(size)) <= fewest ? cost::kGradOverflow * l2_bytes() : l2_bytes() * 3 / 4);
   }
 
   double cycles(const Dims& size, double share) const {
-    const double beyond_cache = scratch_bytes(size) > l2_bytes() ? 1.3 : 1;
-    return product_cycles(simd, depth, blocks.outputs, product(count(size)),
-                          static_cast<double>(positions * conv.filter.groups), 0) +
+    const double beyond_cache = scratch_bytes(size) > l2_bytes() ? cost::kBeyondCache : 1;
+    return gemm_cycles(simd, depth, blocks.outputs, product(count(size)),
+                       static_cast<double>(positions * conv.filter.groups), 0) +
            sum_cycles(sum_size()) + beyond_cache * transform_cycles(size, share);
   }
 
@@ -124,11 +124,12 @@ struct TiledChannelsGrad : Tiles {
     return scratch.used();
   }
 
-  bool fits(const Dims& size) const { return product(count(size)) <= 4; }
+  bool fits(const Dims& size) const { return product(count(size)) <= cost::kChannelGradTiles; }
 
   double cycles(const Dims& size, double share) const {
     return transform_cycles(size, share) + sum_cycles(sum_size()) +
-           static_cast<double>(4 * product(count(size)) * positions * blocks.count());
+           static_cast<double>(cost::kChannelGradPosition * product(count(size)) * positions *
+                               blocks.count());
   }
 
   void add(Job<float> job) const {

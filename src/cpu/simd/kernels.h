@@ -3,99 +3,14 @@
 
 #include <array>
 #include <cstdint>
-#include <limits>
 #include <span>
 #include <string>
 #include <vector>
 
-#include "graph/element.h"
+#include "cpu/simd/gemm.h"
 #include "ops/scalar.h"
 
 namespace faltung::simd {
-
-/// What happens to a result on its way from registers to memory: clamp(value + addend + bias).
-/// The addend lies like the output and may be the output itself. The bias has an entry per column.
-template <class T>
-struct Epilogue {
-  const T* bias = nullptr;
-  const T* addend = nullptr;
-  T low = -std::numeric_limits<T>::infinity();
-  T high = std::numeric_limits<T>::infinity();
-
-  bool clamps() const {
-    return low != -std::numeric_limits<T>::infinity() || high != std::numeric_limits<T>::infinity();
-  }
-  /// The same for an output that starts `elements` later, at column `column`.
-  Epilogue shifted(Int elements, Int column) const {
-    return {bias ? bias + column : nullptr, addend ? addend + elements : nullptr, low, high};
-  }
-};
-
-/// Where a kernel's rows go: row i starts at data + rows[i].
-template <class T>
-struct Output {
-  T* data;
-  const Int* rows;
-  Epilogue<T> epilogue{};
-
-  Output from_column(Int column) const {
-    return {data + column, rows, epilogue.shifted(column, column)};
-  }
-  /// For one of the parts that make up a sum: later ones add to what is there, and only the last
-  /// has the bias and the clamp.
-  Output for_part(bool first, bool last) const {
-    Output part = *this;
-    if (!first) part.epilogue.addend = data;
-    if (!last) part.epilogue = {.addend = part.epilogue.addend};
-    return part;
-  }
-};
-
-/// C = A B. A row of A comes in segments that may lie anywhere, such as the pixels under the taps
-/// of a filter: element k of segment s of row i is a[s * rows + i][a_offset + k * a_step].
-///
-/// B is packed in panels of `panel_width` columns, one after the other, each of segments * depth
-/// rows. The last panel is only as wide as its columns need, in whole vectors.
-template <class T, class B = T>
-struct Gemm {
-  Int rows, columns, segments, depth;
-  const T* const* a;
-  Int a_offset = 0;
-  Int a_step = 1;
-  const B* b;
-  Output<T> c;
-  /// If given, `a` lists only the rows, and their segment s starts shifts[s] further on.
-  const Int* shifts = nullptr;
-  /// What each column of a B of float16 is multiplied by.
-  const T* scales = nullptr;
-};
-
-template <class T>
-struct Products {
-  Int lanes;
-  Int tile_rows;
-  Int panel_width;
-  void (*gemm)(const Gemm<T>&);
-
-  /// How many iterations a loop over this many channels takes: whole vectors, fours and ones.
-  Int steps(Int channels) const {
-    return channels / lanes + channels % lanes / 4 + channels % lanes % 4;
-  }
-};
-template <class T>
-Products<T> products();
-template <>
-Products<float> products();
-template <>
-Products<double> products();
-
-/// Weights in float16.
-struct Halves {
-  void (*gemm)(const Gemm<float, Half>&);
-  /// Rounds a compact matrix of whole vectors, with each column divided by its scale.
-  void (*narrow)(const float* from, const float* scales, Half* to, Int rows, Int columns);
-};
-Halves halves();
 
 /// A matrix of terms by pixels that is never written out: the lanes of vector v of term k start at
 /// data + terms[k] + vectors[v]. Both lists have kSpare valid entries beyond their ends.

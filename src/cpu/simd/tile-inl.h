@@ -11,11 +11,6 @@
 HWY_BEFORE_NAMESPACE();
 namespace faltung::simd::HWY_NAMESPACE {
 
-// 6 rows x 2 vectors = 12 accumulators, which leaves 4 of 16 registers for operands. With 32
-// registers, 6 x 4 = 24.
-constexpr int kRows = 6;
-constexpr int kVectors = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
-
 // Rows of B per block. The block stays in L1 or close by while every tile of rows passes over it,
 // and summing a block at a time keeps the rounding error of a long product small.
 constexpr Int kBlockDepth = 384;
@@ -56,25 +51,38 @@ struct Packed {
 };
 
 /// A tile of rows of A, and of C.
-template <class T>
+template <class A, class C = A>
 struct Tile {
-  const T* const* a;
+  const A* const* a;
   const Int* shifts;
   Int a_pitch, a_offset, a_step, segments, depth;
   Int columns;
-  Output<T> c;
+  Output<C> c;
+  /// The sums of the blocks before this one, in whole vectors. Null for the first.
+  const C* earlier = nullptr;
+  Int earlier_pitch = 0;
 };
 
+/// Stores a row that may end within a vector.
 template <class T>
 HWY_NOINLINE void finish_row(const T* values, Int columns, const Output<T>& c, Int row) {
-  for_each_vector<T>(columns,
-                     [&](auto d, Int j) { finish(d, hn::LoadU(d, values + j), c, row, j); });
+  const auto store = [&](auto d, Int j) { finish(d, hn::LoadU(d, values + j), c, row, j); };
+#if HWY_TARGET <= HWY_AVX2
+  // These targets can mask loads and stores. The others would touch the lanes beyond the end.
+  const hn::ScalableTag<T> d;
+  Int j = 0;
+  for (; j + kLanes<T> <= columns; j += kLanes<T>) store(d, j);
+  if (j == columns) return;
+  const Epilogue<T>& e = c.epilogue;
+  const auto mask = hn::FirstN(d, columns - j);
+  auto v = hn::MaskedLoad(mask, d, values + j);
+  if (e.addend != nullptr) v = hn::Add(v, hn::MaskedLoad(mask, d, e.addend + row + j));
+  if (e.bias != nullptr) v = hn::Add(v, hn::MaskedLoad(mask, d, e.bias + j));
+  hn::BlendedStore(clamp(v, hn::Set(d, e.low), hn::Set(d, e.high)), mask, d, c.data + row + j);
+#else
+  for_each_vector<T>(columns, store);
+#endif
 }
-
-/// The tiles that do most of the work, and are worth more code.
-template <class Source, int Rows, int Vectors>
-constexpr bool kHot = (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) && Rows >= kRows - 1 &&
-                      Vectors == kVectors && std::is_same_v<Source, Packed<float, float>>;
 
 /// Adds one segment's products to the sums.
 template <bool Unrolled, int Rows, int Vectors, class D, class T, class Source>
@@ -108,7 +116,7 @@ HWY_INLINE void multiply_segment(D d, hn::Vec<D> (&sums)[Rows][Vectors], const T
 }
 
 /// A Plain tile has one segment, whose elements lie side by side.
-template <bool Plain, int Rows, int Vectors, class T, class Source>
+template <bool Plain, bool Unrolled, int Rows, int Vectors, class T, class Source>
 HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
   const hn::ScalableTag<T> d;
   constexpr Int kWidth = Vectors * kLanes<T>;
@@ -133,14 +141,22 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
   } else {
     for (Int segment = 0; segment < tile.segments; ++segment) {
       const Int k = tile.a_offset + (tile.shifts != nullptr ? tile.shifts[segment] : 0);
-      multiply_segment<kHot<Source, Rows, Vectors>>(
-          d, sums, tile.a + segment * tile.a_pitch + first, k, tile.a_step, tile.depth, b);
+      multiply_segment<Unrolled>(d, sums, tile.a + segment * tile.a_pitch + first, k, tile.a_step,
+                                 tile.depth, b);
     }
   }
   b.next = start;
 #pragma GCC unroll 8
   for (int i = 0; i < Rows; ++i) {
     for (int j = 0; j < Vectors; ++j) sums[i][j] = b.adjust(d, sums[i][j], i, j);
+  }
+  if (tile.earlier != nullptr) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Rows; ++i) {
+      const T* earlier = tile.earlier + (first + i) * tile.earlier_pitch;
+      for (int j = 0; j < Vectors; ++j)
+        sums[i][j] = hn::Add(sums[i][j], hn::LoadU(d, earlier + j * kLanes<T>));
+    }
   }
 
   if (tile.columns == kWidth) {
@@ -155,16 +171,16 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
   for (int i = 0; i < Rows; ++i) finish_row(spilled[i], tile.columns, tile.c, c.rows[i]);
 }
 
-/// The tiles from row `first` to `end`.
-template <class T, class Source, int Rows, int Vectors>
+/// The tiles from row `first` to `end`. A Hot kernel is faster, and three times the code.
+template <class T, class Source, int Rows, int Vectors, bool Hot = false>
 HWY_NOINLINE void multiply_tiles(const Tile<T>& tile, Int first, Int end, const Source& source) {
   Source b = source;
-  if constexpr (kHot<Source, Rows, Vectors>) {
+  if constexpr (Hot) {
     if (tile.segments == 1 && tile.a_step == 1 && tile.shifts == nullptr) {
-      for (; first < end; first += Rows) multiply_tile<true, Rows, Vectors>(tile, first, b);
+      for (; first < end; first += Rows) multiply_tile<true, true, Rows, Vectors>(tile, first, b);
     }
   }
-  for (; first < end; first += Rows) multiply_tile<false, Rows, Vectors>(tile, first, b);
+  for (; first < end; first += Rows) multiply_tile<false, Hot, Rows, Vectors>(tile, first, b);
 }
 
 }  // namespace faltung::simd::HWY_NAMESPACE

@@ -99,7 +99,8 @@ bool is_plain(const WithEpilogue& fused) {
 void declare_store(Source& k, const WithEpilogue& fused, DType dtype) {
   // Flags, not text, so that all epilogues share one build. What is absent is never read.
   k.reads("bias", Ref::operand(fused.has_bias ? 2 : 0));
-  k.reads("residual", Ref::operand(fused.has_residual ? 2 + (fused.has_bias ? 1 : 0) : 0));
+  k.reads("residual",
+          Ref::operand(fused.has_residual ? static_cast<int>(fused.residual_operand()) : 0));
   k.writes("y", Ref::result());
   k.sizes({{"has_bias", fused.has_bias ? 1 : 0}, {"has_residual", fused.has_residual ? 1 : 0}});
   k.value("low", Tensor::from<double>({fused.low}, {}).astype(dtype));

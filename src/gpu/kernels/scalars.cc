@@ -36,13 +36,14 @@ FUNCTION float rounded_to_odd(double a) {
 
 // Adding just under half a unit, and the last kept bit, rounds to nearest with ties to even.
 constexpr const char* kBFloat16 = R"(
-FUNCTION float from_bfloat(u16 bits) { return as_float((u32)bits << 16); }
-FUNCTION u16 to_bfloat(float a) {
+FUNCTION float from_bfloat16(u16 bits) { return as_float((u32)bits << 16); }
+FUNCTION u16 to_bfloat16(float a) {
   const u32 bits = as_int(a);
   return (a != a ? bits | 0x400000 : bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 })";
 
-std::string_view half_name(DType dtype) { return dtype == DType::float16 ? "half" : "bfloat"; }
+/// In the names of a narrow float's conversions. The drivers define those of float16.
+std::string half_name(DType dtype) { return dtype == DType::float16 ? "half" : to_string(dtype); }
 
 /// Both have the `rest` of a division toward zero, and whether that rounded `up`.
 Bodies division(std::string_view real, std::string_view integer) {
@@ -56,7 +57,6 @@ Bodies division(std::string_view real, std::string_view integer) {
 
 Bodies bodies(Scalar op) {
   const auto both = [](const char* body) { return Bodies{body, body}; };
-  const std::string_view name = rule(op).name;
   switch (op) {
     case Scalar::negative: return {"-a", "0 - (U)a"};
     // Oclgrind cannot run what a compiler makes of the usual forms.
@@ -64,14 +64,10 @@ Bodies bodies(Scalar op) {
     case Scalar::sign: return both("a > 0 ? 1 : a < 0 ? -1 : a");
     case Scalar::square: return {"a * a", "(U)a * (U)a"};
     case Scalar::relu: return both("a < 0 ? 0 : a");
-    case Scalar::round: return {"rint(a)", "a"};
-    case Scalar::sigmoid: return {"const T e = exp(-fabs(a)); return (a < 0 ? e : 1) / (1 + e);"};
-    case Scalar::softplus: return {"(a < 0 ? 0 : a) + log1p(exp(-fabs(a)))"};
     case Scalar::erfinv: return {kInverseErf};
     case Scalar::add: return {"a + b", "(U)a + (U)b"};
     case Scalar::subtract: return {"a - b", "(U)a - (U)b"};
     case Scalar::multiply: return {"a * b", "(U)a * (U)b"};
-    case Scalar::divide: return {"a / b"};
     case Scalar::floor_divide:
       return division("b == 0 ? a / b : rint((a - rest) / b) - up", "quotient - up");
     case Scalar::trunc_divide: return division("trunc(a / b)", "quotient");
@@ -85,9 +81,10 @@ Bodies bodies(Scalar op) {
     case Scalar::not_equal: return both("a != b");
     case Scalar::less: return both("a < b");
     case Scalar::less_equal: return both("a <= b");
-    // The rest are C's own functions, which call arcsin asin. Integers meet only floor and ceil.
     default:
-      return {name.starts_with("arc") ? text("a{}(a)", name.substr(3)) : text("{}(a)", name), "a"};
+      if (rule(op).c.empty()) bug("a GPU has no {}", rule(op).name);
+      // Integers meet only floor, ceil and round, which leave them as they are.
+      return {std::string(rule(op).c), "a"};
   }
 }
 

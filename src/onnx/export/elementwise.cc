@@ -54,19 +54,7 @@ std::string export_map(Exporter& out, Scalar op, const Exprs& in) {
   if (const Expr other = restate(op, in.front(), in.back())) return out.value(other);
   if (op == Scalar::not_equal) return out.emit("Not", {out.emit("Equal", operands(out, in))});
   if (op == Scalar::fmod) return out.emit("Mod", operands(out, in), {{"fmod", Int{1}}});
-  using enum Scalar;
-  // clang-format off
-  static const std::map<Scalar, std::string> kOperators = {
-      {negative, "Neg"}, {abs, "Abs"}, {sign, "Sign"}, {relu, "Relu"}, {floor, "Floor"},
-      {ceil, "Ceil"}, {round, "Round"}, {sqrt, "Sqrt"}, {exp, "Exp"}, {log, "Log"},
-      {sigmoid, "Sigmoid"}, {softplus, "Softplus"}, {erf, "Erf"}, {sin, "Sin"}, {cos, "Cos"},
-      {tan, "Tan"}, {arcsin, "Asin"}, {arccos, "Acos"}, {arctan, "Atan"}, {sinh, "Sinh"},
-      {cosh, "Cosh"}, {tanh, "Tanh"}, {arcsinh, "Asinh"}, {arccosh, "Acosh"}, {arctanh, "Atanh"},
-      {add, "Add"}, {subtract, "Sub"}, {multiply, "Mul"}, {divide, "Div"}, {trunc_divide, "Div"},
-      {remainder, "Mod"}, {power, "Pow"}, {minimum, "Min"}, {maximum, "Max"}, {equal, "Equal"},
-      {less, "Less"}, {less_equal, "LessOrEqual"}};
-  // clang-format on
-  return kOperators.contains(op) ? out.emit(kOperators.at(op), operands(out, in)) : "";
+  return rule(op).onnx.empty() ? "" : out.emit(std::string(rule(op).onnx), operands(out, in));
 }
 
 }  // namespace

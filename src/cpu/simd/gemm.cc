@@ -1,0 +1,184 @@
+// The GemmConfigs, and the loops that cut a product into blocks for their micro-kernels.
+#include "cpu/simd/gemm.h"
+
+#include <algorithm>
+#include <array>
+
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "cpu/simd/gemm.cc"
+#include <hwy/foreach_target.h>
+#include "cpu/simd/tile-inl.h"
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace faltung::simd::HWY_NAMESPACE {
+namespace {
+
+/// A family of micro-kernels, as the loops below need it. This one adds fused multiply-adds.
+template <class T, class Weight>
+struct FmaKernels {
+  using A = T;
+  using B = Weight;
+  using C = T;
+  // 6 rows x 2 vectors = 12 sums, which leaves 4 of 16 registers for operands. With 32 registers,
+  // 6 x 4 = 24.
+  static constexpr int kRows = 6;
+  static constexpr int kVectors = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
+
+  /// The tiles that do most of the work are worth more code.
+  template <int Rows, int Vectors>
+  static constexpr bool kHot = (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) &&
+                               Rows >= kRows - 1 && Vectors == kVectors && std::is_same_v<B, float>;
+  template <int Rows, int Vectors>
+  static constexpr auto kKernel =
+      &multiply_tiles<T, Packed<T, B>, Rows, Vectors, kHot<Rows, Vectors>>;
+};
+
+/// The micro-kernels by vectors, and then by rows.
+template <class K, std::size_t... I>
+constexpr auto kernel_table(std::index_sequence<I...> /*shapes*/) {
+  return std::array{K::template kKernel<I % K::kRows + 1, I / K::kRows + 1>...};
+}
+
+template <class K>
+class Blocks {
+  using A = typename K::A;
+  using B = typename K::B;
+  using C = typename K::C;
+  static constexpr Int kPanel = K::kVectors * kLanes<C>;
+  /// The rows of a product of several blocks whose unfinished sums are kept at a time.
+  static constexpr Int kDeepRows = 32 * Int{K::kRows};
+
+ public:
+  static GemmConfig<A, B, C> config(const char* name, decltype(GemmConfig<A, B, C>::pack) pack) {
+    return {{kLanes<C>, K::kRows, kPanel}, name, pack, gemm};
+  }
+
+ private:
+  static void gemm(const Gemm<A, B, C>& g) {
+    // If all of B stays in L1, a few rows at a time pass over it, so that C is written in order.
+    constexpr Int kBand = 4 * Int{K::kRows};
+    constexpr Int kSmall = 16384;
+    const Int depth = g.segments * g.depth;
+    const bool in_bands = g.columns > kPanel && g.columns * depth * Int{sizeof(B)} <= kSmall;
+    for (Int row = 0, rows = 0; row < g.rows; row += rows) {
+      rows = in_bands && g.rows - row >= 2 * kBand ? kBand : g.rows - row;
+      const B* panel = g.b;
+      for (Int column = 0; column < g.columns; column += kPanel, panel += depth * kPanel) {
+        const Int parts = depth > kBlockDepth ? ceil_div(rows, kDeepRows) : 1;
+        for (Int i = 0; i < parts; ++i) {
+          const Int first = rows * i / parts;
+          multiply_panel(g, panel, row + first, rows * (i + 1) / parts - first, column);
+        }
+      }
+    }
+  }
+
+  /// Only the last block stores to C. The sums of those before it wait in a buffer, so that the
+  /// epilogue meets the whole sum, and an addend is rounded once.
+  HWY_INLINE static void multiply_panel(const Gemm<A, B, C>& g, const B* b, Int row, Int rows,
+                                        Int column) {
+    static constexpr auto kWaitingRows = [] {
+      std::array<Int, kDeepRows> offsets{};
+      for (Int i = 0; i < kDeepRows; ++i) offsets[i] = i * kPanel;
+      return offsets;
+    }();
+    HWY_ALIGN C waiting[kDeepRows * kPanel];
+
+    // A block is several whole segments, or a piece of one.
+    const Int pieces = ceil_div(g.depth, kBlockDepth);
+    const Int piece = pieces > 1 ? ceil_div(g.depth, pieces) : g.depth;
+    const Int together = g.segments > 1 && pieces == 1 ? kBlockDepth / g.depth : 1;
+    const Int a_pitch = g.shifts != nullptr ? 0 : g.rows;
+    const Int columns = std::min(kPanel, g.columns - column);
+    const Int width = round_up(columns, kLanes<C>);
+    Output<C> c = g.c.from_column(column);
+    c.rows += row;
+    Int segment = 0;
+    Int k = 0;
+    do {
+      Tile<A, C> tile{.a = g.a + segment * a_pitch + row,
+                      .shifts = g.shifts != nullptr ? g.shifts + segment : nullptr,
+                      .a_pitch = a_pitch,
+                      .a_offset = g.a_offset + k * g.a_step,
+                      .a_step = g.a_step,
+                      .segments = std::min(together, g.segments - segment),
+                      .depth = std::min(piece, g.depth - k),
+                      .columns = columns,
+                      .c = c,
+                      .earlier = segment == 0 && k == 0 ? nullptr : waiting,
+                      .earlier_pitch = kPanel};
+      k += tile.depth;
+      if (k == g.depth) {
+        k = 0;
+        segment += tile.segments;
+      }
+      if (segment < g.segments) {
+        tile.columns = width;
+        tile.c = {waiting, kWaitingRows.data()};
+      }
+      multiply_block(tile, b, g.scales != nullptr ? g.scales + column : nullptr, rows, width);
+      b += tile.segments * tile.depth * width;
+    } while (segment < g.segments);
+  }
+
+  /// Runs every tile of rows over one block. Rows are dealt evenly, since a tile of one or two
+  /// cannot hide the latency of its additions.
+  HWY_INLINE static void multiply_block(const Tile<A, C>& tile, const B* block, const C* scales,
+                                        Int rows, Int width) {
+    static constexpr auto kKernels =
+        kernel_table<K>(std::make_index_sequence<K::kRows * K::kVectors>());
+    const Int tiles = ceil_div(rows, K::kRows);
+    const Int row_bytes = width * Int{sizeof(B)};
+    const Int depth = tile.segments * tile.depth;
+    const Int fewest = rows / tiles;
+    const Int taller = rows - fewest * tiles;
+    Packed<C, B> b{block, scales, reinterpret_cast<const char*>(block) + depth * row_bytes,
+                   ceil_div(row_bytes, tiles)};
+    const Int shape = (width / kLanes<C> - 1) * K::kRows + fewest - 1;
+    if (taller > 0) kKernels[shape + 1](tile, 0, taller * (fewest + 1), b);
+    b.ahead += taller * depth * b.ahead_step;
+    kKernels[shape](tile, taller * (fewest + 1), rows, b);
+  }
+};
+
+void pack_halves(const float* from, const float* scales, Half* to, Int rows, Int columns) {
+  const hn::ScalableTag<float> d;
+  const hn::Rebind<hwy::float16_t, decltype(d)> half;
+  const hn::RebindToUnsigned<decltype(d)> words;
+  for (Int i = 0; i < rows * columns; i += kLanes<float>) {
+    // Targets without an instruction for this would truncate, so round to 11 bits first.
+    const auto bits =
+        hn::BitCast(words, hn::Div(hn::LoadU(d, from + i), hn::LoadU(d, scales + i % columns)));
+    const auto rounded =
+        hn::AndNot(hn::Set(words, 0x1fffU), hn::Add(bits, hn::Set(words, 0x1000U)));
+    hn::StoreU(hn::DemoteTo(half, hn::BitCast(d, rounded)), half,
+               reinterpret_cast<hwy::float16_t*>(to + i));
+  }
+}
+
+GemmConfigs configs() {
+  return {Blocks<FmaKernels<float, float>>::config("float32", nullptr),
+          Blocks<FmaKernels<double, double>>::config("float64", nullptr),
+          Blocks<FmaKernels<float, Half>>::config("float32 by float16", pack_halves)};
+}
+
+const char* this_target() { return hwy::TargetName(HWY_TARGET); }
+
+}  // namespace
+}  // namespace faltung::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace faltung::simd {
+
+HWY_EXPORT(configs);
+HWY_EXPORT(this_target);
+
+GemmConfigs gemm_configs() { return HWY_DYNAMIC_DISPATCH(configs)(); }
+
+std::string target_name() { return HWY_DYNAMIC_DISPATCH(this_target)(); }
+
+}  // namespace faltung::simd
+#endif

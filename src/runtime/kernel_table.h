@@ -1,0 +1,37 @@
+// A device lists its kernels in one table, from which come both `has_kernel` and `lower`.
+#pragma once
+
+#include <array>
+
+#include "passes/fused.h"
+
+namespace faltung {
+
+template <class Make>
+struct KernelEntry {
+  bool (*serves)(const Node&);
+  Make* make;
+};
+
+/// Whether the node is one of these operations, with or without an epilogue.
+template <class... Ops>
+bool is_one_of(const Node& node) {
+  const auto* fused = as<WithEpilogue>(node);
+  return (as<Ops>(fused != nullptr ? *fused->product : *node.op) || ...);
+}
+
+template <class Op>
+bool is_on_floats(const Node& node) {
+  return is_one_of<Op>(node) && is_float(node.type.dtype);
+}
+
+/// Null if no kernel serves the node. A composite is then expanded.
+template <class Make, std::size_t N>
+Make* find_kernel(const std::array<KernelEntry<Make>, N>& table, const Node& node) {
+  for (const KernelEntry<Make>& entry : table) {
+    if (entry.serves(node)) return entry.make;
+  }
+  return nullptr;
+}
+
+}  // namespace faltung
