@@ -25,6 +25,7 @@ enum class DType : std::uint8_t {
   uint64,
   int16,
   uint16,
+  uint32,
 };
 
 /// The bits of one float16.
@@ -39,7 +40,7 @@ struct BFloat16 {
 /// The C++ type that stores each DType, in the same order.
 using ElementTypes =
     std::tuple<float, double, Half, std::int64_t, std::int32_t, std::int8_t, std::uint8_t, bool,
-               BFloat16, std::uint64_t, std::int16_t, std::uint16_t>;
+               BFloat16, std::uint64_t, std::int16_t, std::uint16_t, std::uint32_t>;
 
 /// NumPy's name for the type: "float32", "bool" and so on.
 std::string to_string(DType dtype);

@@ -68,6 +68,7 @@ inline constexpr auto kElementTypes = [] {
     {uint64,   "uint64",   unsigned_integer, 8, int64,   "u8", 13, "U64",  "u64"},
     {int16,    "int16",    signed_integer,   2, int32,   "i2", 5,  "I16",  "i16"},
     {uint16,   "uint16",   unsigned_integer, 2, int32,   "u2", 4,  "U16",  "u16"},
+    {uint32,   "uint32",   unsigned_integer, 4, int64,   "u4", 12, "U32",  "u32"},
   });
 }();
 // clang-format on
