@@ -41,7 +41,8 @@ def batches(build: Path) -> list[Batch]:
         source = Path(entry["file"])
         if not is_ours(source):
             continue
-        words = shlex.split(entry["command"])
+        # The precompiled header would hide both findings in it and includes that are missing.
+        words = shlex.split(re.sub(r"-Winvalid-pch -include \S+", "", entry["command"]))
         flags = tuple(w for w in words[1 : words.index("-o")] if not w.startswith("-O"))
         # Tests are small and their headers large, so all folders go together.
         folder = ROOT / "tests" if source.is_relative_to(ROOT / "tests") else source.parent

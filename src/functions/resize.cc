@@ -74,7 +74,7 @@ Expr tap_weight(const Expr& distance, Interpolation mode, double a) {
                where(less(d, 2), a * (d - 1) * square(d - 2), 0));
 }
 
-Expr resample(const Expr& x, int axis, const Positions& at, const Filter& filter) {
+Expr resample(const Expr& x, int axis, const Positions& at, const Resampling& filter) {
   const Size& size = x.shape(axis);
   const Size& count = at.numerator.shape(0);
   if (size == 0 && count != 0) fail<ShapeError>("axis {} of {} has no values to resample", axis, x);

@@ -21,7 +21,7 @@ struct Positions {
 
 Positions locate(const Size& input, const Size& output, const Ratio& scale, Coordinates mode);
 
-struct Filter {
+struct Resampling {
   Interpolation mode;
   Rounding rounding;
   double cubic_a = 0;
@@ -35,6 +35,6 @@ struct Filter {
 Expr tap_weight(const Expr& distance, Interpolation mode, double cubic_a);
 
 /// x read at these positions of one axis. But for `nearest`, it must be float32 or float64.
-Expr resample(const Expr& x, int axis, const Positions& at, const Filter& filter);
+Expr resample(const Expr& x, int axis, const Positions& at, const Resampling& filter);
 
 }  // namespace faltung

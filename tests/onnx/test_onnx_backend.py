@@ -124,6 +124,10 @@ def test_case(name, request):
             assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
             if expected.dtype.kind == "f":
                 np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
+            elif expected.dtype.name == "bfloat16":
+                # As ONNX's own runner compares this type.
+                wide = actual.astype("float32"), expected.astype("float32")
+                np.testing.assert_allclose(*wide, rtol=max(case.rtol, 2**-6), atol=case.atol)
             else:
                 np.testing.assert_array_equal(actual, expected)
 

@@ -44,8 +44,7 @@ class Rewrites : public ::testing::Test {
 
 TEST_F(Rewrites, Sharing) {
   EXPECT_FIRES("share", {tanh(x * 2) + tanh(x * 2)});
-  EXPECT_THAT(ops({y + conv(x, w, {.padding = 1})}),
-              ElementsAre("conv", "elementwise", "transpose"));
+  EXPECT_THAT(ops({y + conv(x, w, {.padding = 1})}), ElementsAre("conv", "transpose"));
   EXPECT_THAT(ops({y, conv(x, w, {.padding = 1, .flip = true})}), ElementsAre("conv", "conv"));
   const Expr t = m.transpose();
   EXPECT_SPARES("share", {m - t, t - m, sum(m, {0}), sum(m, {1})});

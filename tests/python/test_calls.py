@@ -78,7 +78,7 @@ def test_conversion_loses_nothing(device):
     [
         ([1.0, 2.0], ft.Error, "floats are not converted to integers"),
         ([1, 2**40], ft.Error, "does not fit in int32"),
-        (np.uint64([1, 2**63]), ft.Error, "does not fit in int64"),
+        (np.uint64([1, 2**63]), ft.Error, "9223372036854775808 does not fit in int32"),
         ([1, 2, 3], ft.ShapeError, r"\[3\]"),
         ([[1, 2]], ft.ShapeError, r"\[1,2\]"),
         ([1j, 2], TypeError, "real numbers.*complex128"),

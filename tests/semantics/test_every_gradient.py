@@ -33,7 +33,7 @@ FLAT = """
     isnan less less_equal logical_and logical_not logical_or logical_xor not_equal ones ones_like
     round sign stop_gradient trunc_divide zeros zeros_like""".split()  # noqa: SIM905
 NOT_OPERATIONS = """
-    has_grad load_bytes load_checkpoint save_checkpoint
+    has_grad load_bytes load_npy_as_stored load_checkpoint save_checkpoint
     check_grad constant devices format_graph from_dlpack function function_per_shape input selftest
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
     mpi_world save save_image started_by_mpirun version""".split()  # noqa: SIM905

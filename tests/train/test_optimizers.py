@@ -64,14 +64,16 @@ def test_steps_follow_the_rule(kind, rule, options, dtype, clip_norm, rng, devic
 
 
 @pytest.mark.parametrize(("kind", "rule", "options"), CASES)
-def test_each_state_takes_one_step(kind, rule, options):
+def test_the_states_are_updated_together(kind, rule, options):
     g = ft.input("g", (40, 50))
     updates = kind([ft.parameter(np.ones((40, 50), "f"))], 0.1, **options).apply([g], clip_norm=1)
     steps = ft.function([g], [], updates=updates).steps(np.ones((40, 50)))
-    large = [s.op for s in steps if np.prod(s.shape) == 2000]
+    large = [s for s in steps if s.shape[-2:] == (40, 50)]
     states = sum(p.shape == (40, 50) for p in updates)
-    assert large == ["elementwise"] * len(large)
-    assert states <= len(large) <= states + 1  # the squares for the norm
+    assert [s.op for s in large] == ["elementwise"] * len(large)
+    assert sum(np.prod(s.shape) for s in large) == states * 2000
+    # Adam's weights wait for the step that corrects the moments' bias.
+    assert len(large) == (2 if states == 3 else 1)
 
 
 @pytest.mark.parametrize("group", [None, ft.Group()])

@@ -66,19 +66,46 @@ class Blocks {
       rows = in_bands && g.rows - row >= 2 * kBand ? kBand : g.rows - row;
       const B* panel = g.b;
       for (Int column = 0; column < g.columns; column += kPanel, panel += depth * kPanel) {
-        const Int parts = depth > kBlockDepth ? ceil_div(rows, kDeepRows) : 1;
-        for (Int i = 0; i < parts; ++i) {
-          const Int first = rows * i / parts;
-          multiply_panel(g, panel, row + first, rows * (i + 1) / parts - first, column);
+        if (depth > kBlockDepth) {
+          multiply_deep(g, panel, row, rows, column);
+        } else {
+          multiply_block(whole_tile(g, row, column), panel, g.scales, rows, column);
         }
       }
     }
   }
 
-  /// Only the last block stores to C. The sums of those before it wait in a buffer, so that the
-  /// epilogue meets the whole sum, and an addend is rounded once.
-  HWY_INLINE static void multiply_panel(const Gemm<A, B, C>& g, const B* b, Int row, Int rows,
-                                        Int column) {
+  /// All the terms of one panel's rows from `row` on.
+  HWY_INLINE static Tile<A, C> whole_tile(const Gemm<A, B, C>& g, Int row, Int column) {
+    Output<C> c = g.c.from_column(column);
+    c.rows += row;
+    return {.a = g.a + row,
+            .shifts = g.shifts,
+            .a_pitch = g.shifts != nullptr ? 0 : g.rows,
+            .a_offset = g.a_offset,
+            .a_step = g.a_step,
+            .segments = g.segments,
+            .depth = g.depth,
+            .columns = std::min(kPanel, g.columns - column),
+            .c = c};
+  }
+
+  /// Halves the rows until add_blocks can hold their sums.
+  HWY_NOINLINE static void multiply_deep(const Gemm<A, B, C>& g, const B* panel, Int row, Int rows,
+                                         Int column) {
+    if (rows > kDeepRows) {
+      const Int half = round_up(rows / 2, K::kRows);
+      multiply_deep(g, panel, row, half, column);
+      multiply_deep(g, panel, row + half, rows - half, column);
+    } else {
+      add_blocks(g, panel, row, rows, column);
+    }
+  }
+
+  /// A sum of several blocks. Only the last stores to C. The sums of those before it wait in a
+  /// buffer, so that the epilogue meets the whole sum, and an addend is rounded once.
+  HWY_NOINLINE static void add_blocks(const Gemm<A, B, C>& g, const B* b, Int row, Int rows,
+                                      Int column) {
     static constexpr auto kWaitingRows = [] {
       std::array<Int, kDeepRows> offsets{};
       for (Int i = 0; i < kDeepRows; ++i) offsets[i] = i * kPanel;
@@ -88,53 +115,44 @@ class Blocks {
 
     // A block is several whole segments, or a piece of one.
     const Int pieces = ceil_div(g.depth, kBlockDepth);
-    const Int piece = pieces > 1 ? ceil_div(g.depth, pieces) : g.depth;
-    const Int together = g.segments > 1 && pieces == 1 ? kBlockDepth / g.depth : 1;
-    const Int a_pitch = g.shifts != nullptr ? 0 : g.rows;
-    const Int columns = std::min(kPanel, g.columns - column);
-    const Int width = round_up(columns, kLanes<C>);
-    Output<C> c = g.c.from_column(column);
-    c.rows += row;
-    Int segment = 0;
-    Int k = 0;
-    do {
-      Tile<A, C> tile{.a = g.a + segment * a_pitch + row,
-                      .shifts = g.shifts != nullptr ? g.shifts + segment : nullptr,
-                      .a_pitch = a_pitch,
-                      .a_offset = g.a_offset + k * g.a_step,
-                      .a_step = g.a_step,
-                      .segments = std::min(together, g.segments - segment),
-                      .depth = std::min(piece, g.depth - k),
-                      .columns = columns,
-                      .c = c,
-                      .earlier = segment == 0 && k == 0 ? nullptr : waiting,
-                      .earlier_pitch = kPanel};
-      k += tile.depth;
-      if (k == g.depth) {
-        k = 0;
-        segment += tile.segments;
+    const Int piece = ceil_div(g.depth, pieces);
+    const Int together = pieces == 1 ? kBlockDepth / g.depth : 1;
+    const Tile<A, C> whole = whole_tile(g, row, column);
+    const Int width = round_up(whole.columns, kLanes<C>);
+    for (Int segment = 0; segment < g.segments; segment += together) {
+      for (Int k = 0; k < g.depth; k += piece) {
+        Tile<A, C> tile = whole;
+        tile.a += segment * tile.a_pitch;
+        if (tile.shifts != nullptr) tile.shifts += segment;
+        tile.a_offset += k * g.a_step;
+        tile.segments = std::min(together, g.segments - segment);
+        tile.depth = std::min(piece, g.depth - k);
+        tile.earlier = segment == 0 && k == 0 ? nullptr : waiting;
+        tile.earlier_pitch = kPanel;
+        if (segment + together < g.segments || k + piece < g.depth) {
+          tile.columns = width;
+          tile.c = {waiting, kWaitingRows.data()};
+        }
+        multiply_block(tile, b, g.scales, rows, column);
+        b += tile.segments * tile.depth * width;
       }
-      if (segment < g.segments) {
-        tile.columns = width;
-        tile.c = {waiting, kWaitingRows.data()};
-      }
-      multiply_block(tile, b, g.scales != nullptr ? g.scales + column : nullptr, rows, width);
-      b += tile.segments * tile.depth * width;
-    } while (segment < g.segments);
+    }
   }
 
   /// Runs every tile of rows over one block. Rows are dealt evenly, since a tile of one or two
   /// cannot hide the latency of its additions.
   HWY_INLINE static void multiply_block(const Tile<A, C>& tile, const B* block, const C* scales,
-                                        Int rows, Int width) {
+                                        Int rows, Int column) {
     static constexpr auto kKernels =
         kernel_table<K>(std::make_index_sequence<K::kRows * K::kVectors>());
+    const Int width = round_up(tile.columns, kLanes<C>);
     const Int tiles = ceil_div(rows, K::kRows);
     const Int row_bytes = width * Int{sizeof(B)};
     const Int depth = tile.segments * tile.depth;
     const Int fewest = rows / tiles;
     const Int taller = rows - fewest * tiles;
-    Packed<C, B> b{block, scales, reinterpret_cast<const char*>(block) + depth * row_bytes,
+    Packed<C, B> b{block, scales != nullptr ? scales + column : nullptr,
+                   reinterpret_cast<const char*>(block) + depth * row_bytes,
                    ceil_div(row_bytes, tiles)};
     const Int shape = (width / kLanes<C> - 1) * K::kRows + fewest - 1;
     if (taller > 0) kKernels[shape + 1](tile, 0, taller * (fewest + 1), b);

@@ -41,15 +41,17 @@ Expr quantize(Call& in) {
   const Expr zero = in.optional(2);
   const DType dtype =
       named_type(in, "output_dtype", 21).value_or(zero ? zero.dtype() : DType::uint8);
-  if ((dtype != DType::uint8 && dtype != DType::int8) || (zero && zero.dtype() != dtype)) {
-    fail<ModelError>("the result and the zero point must both be uint8, or both int8");
+  const ElementType& type = type_info(dtype);
+  if (type.is_float() || dtype == DType::boolean || type.bytes > 2 ||
+      (zero && zero.dtype() != dtype)) {
+    fail<ModelError>("the result and the zero point must be integers of one type, of 8 or 16 bits");
   }
   if (in.opset() >= 19) in.accept("saturate");  // It concerns only 8-bit floats.
   const DType precision = real_type(named_type(in, "precision", 23).value_or(in[1].dtype()));
   Expr y = round(in[0].astype(precision) / spread(in, in[1]).astype(precision))
                .astype(compute_type(precision));
   if (zero) y = y + spread(in, zero);
-  return (dtype == DType::uint8 ? clip(y, 0, 255) : clip(y, -128, 127)).astype(dtype);
+  return clip(y, type.lowest(), static_cast<Int>(type.highest())).astype(dtype);
 }
 
 Expr dequantize(Call& in) {

@@ -96,14 +96,14 @@ Expr restored(const Expr& y, DType dtype) {
 }
 
 struct Method {
-  Filter filter;
+  Resampling filter;
   std::string coordinates = "asymmetric";
   bool antialias = false;
   double outside = 0;
 };
 
 Expr resized(const Expr& x, std::vector<Target> targets, const Method& method) {
-  Filter filter = method.filter;
+  Resampling filter = method.filter;
   const bool blends = filter.mode != Interpolation::nearest;
   Expr y = blends ? x.astype(compute_type(real_type(x.dtype()))) : x;
   Expr inside;
