@@ -4,13 +4,18 @@ Delete that folder after changing a network.
 """
 
 import copy
+import shutil
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnxruntime
+import skimage.data
 import torch
 
+from .deployed_networks import DEPLOYED, Packaged
 from .models import BUILD, MOMENTUM, RATE, Model, cached
 from .networks import NETWORKS, export, without_dropout
 from .report import progress
@@ -74,6 +79,35 @@ def prepare(name: str, batch: int, training: bool) -> Model:
 def for_inference(name: str, batch: int = 1) -> Model:
     """With "expected", the result in float64."""
     return prepare(name, batch, training=False)
+
+
+def write_deployed(name: str, folder: Path) -> None:
+    progress(f"exporting {name}")
+    network, model = DEPLOYED[name], Model(name, folder)
+    if isinstance(network, Packaged):
+        # On noise a text detector gives only zeros, which would check nothing.
+        page = skimage.data.page() / np.float32(127.5) - 1
+        rows, columns = network.shape[2:]
+        x = np.broadcast_to(np.tile(page, (4, 4))[:rows, :columns], network.shape).copy()
+        shutil.copy(network.path, model.onnx)
+        plain = onnxruntime.SessionOptions()
+        plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(model.onnx, plain)
+        expected = session.run(None, {session.get_inputs()[0].name: x})[0]
+    else:
+        module, sample = network.seeded(), torch.randn(1, *network.shape)
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            torch.onnx.export(module, (sample,), model.onnx, dynamo=False, opset_version=17)
+            x, expected = sample.numpy(), module.double()(sample.double()).numpy()
+    np.save(folder / "input", x)
+    np.save(folder / "expected", expected)
+
+
+def as_deployed(name: str) -> Model:
+    """With "expected": PyTorch's result in float64, or that of ONNX Runtime without rewrites."""
+    folder = BUILD / "models" / f"torch-{torch.__version__}" / f"{name}-deployed"
+    return Model(name, cached(folder, partial(write_deployed, name)))
 
 
 def for_training(name: str) -> Model:

@@ -23,15 +23,16 @@ class Network:
     def seeded(self) -> Any:
         """The network for inference, with random weights and batch norms that fit them."""
         torch.manual_seed(0)
-        module = self.build()
+        module = self.build().eval()
         for layer in module.modules():
             if getattr(layer, "track_running_stats", False):
                 layer.momentum = 1.0
                 # With half of every layer cut off by ReLU, a deep random network is chaotic, and
                 # rounding errors would grow to the size of real ones.
                 torch.nn.init.uniform_(layer.bias, 0, 2)
+                layer.train()
         with torch.no_grad():
-            module.train()(torch.randn(2, *self.shape))
+            module(torch.randn(2, *self.shape))
         return module.eval()
 
 

@@ -1,9 +1,10 @@
-// The other functions that networks are made of: softmax, losses, norms and resampling.
+// The other functions that networks are made of: softmax, losses, attention, norms and resampling.
 #pragma once
 
 #include <faltung/expr.h>
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 namespace FALTUNG_API faltung {
@@ -15,6 +16,19 @@ Expr log_softmax(const Expr& x, int axis = -1);
 /// One loss for each row of logits, which are (classes) or (N, classes, ...). The labels are
 /// integer class ids, shaped like the result, or float weights, shaped like the logits.
 Expr cross_entropy(const Expr& logits, const Expr& labels);
+
+struct AttentionOptions {
+  /// Broadcasts against the scores, which are (..., queries, keys). If it is bool, true means that
+  /// the query sees the key. If it is of floats, it is added to the scores.
+  Expr mask{};
+  /// By default, 1 / sqrt(depth).
+  std::optional<double> scale{};
+  /// Whether query i sees only the keys from 0 to i.
+  bool causal = false;
+};
+/// softmax(q k' * scale) v, where q is (..., queries, depth), k is (..., keys, depth) and v is
+/// (..., keys, any depth). The leading axes broadcast. A query that sees no key gives zeros.
+Expr attention(const Expr& q, const Expr& k, const Expr& v, const AttentionOptions& options = {});
 
 struct BatchNormOptions {
   double epsilon = 1e-5;

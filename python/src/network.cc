@@ -100,6 +100,14 @@ void bind_norms(nb::module_& m) {
       },
       "x"_a, scale, bias, nb::kw_only(), "axis"_a = -1, epsilon);
   def(
+      m, "attention",
+      [](const Expr& q, const Expr& k, const Expr& v, const Optional& mask,
+         std::optional<double> scale, bool causal) {
+        return attention(q, k, v, {.mask = mask, .scale = scale, .causal = causal});
+      },
+      "q"_a, "k"_a, "v"_a, nb::kw_only(), "mask"_a = nb::none(), "scale"_a = nb::none(),
+      "causal"_a = false);
+  def(
       m, "group_norm",
       [](const Expr& x, const Size& groups, const Optional& scale, const Optional& bias,
          double epsilon) { return group_norm(x, groups, scale, bias, {.epsilon = epsilon}); },

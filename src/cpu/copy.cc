@@ -90,6 +90,14 @@ void merge_axes(Extents& shape, std::vector<Extents>& strides) {
   for (Extents& s : strides) s.resize(kept);
 }
 
+Starts::Starts(const Strided& view, int inner_axes)
+    : offset_(view.offset), shape_(view.shape.begin(), view.shape.end() - inner_axes) {
+  std::vector<Extents> strides = {view.strides};
+  merge_axes(shape_, strides);
+  strides_ = strides[0];
+  if (shape_.empty()) shape_ = strides_ = {1};
+}
+
 StridedCopy::StridedCopy(Int item, Extents shape, const Extents& from_strides,
                          const Extents& to_strides)
     : item_(item) {

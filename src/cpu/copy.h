@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/threads.h"
+#include "ops/movement.h"
 
 namespace faltung::cpu {
 
@@ -20,6 +21,30 @@ void copy_matrix(const T* from, T* to, CopyAxis a, CopyAxis b) {
 
 /// Drops the axes of size 1, and merges neighbours that every one of the arrays walks as one.
 void merge_axes(Extents& shape, std::vector<Extents>& strides);
+
+/// The strides of an array with this pitch, as in Placement.
+inline Extents pitched_strides(Extents shape, Int pitch) {
+  shape.back() = std::max(shape.back(), pitch);
+  return compact_strides(shape);
+}
+
+/// Where each row, or each matrix, of a view starts.
+class Starts {
+ public:
+  /// They are `inner_axes` axes each.
+  Starts(const Strided& view, int inner_axes);
+
+  Int operator[](Int i) const {
+    Int start = offset_;
+    for (std::size_t axis = shape_.size() - 1; axis > 0; i /= shape_[axis--])
+      start += i % shape_[axis] * strides_[axis];
+    return start + i * strides_[0];
+  }
+
+ private:
+  Int offset_;
+  Extents shape_, strides_;
+};
 
 /// A copy of any rank, as matrices that threads share.
 class StridedCopy {

@@ -6,6 +6,7 @@
 
 #include "cpu/conv/choice.h"
 #include "cpu/kernels.h"
+#include "cpu/region.h"
 #include "functions/pool.h"
 #include "functions/prob_max_pool.h"
 #include "ops/conv.h"
@@ -44,7 +45,11 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_on_floats<Pool>, pool_kernel},
     {is_on_floats<MaxPoolGrad>, max_pool_grad_kernel},
     {is_on_floats<BlockSoftmax>, prob_max_pool_kernel},
+    {suits_attention, attention_kernel},
+    {suits_softmax, softmax_kernel},
     {suits_layer_norm, layer_norm_kernel},
+    {suits_moments, moments_kernel},
+    {suits_resample, resample_kernel},
     {is_one_of<Philox>, random_kernel},
     {is_one_of<Concat>, concat_kernel},
     {is_one_of<Pad>, pad_kernel},
@@ -69,6 +74,9 @@ Layouts window_layouts(const Node& node) {
                                          : Layouts{conv->layouts.y, conv->layouts.x};
 }
 
+/// Whether a kernel can do with a pitch does not depend on its size.
+Int any_pitch(const Node& node) { return node.type.shape.back().value() + 1; }
+
 class Cpu final : public Device {
  public:
   Cpu(int threads, Math math) : threads_(threads, math != Math::strict), math_(math) {}
@@ -81,14 +89,24 @@ class Cpu final : public Device {
   }
 
   bool writes_pitched(const Node& node) const override {
-    // A residual lies like the result, and a program needs long runs.
-    const auto* fused = as<WithEpilogue>(node);
-    return window_layouts(node).y == Channels::last &&
-           (fused == nullptr || (!fused->has_residual && !fused->program));
+    if (as<Concat>(node) || resamples_rows(node)) return true;
+    if (!as<Region>(node) && window_layouts(node).y != Channels::last) return false;
+    return region_takes(node, {.fixed = {}, .pitches = {}, .pitch = any_pitch(node)});
   }
 
   bool reads_pitched(const Node& node, std::size_t operand) const override {
-    return as<Concat>(node) || (operand == 0 && window_layouts(node).x == Channels::last);
+    if (as<Concat>(node)) return true;
+    const auto* fused = as<WithEpilogue>(node);
+    const bool is_loaded =
+        fused != nullptr ? operand >= fused->first_program_operand() : region_of(node) != nullptr;
+    if (is_loaded) {
+      Placement placement{.fixed = {}, .pitches = Extents(operand + 1)};
+      placement.pitches[operand] = any_pitch(node.inputs[operand].node());
+      return region_takes(node, placement);
+    }
+    if (operand == 0) return window_layouts(node).x == Channels::last || resamples_rows(node);
+    return fused != nullptr && operand == fused->residual_operand() &&
+           window_layouts(node).y == Channels::last;
   }
 
   Kernel lower(const Node& node, const Placement& placement) const override {

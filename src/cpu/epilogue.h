@@ -9,14 +9,20 @@ namespace faltung::cpu {
 /// registers. Any other elementwise work is a program that runs over the tile once it is stored.
 class NodeEpilogue {
  public:
-  explicit NodeEpilogue(const Node& node) : fused_(epilogue_of(node)) {
-    if (fused_.program) program_ = Program::of_epilogue(node);
+  explicit NodeEpilogue(const Request& request)
+      : fused_(epilogue_of(request.node)), pitch_(request.placement.pitch) {
+    if (fused_.program) program_.emplace(PlacedRegion::of(request.node, request.placement).value());
+    if (fused_.has_residual)
+      residual_pitch_ = request.placement.pitch_of(fused_.residual_operand());
   }
 
   /// The operand that is the residual.
   std::optional<std::size_t> residual() const {
     return fused_.has_residual ? std::optional(fused_.residual_operand()) : std::nullopt;
   }
+  /// As in Placement.
+  Int pitch() const { return pitch_; }
+  Int residual_pitch() const { return residual_pitch_; }
 
   template <class T>
   simd::Epilogue<T> in_registers(const Launch& launch) const {
@@ -27,19 +33,18 @@ class NodeEpilogue {
             .high = static_cast<T>(fused_.high)};
   }
 
-  Int scratch_bytes() const { return program_.scratch_bytes(); }
+  Int scratch_bytes() const { return program_ ? program_->scratch_bytes() : 0; }
 
-  /// Runs the program, if there is one. `for_each_run` calls its argument for each Run of the tile.
+  /// Runs the program, if there is one. `for_each` calls its argument with the Runs of the tile.
   template <class F>
-  void finish(const Launch& launch, Address scratch, const F& for_each_run) const {
-    if (!fused_.program) return;
-    const Strips strips(program_, launch, Scratch(scratch.as<std::byte>()));
-    for_each_run([&](Run run) { strips.store(run); });
+  void finish(const Launch& launch, Address scratch, const F& for_each) const {
+    if (program_) program_->run(launch, scratch, for_each);
   }
 
  private:
   WithEpilogue fused_;
-  Program program_;
+  Int pitch_, residual_pitch_ = 0;
+  std::optional<RegionRunner> program_;
 };
 
 }  // namespace faltung::cpu

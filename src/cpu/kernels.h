@@ -21,8 +21,11 @@ struct Request {
 
 Kernel pool_kernel(const Request& request);
 Kernel max_pool_grad_kernel(const Request& request);
-bool suits_layer_norm(const Node& node);
+Kernel attention_kernel(const Request& request);
+Kernel softmax_kernel(const Request& request);
 Kernel layer_norm_kernel(const Request& request);
+Kernel moments_kernel(const Request& request);
+Kernel resample_kernel(const Request& request);
 Kernel prob_max_pool_kernel(const Request& request);
 Kernel random_kernel(const Request& request);
 Kernel matmul_kernel(const Request& request);
@@ -37,6 +40,15 @@ Kernel scatter_kernel(const Request& request);
 Kernel iota_kernel(const Request& request);
 Kernel top_k_kernel(const Request& request);
 Kernel non_max_suppression_kernel(const Request& request);
+
+// Whether one of those serves a node. A composite that none serves is expanded.
+bool suits_attention(const Node& node);
+bool suits_softmax(const Node& node);
+bool suits_layer_norm(const Node& node);
+bool suits_moments(const Node& node);
+bool suits_resample(const Node& node);
+/// Whether the node resamples another axis than the last, and so moves whole rows.
+bool resamples_rows(const Node& node);
 
 std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Threads& threads);
 /// The RowKernel of a kernel that makes each row of `width` elements from a row of `read` elements

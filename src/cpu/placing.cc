@@ -8,21 +8,26 @@ namespace faltung::cpu {
 Kernel concat_kernel(const Request& request) {
   const int axis = as<Concat>(request.node)->axis;
   const Int item = item_size(request.dtype());
-  const Extents strides = compact_strides(request.shape());
-  std::vector<std::pair<StridedCopy, Int>> parts;
+  const Placement& placement = request.placement;
+  const Extents strides = pitched_strides(request.shape(), placement.pitch);
+  struct Part {
+    std::size_t operand;
+    StridedCopy copy;
+    Int start;
+  };
+  std::vector<Part> parts;
   Int start = 0;
-  for (const Expr& x : request.node.inputs) {
-    const Extents shape = extents(x);
-    Extents stored = shape;
-    stored.back() = std::max(stored.back(), request.placement.pitches[parts.size()]);
-    parts.emplace_back(StridedCopy(item, shape, compact_strides(stored), strides), start);
+  for (std::size_t i = 0; i < request.node.inputs.size(); ++i) {
+    const Extents shape = extents(request.node.inputs[i]);
+    if (!placement.in_place[i])
+      parts.push_back(
+          {i, {item, shape, pitched_strides(shape, placement.pitches[i]), strides}, start});
     start += shape[axis] * strides[axis] * item;
   }
   return {[parts, threads = request.threads](const Launch& launch) {
-    for (std::size_t i = 0; i < parts.size(); ++i) {
-      std::byte* to = launch.out.as<std::byte>() + parts[i].second;
-      if (launch.in[i].as<std::byte>() != to)
-        parts[i].first(threads, launch.in[i].as<std::byte>(), to);
+    for (const Part& part : parts) {
+      part.copy(threads, launch.in[part.operand].as<std::byte>(),
+                launch.out.as<std::byte>() + part.start);
     }
   }};
 }

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "cpu/copy.h"
-#include "cpu/region.h"
+#include "cpu/strips.h"
 
 namespace faltung::cpu {
 namespace {
@@ -114,7 +114,8 @@ Kernel reduce_kernel(const Request& request) {
   }
   const std::vector<Pass> passes = plan_passes(op, shape, request.dtype());
   const Program program =
-      fused != nullptr ? Program::of(fused->region, request.node.inputs) : Program{};
+      fused != nullptr ? Program::of(PlacedRegion::of(request.node, request.placement).value())
+                       : Program{};
   const Int each = program.scratch_bytes();
   Scratch sizes;
   sizes.take<std::byte>(each * threads.count());

@@ -1,73 +1,37 @@
-// Runs a fused region: a strip of elements at a time goes through one precompiled loop after
-// another, without leaving the L1 cache.
+// Runs a fused region, or an epilogue's program, in whichever of two ways suits it.
 #pragma once
 
-#include "cpu/kernels.h"
-#include "passes/fused.h"
+#include "cpu/strips.h"
+#include "cpu/vector_program.h"
 
 namespace faltung::cpu {
 
-// 2 kB of floats: long enough to hide a call, short enough for a dozen registers in L1.
-constexpr Int kStrip = 512;
-
-/// A region, ready to run.
-struct Program {
-  /// As a load's operand: what the result holds before the program replaces it.
-  static constexpr int kResult = -1;
-
-  struct Load {
-    int operand;
-    Int item, offset;
-    Extents strides;
-    /// Whether the operand lies like the result.
-    bool contiguous;
-    /// Otherwise, after how many elements it repeats, if that is at most a strip; else 0.
-    Int period;
-  };
-  struct Instruction {
-    /// Null for a cast.
-    simd::Loop loop;
-    DType from, to;
-    std::array<int, 3> arguments;
-    /// If its value is a result, the bytes from the first result to that one.
-    std::optional<Int> result{};
-  };
-
-  Extents shape;
-  std::vector<Load> loads;
-  std::vector<Instruction> code;
-  /// The strip of scratch that holds each register.
-  std::vector<int> slots;
-  int slot_count = 0;
-  /// The bytes of an element of the results; 0 if nothing is stored.
-  Int result_item = 0;
-
-  /// The registers in `results` are stored, one whole array after the other.
-  static Program of(const Region& region, Operands in, const std::vector<int>& results = {});
-  /// For a node with an epilogue that has a program.
-  static Program of_epilogue(const Node& node);
-  Int scratch_bytes() const;
-};
-
-/// One thread's run of a program.
-class Strips {
+class RegionRunner {
  public:
-  Strips(const Program& program, const Launch& launch, Scratch scratch);
+  explicit RegionRunner(const PlacedRegion& placed);
 
-  /// Computes up to kStrip elements from flat position `first` on, and returns the last register.
-  const std::byte* compute(Int first, Int count) const;
-  /// Computes a run of the results into the launch's memory.
-  void store(Run run) const;
+  Int scratch_bytes() const { return vectors_ ? 0 : strips_.scratch_bytes(); }
+
+  /// `for_each` calls its argument with each of the Runs to compute.
+  template <class F>
+  void run(const Launch& launch, Address scratch, const F& for_each) const {
+    if (vectors_) {
+      for_each([&](Runs runs) { vectors_->run(launch, runs); });
+      return;
+    }
+    const Strips strips(strips_, launch, Scratch(scratch.as<std::byte>()));
+    for_each([&](Runs runs) {
+      for (Int i = 0; i < runs.rows; ++i)
+        strips.store({runs.first.first + i * runs.stride, runs.first.end + i * runs.stride});
+    });
+  }
 
  private:
-  std::byte* slot(std::size_t reg) const;
-  const std::byte* start_of(const Program::Load& load) const;
-  const std::byte* fetch(std::size_t operand, Int first, Int count) const;
-
-  const Program& program_;
-  const Launch& launch_;
-  const void** registers_;
-  std::byte* slots_;
+  std::optional<VectorProgram> vectors_;
+  Program strips_;
 };
+
+/// Whether the node's region or epilogue program, if it has one, can run with these pitches.
+bool region_takes(const Node& node, const Placement& placement);
 
 }  // namespace faltung::cpu

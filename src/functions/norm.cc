@@ -97,6 +97,23 @@ Expr LayerNorm::expand(Operands in) const {
   return normalize(in[0], average, epsilon) * in[1] + in[2];
 }
 
+AroundAxis Moments::around(const Expr& x) const {
+  const Int outer = around_axis(extents(x), axes.front()).outer;
+  const Int inner = around_axis(extents(x), axes.back()).inner;
+  return {outer, count(x) / (outer * inner), inner};
+}
+
+Type Moments::infer(Operands in) const {
+  const AroundAxis n = around(in[0]);
+  return {in[0].dtype(), {2 * n.outer * n.inner}};
+}
+
+Expr Moments::expand(Operands in) const {
+  const ReduceOptions over{.axis = axes, .keepdims = true};
+  const Expr squares = sum(square(in[0] - mean(in[0], over)), over);
+  return stack({sum(in[0], over), squares}).reshape({-1});
+}
+
 Expr batch_norm(const Expr& x, const Expr& scale, const Expr& bias, const Expr& mean,
                 const Expr& var, const BatchNormOptions& options) {
   return in_context("batch_norm", [&] {

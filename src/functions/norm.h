@@ -39,4 +39,19 @@ struct LayerNorm {
   Expr expand(Operands in) const;
 };
 
+/// The sums of x over a run of neighbouring axes, and after them the sums of its squared distances
+/// from their means, all in one flat array. A kernel finds both in one pass over memory.
+struct Moments {
+  Axes axes;
+
+  AroundAxis around(const Expr& x) const;
+
+  static std::string name() { return "moments"; }
+  std::string attributes() const { return text("axes {}", join(axes)); }
+  Type infer(Operands in) const;
+  static constexpr auto along = no_map;
+  Expr expand(Operands in) const;
+  static double flops(const Node& node) { return 4 * static_cast<double>(count(node.inputs[0])); }
+};
+
 }  // namespace faltung

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "functions/promote.h"
+#include "ops/gather.h"
 
 namespace faltung {
 namespace {
@@ -47,6 +48,53 @@ Expr resize_axes(Expr x, const ResizeOptions& options) {
 
 }  // namespace
 
+Expr Resample::tap(Operands in, Int t) const {
+  Shape line(in[0].ndim(), 1);
+  line[axis] = in[1].shape(0);
+  Axes others = axis_range(0, in[0].ndim());
+  std::erase(others, axis);
+  return make(Gather{axis, others}, {in[0], in[1][{Range{}, t}].reshape(line)});
+}
+
+Expr Resample::weights(Operands in, Int t) const {
+  Shape line(in[0].ndim() - axis, 1);
+  line[0] = in[1].shape(0);
+  return in[2][{Range{}, t}].reshape(line);
+}
+
+Type Resample::infer(Operands in) const {
+  Type type = type_of(in[0]);
+  type.shape[axis] = in[1].shape(0);
+  return type;
+}
+
+Exprs Resample::gradient(const Expr& y, const Expr& g) const {
+  const Exprs& in = y.node().inputs;
+  const auto send_back = [](const Expr& read, const Expr& part) {
+    return read.node().op->gradient(read, part)[0];
+  };
+  if (in.size() == 2) return {send_back(tap(in, 0), g), {}};
+  Axes others = axis_range(0, y.ndim());
+  std::erase(others, axis);
+  Expr by_x;
+  Exprs by_weights;
+  for (Int t = 0; t < in[1].shape(1).value(); ++t) {
+    const Expr read = tap(in, t);
+    const Expr term = send_back(read, g * weights(in, t));
+    by_x = by_x ? by_x + term : term;
+    by_weights.push_back(sum(g * read, {.axis = others}));
+  }
+  return {by_x, {}, stack(by_weights, 1)};
+}
+
+// The taps stay apart, so that the rank and the layout stay too.
+Expr Resample::expand(Operands in) const {
+  if (in.size() == 2) return tap(in, 0);
+  Expr y = tap(in, 0) * weights(in, 0);
+  for (Int t = 1; t < in[1].shape(1).value(); ++t) y = y + tap(in, t) * weights(in, t);
+  return y;
+}
+
 Ratio to_ratio(double scale) {
   if (!(scale > 1e-6 && scale < 1e6)) fail<ShapeError>("the scale {} is out of range", scale);
   std::pair<Int, Int> previous{0, 1};
@@ -78,10 +126,11 @@ Expr resample(const Expr& x, int axis, const Positions& at, const Resampling& fi
   const Size& size = x.shape(axis);
   const Size& count = at.numerator.shape(0);
   if (size == 0 && count != 0) fail<ShapeError>("axis {} of {} has no values to resample", axis, x);
-  const auto pick = [&](const Expr& index) {
-    return take(x, clip(index.astype(DType::int64), 0, size - 1), axis);
+  const auto inside = [&](const Expr& index) {
+    return clip(index.astype(DType::int64), 0, size - 1);
   };
-  if (filter.mode == Interpolation::nearest) return pick(nearest(at, filter.rounding));
+  if (filter.mode == Interpolation::nearest)
+    return make(Resample{axis}, {x, expand_dims(inside(nearest(at, filter.rounding)), {1})});
 
   // Each output position has a row of taps, half of them on either side.
   const Ratio narrowing{maximum(minimum(filter.scale.output, filter.scale.input), 1),
@@ -99,19 +148,11 @@ Expr resample(const Expr& x, int axis, const Positions& at, const Resampling& fi
     weights = weights / sum(weights, {.axis = 1, .keepdims = true});
   }
 
-  Shape line(x.ndim() - axis, 1);
+  if (reach == radius) return make(Resample{axis}, {x, inside(indices), weights});
+  Shape line(x.ndim() - axis + 1, 1);
   line[0] = count;
-  if (reach != radius) {
-    line.insert(line.begin() + 1, indices.shape(1));
-    return sum(pick(indices) * weights.reshape(line), {.axis = axis + 1});
-  }
-  // A few taps are faster apart, as the rank and so the layout stay.
-  Expr y;
-  for (Int tap = 0; tap < 2 * radius; ++tap) {
-    const Expr term = pick(indices[{Range{}, tap}]) * weights[{Range{}, tap}].reshape(line);
-    y = y ? y + term : term;
-  }
-  return y;
+  line[1] = indices.shape(1);
+  return sum(take(x, inside(indices), axis) * weights.reshape(line), {.axis = axis + 1});
 }
 
 Expr resize(const Expr& x, const ResizeOptions& options) {

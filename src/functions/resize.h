@@ -3,6 +3,8 @@
 
 #include <faltung/network.h>
 
+#include "graph/node.h"
+
 namespace faltung {
 
 /// Output size over input size.
@@ -29,6 +31,23 @@ struct Resampling {
   Ratio scale{1, 1};
   /// Whether taps outside the input are left out, rather than reading its edge.
   bool inside_only = false;
+};
+
+/// (x, indices, [weights]): position o of one axis is the sum of weights[o, t] times position
+/// indices[o, t] of x, over the taps t. The indices are in range. Without weights there is one tap.
+struct Resample {
+  int axis;
+
+  /// What one tap reads, and its weights, which broadcast against that.
+  Expr tap(Operands in, Int t) const;
+  Expr weights(Operands in, Int t) const;
+
+  static std::string name() { return "resample"; }
+  std::string attributes() const { return text("axis {}", axis); }
+  Type infer(Operands in) const;
+  AxisMap along(Operands in, int i) const { return i != axis ? first_operand(in, i) : AxisMap(); }
+  Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
 };
 
 /// The linear or the cubic kernel.

@@ -15,12 +15,6 @@
 namespace faltung::gpu {
 namespace {
 
-const Region* region_of(const Node& node) {
-  if (const auto* joint = as<JointRegion>(node)) return &joint->region;
-  const auto* reduced = as<ReducedRegion>(node);
-  return reduced != nullptr ? &reduced->region : as<Region>(node);
-}
-
 bool uses_float64(const Node& node) {
   const Region* region = region_of(node);
   return node.type.dtype == DType::float64 ||

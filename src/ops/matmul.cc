@@ -4,11 +4,11 @@
 
 namespace faltung {
 
-Extents matrices_read(const Extents& batch, const Expr& operand) {
-  Extents own = extents(operand);
-  own.resize(batch.size());
-  Extents strides = compact_strides(own);
-  for (std::size_t axis = 0; axis < own.size(); ++axis) strides[axis] *= own[axis] == 1 ? 0 : 1;
+Extents matrices_read(const Extents& batch, Extents operand) {
+  operand.resize(batch.size());
+  Extents strides = compact_strides(operand);
+  for (std::size_t axis = 0; axis < batch.size(); ++axis)
+    strides[axis] *= operand[axis] == 1 ? 0 : 1;
   Extents result;
   for_each_index(batch, [&](const Extents& index) { result.push_back(dot(index, strides)); });
   return result;
@@ -64,8 +64,8 @@ void Matmul::evaluate(const Node& node, Values in, Tensor& out) const {
   const Int n = out.shape().back();
   const Int k = depth(node.inputs[0]).value();
   const Extents batch(out.shape().begin(), out.shape().end() - 2);
-  const Extents of_a = matrices_read(batch, node.inputs[0]);
-  const Extents of_b = matrices_read(batch, node.inputs[1]);
+  const Extents of_a = matrices_read(batch, extents(node.inputs[0]));
+  const Extents of_b = matrices_read(batch, extents(node.inputs[1]));
   with_wide(out, [&]<class T>(std::span<T> y) {
     // Unsigned, so that integers wrap.
     using Sum = std::conditional_t<std::is_same_v<T, Int>, std::uint64_t, T>;

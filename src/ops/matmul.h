@@ -26,6 +26,6 @@ struct Matmul {
 };
 
 /// For each matrix of a product with this batch shape, which matrix of the operand it reads.
-Extents matrices_read(const Extents& batch, const Expr& operand);
+Extents matrices_read(const Extents& batch, Extents operand);
 
 }  // namespace faltung

@@ -202,6 +202,22 @@ void Concat::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
   }
 }
 
+bool Strided::has_strides(const Extents& others) const {
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] > 1 && strides[axis] != others[axis]) return false;
+  }
+  return true;
+}
+
+Strided Strided::matrices(bool transposed) const {
+  Strided view = *this;
+  if (transposed) {
+    std::swap(view.shape.back(), view.shape.end()[-2]);
+    std::swap(view.strides.back(), view.strides.end()[-2]);
+  }
+  return view;
+}
+
 void Strided::evaluate(const Node& /*node*/, Values in, Tensor& out) const {
   pull(in[0], out, [&](const Extents& index) { return offset + dot(index, strides); });
 }

@@ -120,6 +120,15 @@ struct Strided {
   Extents shape;
 
   static Strided compact(const Extents& shape) { return {0, compact_strides(shape), shape}; }
+  /// Whether these strides are as good as its own: they differ only on axes of size 1.
+  bool has_strides(const Extents& others) const;
+  /// Whether it reads all of an array of so many elements, in order.
+  bool is_all_of(Int elements) const {
+    return offset == 0 && product(shape) == elements && has_strides(compact_strides(shape));
+  }
+  /// With the last two axes swapped, if `transposed`.
+  Strided matrices(bool transposed) const;
+
   static std::string name() { return "strided"; }
   std::string attributes() const { return text("{} from {} by {}", shape, offset, strides); }
   Type infer(Operands in) const { return {in[0].dtype(), to_shape(shape)}; }

@@ -146,15 +146,6 @@ Expr write_channels_first(const Expr& x, const Facts& facts) {
   return host.build();
 }
 
-/// Whether the load reads all of y in order.
-bool reads_in_order(const Strided& load, const Expr& y) {
-  const Extents compact = compact_strides(load.shape);
-  for (std::size_t axis = 0; axis < compact.size(); ++axis) {
-    if (load.shape[axis] > 1 && load.strides[axis] != compact[axis]) return false;
-  }
-  return load.offset == 0 && product(load.shape) == count(y);
-}
-
 Expr fuse_program(const Expr& x, const Facts& facts) {
   const auto* region = as<Region>(x);
   if (region == nullptr || region->code.empty() || count(x) == 0) return {};
@@ -162,7 +153,7 @@ Expr fuse_program(const Expr& x, const Facts& facts) {
     const Expr& y = operand(x, i);
     WithEpilogue op = Host::of(y).op;
     if (!op.product || op.program || !facts.read_once(y) || y.dtype() != x.dtype() ||
-        !reads_in_order(region->loads[i], y) || op.channel_axis(y.ndim()) != y.ndim() - 1) {
+        !region->loads[i].is_all_of(count(y)) || op.channel_axis(y.ndim()) != y.ndim() - 1) {
       continue;
     }
     // The product trades places with the first load.

@@ -72,6 +72,12 @@ double JointRegion::flops(const Node& node) const {
   return region.flops(node) + static_cast<double>(terms);
 }
 
+const Region* region_of(const Node& node) {
+  if (const auto* joint = as<JointRegion>(node)) return &joint->region;
+  const auto* reduced = as<ReducedRegion>(node);
+  return reduced != nullptr ? &reduced->region : as<Region>(node);
+}
+
 int WithEpilogue::channel_axis(int ndim) const {
   const Conv* conv = as<Conv>(*product);
   return conv != nullptr && Conv(*conv).result_layout() == Channels::first ? 1 : ndim - 1;
@@ -100,6 +106,34 @@ Expr WithEpilogue::expand(Operands in) const {
   Exprs operands = {y};
   std::ranges::copy(in.subspan(first_program_operand()), std::back_inserter(operands));
   return program->expand(operands).reshape(y.shape());
+}
+
+OnViews OnViews::of(const Node& node) {
+  const auto* fused = as<WithEpilogue>(node);
+  const OpPtr& op = fused != nullptr ? fused->product : node.op;
+  if (const auto* viewed = as<OnViews>(*op)) return *viewed;
+  OnViews result{op, {}, {}, axis_range(0, static_cast<int>(node.type.shape.size()))};
+  for (const Expr& x : Operands(node.inputs).first(fused != nullptr ? 2 : node.inputs.size()))
+    result.views.push_back(Strided::compact(result.shapes.emplace_back(extents(x))));
+  return result;
+}
+
+Expr OnViews::plain(Operands in) const {
+  Exprs operands;
+  for (std::size_t i = 0; i < views.size(); ++i)
+    operands.push_back(make(views[i], {in[i]}).reshape(to_shape(shapes[i])));
+  return make_node(op, std::move(operands));
+}
+
+Strided OnViews::result(const Extents& stored) const {
+  return {0, permuted(compact_strides(stored), inverse(order)), permuted(stored, inverse(order))};
+}
+
+const Op& bare_op(const Node& node) {
+  const auto* fused = as<WithEpilogue>(node);
+  const Op& op = fused != nullptr ? *fused->product : *node.op;
+  const auto* viewed = as<OnViews>(op);
+  return viewed != nullptr ? *viewed->op : op;
 }
 
 }  // namespace faltung

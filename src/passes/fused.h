@@ -86,6 +86,9 @@ struct JointRegion {
   double flops(const Node& node) const;
 };
 
+/// The region of any of the three kinds of node above, or null.
+const Region* region_of(const Node& node);
+
 /// (a, b, [bias], [residual], program's operands...): a convolution or a matrix product with what
 /// happens at its store, program(clamp(product + residual + bias)). The bias has an entry per
 /// channel, or per column.
@@ -113,6 +116,33 @@ struct WithEpilogue {
   Expr expand(Operands in) const;
   double flops(const Node& node) const { return product->flops(node); }
 };
+
+/// A matrix product or an attention that reads its operands through strides.
+struct OnViews {
+  OpPtr op;
+  /// For each operand, how it is read, and the shape that the operation takes it for.
+  std::vector<Strided> views;
+  std::vector<Extents> shapes;
+  /// The result is stored with its axes in this order.
+  Axes order;
+
+  /// Of any such node, with or without an epilogue or views.
+  static OnViews of(const Node& node);
+  /// The operation on its operands as it sees them.
+  Expr plain(Operands in) const;
+  /// Where the elements of `plain` lie in a stored result of this shape.
+  Strided result(const Extents& stored) const;
+
+  std::string name() const { return op->name(); }
+  std::string attributes() const { return op->attributes(); }
+  Type infer(Operands in) const { return type_of(expand(in)); }
+  static constexpr auto along = no_map;
+  Expr expand(Operands in) const { return plain(in).transpose(order); }
+  double flops(const Node& node) const { return op->flops(plain(node.inputs).node()); }
+};
+
+/// The node's operation without an epilogue or views.
+const Op& bare_op(const Node& node);
 
 /// The node's operation with its epilogue, which is empty if nothing was fused.
 inline WithEpilogue epilogue_of(const Node& node) {

@@ -4,6 +4,7 @@
 #include <faltung/array.h>
 
 #include "functions/pool.h"
+#include "functions/resize.h"
 #include "ops/conv.h"
 #include "ops/movement.h"
 #include "passes/passes.h"
@@ -47,6 +48,11 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     op.pool.layouts = {last, last};
     return {make(op, all_as(in, last)), last};
   }
+  if (const auto* op = as<Resample>(x); op != nullptr && in[0].layout == last) {
+    Exprs operands = all_as(in, first);
+    operands[0] = in[0].value;
+    return {make(Resample{moved(op->axis, channels_last_order(x.ndim()))}, operands), last};
+  }
   // A network that works channels-last for a while says so with transposes.
   if (const auto* move = as<Transpose>(x); move != nullptr && x.ndim() > 2 &&
                                            in[0].layout == first &&
@@ -62,6 +68,22 @@ Held place(const Expr& x, const std::vector<Held>& in) {
   return {with_inputs(x, all_as(in, first))};
 }
 
+/// If x shuffles the channels of a channels-last value, the same without leaving that layout.
+std::optional<Held> place_shuffle(const Expr& x, const NodeMap<Held>& held) {
+  if (!as<Reshape>(x) || x.ndim() < 3 || !as<Transpose>(operand(x))) return {};
+  const Expr& groups = operand(operand(x));
+  if (!as<Reshape>(groups) || groups.ndim() < 3 || operand(groups).shape() != x.shape()) return {};
+  Axes swap = axis_range(0, groups.ndim());
+  std::swap(swap[1], swap[2]);
+  const Held& source = held.at(&operand(groups).node());
+  if (as<Transpose>(operand(x))->order != swap || source.layout != Channels::last ||
+      groups.shape(0) != x.shape(0) || groups.shape(1) * groups.shape(2) != x.shape(1) ||
+      count(x) == 0)
+    return {};
+  const Expr split = source.value.reshape({-1, groups.shape(1), groups.shape(2)});
+  return Held{split.transpose({0, 2, 1}).reshape(source.value.shape()), Channels::last};
+}
+
 }  // namespace
 
 Exprs choose_layout(const Exprs& outputs, const PassContext& context) {
@@ -71,7 +93,8 @@ Exprs choose_layout(const Exprs& outputs, const PassContext& context) {
   NodeMap<Held> held(order.size());
   for (const Expr& x : order) {
     const NameScope scope(x.name());
-    held[&x.node()] = place(x, lookup(held, x.node().inputs));
+    const std::optional<Held> shuffled = place_shuffle(x, held);
+    held[&x.node()] = shuffled ? *shuffled : place(x, lookup(held, x.node().inputs));
   }
   return all_as(lookup(held, outputs), Channels::first);
 }

@@ -2,11 +2,13 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include "functions/resize.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
 #include "ops/movement.h"
 #include "passes/fused.h"
 #include "passes/rules.h"
+#include "passes/view.h"
 
 namespace faltung::rules {
 
@@ -25,6 +27,8 @@ bool varies_only_along(const Expr& x, int axis) {
   const Expr& source = before_broadcast(x);
   return count(source) == source.shape(axis).value();
 }
+
+bool enlarges(const Expr& x) { return as<Resample>(x) && count(x) > count(operand(x)); }
 
 Expr drop_idle_move(const Expr& x, const Facts& /*facts*/) {
   const auto forward = [](const auto* op) {
@@ -126,6 +130,57 @@ Expr broadcast_into_matmul(const Expr& x, const Facts& /*facts*/) {
     return broadcast_to(make(Matmul{op->transpose_a, op->transpose_b, true}, inputs), x.shape());
   }
   return {};
+}
+
+// Transposes that undo each other across a reshape, as where an image becomes a list of tokens.
+Expr moves_to_reshape(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Transpose>(x) || !as<Reshape>(operand(x))) return {};
+  const Expr& first = operand(operand(x));
+  if (!as<Transpose>(first)) return {};
+  std::optional view = View{operand(first), Strided::compact(extents(operand(first)))};
+  for (const Expr& move : {first, operand(x), x}) {
+    if (view) view = look_through(move, *std::move(view));
+  }
+  return view && view->access.is_all_of(count(x)) ? view->base.reshape(x.shape()) : Expr();
+}
+
+// Neighbouring slices of one value that are concatenated again.
+Expr join_slices(const Expr& x, const Facts& /*facts*/) {
+  const auto* op = as<Concat>(x);
+  if (op == nullptr) return {};
+  const int axis = op->axis;
+  Exprs parts;
+  for (const Expr& part : x.node().inputs) {
+    const Slice* last = parts.empty() ? nullptr : as<Slice>(parts.back());
+    const Slice* next = as<Slice>(part);
+    if (last == nullptr || next == nullptr || !operand(part).is(operand(parts.back()))) {
+      parts.push_back(part);
+      continue;
+    }
+    Slice joined = *last;
+    Shape end = joined.start;
+    end[axis] = end[axis] + joined.shape[axis] * joined.step[axis];
+    if (next->start != end || next->step != joined.step) {
+      parts.push_back(part);
+      continue;
+    }
+    joined.shape[axis] = joined.shape[axis] + next->shape[axis];
+    parts.back() = make(joined, {operand(part)});
+  }
+  if (parts.size() == x.node().inputs.size()) return {};
+  return parts.size() > 1 ? make(*op, parts) : parts[0];
+}
+
+// But not to the last axis, which is resampled an element at a time.
+Expr transpose_before_enlarging(const Expr& x, const Facts& facts) {
+  const auto* op = as<Transpose>(x);
+  if (op == nullptr || !enlarges(operand(x)) || !facts.read_once(operand(x))) return {};
+  const int axis = moved(as<Resample>(operand(x))->axis, op->order);
+  if (axis == x.ndim() - 1) return {};
+  Exprs in = operand(x).node().inputs;
+  in[0] = in[0].transpose(op->order);
+  const NameScope scope(operand(x).name());
+  return make(Resample{axis}, in);
 }
 
 }  // namespace faltung::rules

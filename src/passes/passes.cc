@@ -36,6 +36,9 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"empty_product", empty_product},
       {"transpose_into_matmul", transpose_into_matmul},
       {"broadcast_into_matmul", broadcast_into_matmul},
+      {"moves_to_reshape", moves_to_reshape},
+      {"join_slices", join_slices},
+      {"transpose_before_enlarging", transpose_before_enlarging},
       {"drop_identity", drop_identity},
       {"small_power", small_power},
       {"mask_before_unpooling", mask_before_unpooling},
@@ -49,6 +52,9 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"fold_column_scale", fold_column_scale},
       {"fold_padding", fold_padding},
       {"fold_slice", fold_slice},
+      {"conv_before_enlarging", conv_before_enlarging},
+      {"conv_of_each_part", conv_of_each_part},
+      {"pool_before_conv", pool_before_conv},
   };
   all.insert(all.end(), extra.begin(), extra.end());
   return rewrite(outputs, all, context);
@@ -69,12 +75,23 @@ Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
 
 Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
                std::span<const Rule> extra) {
-  Exprs graph = simplify(chain_group_means(outputs), context, extra);
+  // A GPU's products come from libraries, which take neither programs nor views, and it fuses the
+  // parts of a softmax or a norm by itself.
+  const bool on_cpu = !context.compiles_regions;
+  std::vector<Rule> first(extra.begin(), extra.end());
+  first.push_back({"spelled_group_norm", rules::spelled_group_norm});
+  if (on_cpu) {
+    first.insert(first.end(), {{"spelled_attention", rules::spelled_attention},
+                               {"spelled_softmax", rules::spelled_softmax},
+                               {"spelled_layer_norm", rules::spelled_layer_norm},
+                               {"bias_into_layer_norm", rules::bias_into_layer_norm}});
+  }
+  Exprs graph = simplify(chain_group_means(outputs), context, first);
   graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
+  if (on_cpu) graph = nest_concats(share_moments(graph, context), context);
   graph = fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
-  // A GPU's products come from libraries, which take no programs.
-  if (!context.compiles_regions) graph = fuse_programs(graph, context);
+  if (on_cpu) graph = fuse_views(fuse_programs(graph, context), context);
   return join_regions(graph, context);
 }
 

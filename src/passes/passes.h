@@ -25,6 +25,8 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
 Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel);
 /// Makes convolutions and pools channels-last, and moves the transposes toward the graph's edges.
 Exprs choose_layout(const Exprs& outputs, const PassContext& context);
+/// Computes a mean and the variance around it in one pass over memory.
+Exprs share_moments(const Exprs& outputs, const PassContext& context);
 /// Replaces what is computed from fixed values alone by Derived leaves.
 Exprs fold_constants(const Exprs& outputs, const PassContext& context);
 /// Gives each convolution, pool and matrix product the neighbours that its kernel can absorb.
@@ -33,6 +35,11 @@ Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
 /// Makes each region that is the only reader of a product a part of that product's epilogue.
 Exprs fuse_programs(const Exprs& outputs, const PassContext& context);
+/// Lets matrix products and attention do without the copies before and after them.
+Exprs fuse_views(const Exprs& outputs, const PassContext& context);
+/// Writes concat(a, b, c) as concat(concat(a, b), c) if the graph has concat(a, b) too. Then all of
+/// them can share one buffer, as in a DenseNet.
+Exprs nest_concats(const Exprs& outputs, const PassContext& context);
 /// Gives regions several results, and lets readers compute a region rather than load it.
 Exprs join_regions(const Exprs& outputs, const PassContext& context);
 

@@ -31,6 +31,22 @@ Expr transpose_to_reshape(const Expr& x, const Facts& facts);
 Expr transpose_before_broadcast(const Expr& x, const Facts& facts);
 Expr transpose_into_matmul(const Expr& x, const Facts& facts);
 Expr broadcast_into_matmul(const Expr& x, const Facts& facts);
+Expr moves_to_reshape(const Expr& x, const Facts& facts);
+Expr join_slices(const Expr& x, const Facts& facts);
+Expr transpose_before_enlarging(const Expr& x, const Facts& facts);
+
+// spelled_attention.cc and spelled_norms.cc. They make composites, so they run only before those
+// are expanded.
+Expr spelled_attention(const Expr& x, const Facts& facts);
+Expr spelled_softmax(const Expr& x, const Facts& facts);
+Expr spelled_layer_norm(const Expr& x, const Facts& facts);
+Expr bias_into_layer_norm(const Expr& x, const Facts& facts);
+Expr spelled_group_norm(const Expr& x, const Facts& facts);
+
+// smaller_products.cc. They see channels-last convolutions.
+Expr conv_before_enlarging(const Expr& x, const Facts& facts);
+Expr conv_of_each_part(const Expr& x, const Facts& facts);
+Expr pool_before_conv(const Expr& x, const Facts& facts);
 
 // fold_conv.cc
 Expr expand_batch_norm(const Expr& x, const Facts& facts);
@@ -43,6 +59,8 @@ Expr fold_slice(const Expr& x, const Facts& facts);
 Expr before_batch_reshape(const Expr& x, const Facts& facts);
 /// What x repeats if it is a broadcast, and otherwise x.
 const Expr& before_broadcast(const Expr& x);
+/// Whether x is a Resample that makes its axis longer.
+bool enlarges(const Expr& x);
 /// Whether x varies along no axis but this one.
 bool varies_only_along(const Expr& x, int axis);
 

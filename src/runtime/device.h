@@ -75,6 +75,10 @@ struct Placement {
   Int pitch = 0;
   /// For each operand, whether it is a part of this concatenation that lies in its place already.
   std::vector<bool> in_place{};
+
+  Int pitch_of(std::size_t operand) const {
+    return operand < pitches.size() ? pitches[operand] : 0;
+  }
 };
 
 /// A kernel with a RowKernel, in a chain where nothing but the next kernel reads each result.

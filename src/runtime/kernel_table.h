@@ -13,11 +13,10 @@ struct KernelEntry {
   Make* make;
 };
 
-/// Whether the node is one of these operations, with or without an epilogue.
+/// Whether the node is one of these operations, with or without an epilogue or views.
 template <class... Ops>
 bool is_one_of(const Node& node) {
-  const auto* fused = as<WithEpilogue>(node);
-  return (as<Ops>(fused != nullptr ? *fused->product : *node.op) || ...);
+  return (as<Ops>(bare_op(node)) || ...);
 }
 
 template <class Op>

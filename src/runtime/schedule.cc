@@ -49,12 +49,7 @@ class Scheduler {
     for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
       place(x);
-      const auto in_place = [&](const Expr& part) {
-        const ConcatAlias* alias = aliases_.find(&part.node());
-        return alias != nullptr && alias->whole.is(x);
-      };
-      if (as<Concat>(x) && std::ranges::all_of(x.node().inputs, in_place)) continue;
-      if (count(x) > 0) add_task(x);
+      if (needs_task(x)) add_task(x);
     }
     if (frugal) {
       fuse_depth_first_chains(result_.tasks, lifetimes_, *device_);
@@ -67,6 +62,18 @@ class Scheduler {
  private:
   Int now() const { return std::ssize(result_.tasks); }
 
+  bool lies_in(const Expr& part, const Expr& whole) const {
+    const ConcatAlias* alias = aliases_.find(&part.node());
+    return alias != nullptr && alias->whole.is(whole);
+  }
+
+  bool needs_task(const Expr& x) const {
+    const ConcatAlias* alias = aliases_.find(&x.node());
+    if (count(x) == 0 || (alias != nullptr && alias->is_slice)) return false;
+    const auto in_place = [&](const Expr& part) { return lies_in(part, x); };
+    return !as<Concat>(x) || !std::ranges::all_of(x.node().inputs, in_place);
+  }
+
   /// A buffer in the arena. Until the arena is laid out, its index is that of its lifetime.
   Place reserve(Int bytes) {
     lifetimes_.push_back({bytes, now(), now()});
@@ -78,9 +85,18 @@ class Scheduler {
     if (const Place* known = places_.find(&x.node())) return *known;
     const ConcatAlias* alias = aliases_.find(&x.node());
     if (alias == nullptr) return places_[&x.node()] = reserve(bytes(x));
-    const Place whole = place(alias->whole);
-    if (whole.kind == Kind::arena) lifetimes_[whole.index].last = now();
-    return places_[&x.node()] = {whole.kind, whole.index, alias->offset, alias->pitch};
+    // Concatenations may nest thousands deep, so this does not recurse.
+    std::vector<const Expr*> nested = {&x};
+    while (!places_.contains(&alias->whole.node()) && aliases_.contains(&alias->whole.node()))
+      alias = aliases_.find(&nested.emplace_back(&alias->whole)->node());
+    Place inner = place(alias->whole);
+    if (inner.kind == Kind::arena) lifetimes_[inner.index].last = now();
+    for (; !nested.empty(); nested.pop_back()) {
+      alias = aliases_.find(&nested.back()->node());
+      inner = {inner.kind, inner.index, inner.offset + alias->offset, alias->pitch};
+      places_[&nested.back()->node()] = inner;
+    }
+    return inner;
   }
 
   bool is_fixed(const Expr& x) const {
@@ -114,7 +130,7 @@ class Scheduler {
       fixed.push_back(is_fixed(in) && count(in) == count(storage_of(in)));
       const ConcatAlias* alias = aliases_.find(&in.node());
       placement.pitches.push_back(alias != nullptr ? alias->pitch : 0);
-      placement.in_place.push_back(alias != nullptr && alias->whole.is(x));
+      placement.in_place.push_back(lies_in(in, x));
     }
     try {
       task.kernel = device_->lower(x.node(), placement);

@@ -125,7 +125,7 @@ template <class T>
 Kernel kernel_of(const Request& request, const ConvChoice& choice) {
   const Problem problem(request);
   const Threads& threads = request.threads;
-  const auto epilogue = std::make_shared<const NodeEpilogue>(request.node);
+  const auto epilogue = std::make_shared<const NodeEpilogue>(request);
   const auto parts = std::make_shared<std::vector<TileScheduler<T>>>();
   Int scratch_bytes = 0;
   for (std::size_t i = 0; i < problem.parts(); ++i) {

@@ -67,7 +67,7 @@ Kernel pool_kernel(const Request& request) {
     const auto tilings = rank_tilings(geometry.out.size, algorithm.blocks.count(),
                                       algorithm.workload, threads.count());
     const auto scheduler = std::make_shared<const TileScheduler<T>>(
-        geometry, algorithm, tilings[0].tiling, std::make_shared<const NodeEpilogue>(request.node));
+        geometry, algorithm, tilings[0].tiling, std::make_shared<const NodeEpilogue>(request));
     return {.run = [=](const Launch& launch) { scheduler->run(threads, launch); },
             .detail = text("window {}", join(op.kernel, "x")),
             .scratch_bytes = scheduler->scratch_bytes(threads.count()),

@@ -72,6 +72,16 @@ class TileScheduler {
     std::fill_n(padding, geometry_.in.channels, algorithm_.padding);
     const T* x = launch.in[0].as<const T>();
     const ConvGeometry tile = geometry_.output_tile(task.origin, task.size);
+    const ChannelBlocks& blocks = algorithm_.blocks;
+    const Int first = blocks.first_channel(task.first_block);
+    const Int end = std::min(blocks.first_channel(task.end_block), tile.out.channels);
+    simd::Epilogue<T> epilogue = epilogue_->in_registers<T>(launch);
+    if (epilogue.addend != nullptr && epilogue_->residual_pitch() != epilogue_->pitch()) {
+      // The micro-kernels need a residual that lies like the result.
+      copy_channels(epilogue.addend, with_pitch(tile.out, epilogue_->residual_pitch()),
+                    launch.out.as<T>(), tile.out, first, end - first);
+      epilogue.addend = launch.out.as<T>();
+    }
     algorithm_.run(
         {.output_tile = tile,
          .origin = task.origin,
@@ -81,28 +91,43 @@ class TileScheduler {
          .padding = padding,
          .weights = launch.in.size() > 1 ? launch.in[1].as<const T>() : nullptr,
          .y = launch.out.as<T>(),
-         .epilogue = epilogue_->in_registers<T>(launch),
+         .epilogue = epilogue,
          .scratch = scratch,
          .next_x = geometry_.in.channels_adjacent() && next.origin != task.origin ? x : nullptr,
          .next = geometry_.output_tile(next.origin, next.size).spanned()});
-    epilogue_->finish(launch, memory, [&](const auto& finish_run) {
-      const ChannelBlocks& blocks = algorithm_.blocks;
-      const Int end = std::min(blocks.first_channel(task.end_block), tile.out.channels);
-      for_each_run(tile.out, blocks.first_channel(task.first_block), end, finish_run);
+    epilogue_->finish(launch, memory, [&](const auto& finish) {
+      for_each_runs(with_pitch(tile.out, 0), first, end, finish);
     });
   }
 
-  /// Calls f for the longest runs of memory that hold some channels of a channels-last grid.
+  /// Where a part of the result would lie if it had this pitch, as in Placement.
+  Grid with_pitch(Grid grid, Int pitch) const {
+    if (pitch == epilogue_->pitch()) return grid;
+    const Int from = std::max(epilogue_->pitch(), grid.channels);
+    const Int to = std::max(pitch, grid.channels);
+    grid.offset = grid.offset / from * to;
+    for (Int& stride : grid.stride) stride = stride / from * to;
+    return grid;
+  }
+
+  /// Calls f with the largest Runs that hold some channels of a channels-last grid.
   template <class F>
-  static void for_each_run(const Grid& grid, Int first_channel, Int end_channel, const F& f) {
-    Int length = end_channel - first_channel;
+  static void for_each_runs(const Grid& grid, Int first_channel, Int end_channel, const F& f) {
     Dims starts = grid.size;
-    for (int axis = kWidth; axis >= 0 && grid.stride[axis] == length; --axis) {
-      length *= std::exchange(starts[axis], 1);
-    }
+    int axis = kWidth;
+    // Takes the axes along which pieces this far apart follow on, and counts the pieces.
+    const auto take_axes = [&](Int stride) {
+      Int pieces = 1;
+      for (; axis >= 0 && (grid.size[axis] == 1 || grid.stride[axis] == pieces * stride); --axis)
+        pieces *= std::exchange(starts[axis], 1);
+      return pieces;
+    };
+    const Int length = (end_channel - first_channel) * take_axes(end_channel - first_channel);
+    const Int stride = axis >= 0 ? grid.stride[axis] : 0;
+    const Int rows = take_axes(stride);
     for_each_point(starts, [&](const Dims& pixel) {
       const Int first = grid.at(pixel) + first_channel;
-      f(Run{first, first + length});
+      f(Runs{{first, first + length}, rows, stride});
     });
   }
 

@@ -120,10 +120,11 @@ struct Copies {
 };
 Copies copies();
 
-/// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for one row.
-using Normalize = void (*)(const float* x, const float* scale, const float* bias, float epsilon,
-                           float* y, Int count);
-Normalize normalize_loop();
+/// y[i] = the sum of weights[t] * x[starts[t] + i] over two or more taps. Without weights, it
+/// copies the first tap.
+using Blend = void (*)(const float* x, const Int* starts, const float* weights, Int taps, float* y,
+                       Int count);
+Blend blend_loop();
 
 /// One tap of a max pool's gradient: adds g to dx where x is the maximum y, or NaN, and leaves the
 /// rest of g in `pending`, which may be g.

@@ -119,36 +119,25 @@ Loop find_where(Int item_size) {
   return item_size == 4 ? select_loop<std::uint32_t> : select_loop<std::uint64_t>;
 }
 
-/// The sum of term(d, i) over a row, in four chains of vectors.
-template <class F>
-HWY_INLINE float row_sum(Int count, const F& term) {
+void blend(const float* x, const Int* starts, const float* weights, Int taps, float* y, Int count) {
   const hn::ScalableTag<float> d;
-  hn::Vec<decltype(d)> sums[4] = {hn::Zero(d), hn::Zero(d), hn::Zero(d), hn::Zero(d)};
-  Int i = 0;
-  for (; i + 4 * kLanes<float> <= count; i += 4 * kLanes<float>) {
-    for (int k = 0; k < 4; ++k) sums[k] = hn::Add(sums[k], term(d, i + k * kLanes<float>));
-  }
-  for (; i + kLanes<float> <= count; i += kLanes<float>) sums[0] = hn::Add(sums[0], term(d, i));
-  float total =
-      hn::GetLane(hn::SumOfLanes(d, hn::Add(hn::Add(sums[0], sums[1]), hn::Add(sums[2], sums[3]))));
-  for (; i < count; ++i) total += hn::GetLane(term(hn::CappedTag<float, 1>(), i));
-  return total;
-}
-
-void normalize(const float* x, const float* scale, const float* bias, float epsilon, float* y,
-               Int count) {
-  const auto n = static_cast<float>(count);
-  const float mean =
-      row_sum(count, [&](auto d, Int i) FALTUNG_INLINE { return hn::LoadU(d, x + i); }) / n;
-  const auto centered = [&](auto d, Int i) FALTUNG_INLINE {
-    return hn::Sub(hn::LoadU(d, x + i), hn::Set(d, mean));
+  const auto along_row = [&](const auto& value) FALTUNG_INLINE {
+    for_each_part(count, [&](Int i, Int lanes) FALTUNG_INLINE {
+      const auto load = [&](Int start)
+                            FALTUNG_INLINE { return load_first(d, x + start + i, lanes); };
+      store_first(value(load), d, y + i, lanes);
+    });
   };
-  const float squares = row_sum(
-      count, [&](auto d, Int i) FALTUNG_INLINE { return hn::Mul(centered(d, i), centered(d, i)); });
-  const float factor = 1 / std::sqrt(squares / n + epsilon);
-  for_each_vector<float>(count, [&](auto d, Int i) FALTUNG_INLINE {
-    const auto unit = hn::Mul(centered(d, i), hn::Set(d, factor));
-    hn::StoreU(hn::MulAdd(unit, hn::LoadU(d, scale + i), hn::LoadU(d, bias + i)), d, y + i);
+  const Int first = starts[0];
+  if (weights == nullptr)
+    return along_row([&](const auto& load) FALTUNG_INLINE { return load(first); });
+  const Int second = starts[1];
+  const auto a = hn::Set(d, weights[0]);
+  const auto b = hn::Set(d, weights[1]);
+  along_row([&](const auto& load) FALTUNG_INLINE {
+    auto sum = hn::MulAdd(load(second), b, hn::Mul(load(first), a));
+    for (Int t = 2; t < taps; ++t) sum = hn::MulAdd(load(starts[t]), hn::Set(d, weights[t]), sum);
+    return sum;
   });
 }
 
@@ -190,7 +179,7 @@ void uniform(std::array<std::uint32_t, 4> counter, std::uint64_t key, float* y, 
 
 Route find_route(DType dtype) { return dtype == DType::float64 ? route<double> : route<float>; }
 Uniform find_uniform() { return uniform; }
-Normalize find_normalize() { return normalize; }
+Blend find_blend() { return blend; }
 
 }  // namespace
 }  // namespace faltung::simd::HWY_NAMESPACE
@@ -201,7 +190,7 @@ namespace faltung::simd {
 
 HWY_EXPORT(find_map);
 HWY_EXPORT(find_where);
-HWY_EXPORT(find_normalize);
+HWY_EXPORT(find_blend);
 HWY_EXPORT(find_route);
 HWY_EXPORT(find_uniform);
 
@@ -209,7 +198,7 @@ Loop map_loop(Scalar op, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_map)(op
 Loop where_loop(Int item_size) { return HWY_DYNAMIC_DISPATCH(find_where)(item_size); }
 Route route_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_route)(dtype); }
 Uniform uniform_loop() { return HWY_DYNAMIC_DISPATCH(find_uniform)(); }
-Normalize normalize_loop() { return HWY_DYNAMIC_DISPATCH(find_normalize)(); }
+Blend blend_loop() { return HWY_DYNAMIC_DISPATCH(find_blend)(); }
 
 }  // namespace faltung::simd
 #endif

@@ -11,6 +11,7 @@
 #include <hwy/contrib/math/math-inl.h>
 
 #include <array>
+#include <numbers>
 
 #include "cpu/simd/vector-inl.h"
 
@@ -30,6 +31,30 @@ HWY_INLINE V exp(D d, V x) {
   // Past these bounds the result has already become 0 or overflowed.
   const V y = hn::Exp(d, clamp(x, hn::Set(d, -105.0F), hn::Set(d, 100.0F)));
   return hn::IfThenElse(hn::IsNaN(x), x, y);
+}
+
+/// The same for x <= 0, in half the instructions.
+template <class D, class V>
+HWY_INLINE V exp_of_negative(D d, V x) {
+  // exp(x) = 2^n exp(r), where r = x - n log(2) is small. Adding 1.5 * 2^23 rounds x / log(2) to n
+  // and leaves it in the lowest bits, here as the exponent field of 2^(n + 64). The polynomial, a
+  // minimax fit, holds the other 2^-64, so that only the last product can be subnormal.
+  constexpr float kRounder = 0x1.8p23F + 127 + 64;
+  constexpr float kScale = 0x1p-64F;
+  constexpr std::array kExp = {kScale,
+                               0.999999707F * kScale,
+                               0.499991492F * kScale,
+                               0.166676366F * kScale,
+                               0.0418979754F * kScale,
+                               0.00829030615F * kScale};
+  x = at_least(x, hn::Set(d, -105.0F));
+  const V rounded = hn::MulAdd(x, hn::Set(d, std::numbers::log2e_v<float>), hn::Set(d, kRounder));
+  const V n = hn::Sub(rounded, hn::Set(d, kRounder));
+  // The first part of log(2) has few enough bits for an exact product.
+  V r = hn::NegMulAdd(n, hn::Set(d, 0x1.62e4p-1F), x);
+  r = hn::NegMulAdd(n, hn::Set(d, 0x1.7f7d1cp-20F), r);
+  const auto power = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded));
+  return hn::Mul(polynomial(d, r, kExp), hn::BitCast(d, power));
 }
 
 /// Patches a logarithm y whose argument, a, may be 0, negative, infinite or NaN.
@@ -57,7 +82,7 @@ HWY_INLINE V log1p(D d, V x) {
 template <class D, class V>
 HWY_INLINE V sigmoid(D d, V x) {
   const V one = hn::Set(d, 1.0F);
-  const V small = exp(d, hn::Neg(hn::Abs(x)));
+  const V small = exp_of_negative(d, hn::Or(x, hn::SignBit(d)));
   return hn::Div(hn::IfThenElse(hn::Lt(x, hn::Zero(d)), small, one), hn::Add(one, small));
 }
 

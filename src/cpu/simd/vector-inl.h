@@ -8,6 +8,8 @@
 
 #include <hwy/highway.h>
 
+#include <algorithm>
+
 #include "cpu/simd/kernels.h"
 
 // A lambda that is called from more than one place is not inlined unless it says so.
@@ -36,6 +38,40 @@ HWY_INLINE void for_each_vector(Int count, const F& f) {
   for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
 }
 
+/// Calls f(i, lanes) for whole vectors of floats while they fit in `count`, and once for the rest.
+template <class F>
+HWY_INLINE void for_each_part(Int count, const F& f) {
+  Int i = 0;
+  for (; i + kLanes<float> <= count; i += kLanes<float>) f(i, kLanes<float>);
+  if (i < count) f(i, count - i);
+}
+
+/// The first `count` lanes from memory, and zeros. It touches nothing beyond them.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_first(D d, const T* from, Int count) {
+  if (count == kLanes<T>) return hn::LoadU(d, from);
+#if HWY_TARGET <= HWY_AVX2
+  return hn::MaskedLoad(hn::FirstN(d, count), d, from);
+#else
+  // The masked loads and stores of these targets touch every lane.
+  T lanes[kLanes<T>] = {};
+  std::copy_n(from, count, lanes);
+  return hn::LoadU(d, lanes);
+#endif
+}
+
+template <class D, class T>
+HWY_INLINE void store_first(hn::Vec<D> v, D d, T* to, Int count) {
+  if (count == kLanes<T>) return hn::StoreU(v, d, to);
+#if HWY_TARGET <= HWY_AVX2
+  hn::BlendedStore(v, hn::FirstN(d, count), d, to);
+#else
+  T lanes[kLanes<T>];
+  hn::StoreU(v, d, lanes);
+  std::copy_n(lanes, count, to);
+#endif
+}
+
 // Highway's Min and Max treat NaN differently on each target. These keep it, from either side.
 template <class V>
 HWY_INLINE V minimum(V a, V b) {
@@ -46,11 +82,21 @@ HWY_INLINE V maximum(V a, V b) {
   return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
 }
 
+/// v raised to a bound that is not NaN. A NaN in v stays.
+template <class V>
+HWY_INLINE V at_least(V v, V low) {
+#if HWY_TARGET >= HWY_AVX3_DL && HWY_TARGET <= HWY_SSSE3
+  return hn::Max(low, v);  // x86 gives the second operand if either is NaN
+#else
+  return hn::IfThenElse(hn::Lt(v, low), low, v);
+#endif
+}
+
 /// v limited to bounds that are not NaN. A NaN in v stays.
 template <class V>
 HWY_INLINE V clamp(V v, V low, V high) {
 #if HWY_TARGET >= HWY_AVX3_DL && HWY_TARGET <= HWY_SSSE3
-  return hn::Min(high, hn::Max(low, v));  // x86 gives the second operand if either is NaN
+  return hn::Min(high, hn::Max(low, v));
 #else
   return hn::IfThenElse(hn::Lt(v, low), low, hn::IfThenElse(hn::Gt(v, high), high, v));
 #endif

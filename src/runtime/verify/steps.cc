@@ -101,14 +101,16 @@ class StepChecker {
   }
 
   /// Whether x, if it is a concatenation that needed no step, holds what its parts' steps wrote.
-  bool holds_its_parts(const Expr& x, Address address) const {
+  bool holds_its_parts(const Expr& x, Address address, Int pitch = 0) const {
     const auto* op = as<Concat>(x);
     if (op == nullptr || count(x) == 0 || checksums_.contains(&x.node())) return true;
     const AroundAxis n = around_axis(extents(x), op->axis);
+    if (pitch == 0 && n.outer > 1) pitch = n.length;
     return std::ranges::all_of(x.node().inputs, [&](const Expr& part) {
       const Address start = std::exchange(address, address + bytes(part) / n.outer);
-      return count(part) == 0 ||
-             checksums_.at(&part.node()) == checksum(start, part, n.outer > 1 ? n.length : 0);
+      const std::size_t* written = checksums_.find(&part.node());
+      return written != nullptr ? *written == checksum(start, part, pitch)
+                                : holds_its_parts(part, start, pitch);
     });
   }
 
@@ -180,7 +182,7 @@ class StepChecker {
       const std::size_t* written = checksums_.find(&storage.node());
       const Address start = memory.in[i] + -offset_of(operand(x, i));
       if (written != nullptr ? *written != checksum(start, storage, task.in[i].pitch)
-                             : !holds_its_parts(storage, start)) {
+                             : !holds_its_parts(storage, start, task.in[i].pitch)) {
         finding.message = text("operand {} of {} was overwritten after it was computed", i, which);
         add_fault(report_, finding);
         return;
@@ -189,11 +191,7 @@ class StepChecker {
     }
 
     // Some parts of a concatenation may be in their place already.
-    const auto inside = [&](const Address& in) {
-      return in.buffer == memory.out.buffer && in.offset >= memory.out.offset &&
-             in.offset < memory.out.offset + bytes(x);
-    };
-    if (!as<Concat>(x) || std::ranges::none_of(memory.in, inside))
+    if (!contains(task.placement.in_place, true))
       for_each_run(memory.out, x, task.out.pitch,
                    [&](Address run, Int size) { poison(memory_, run, size, x.dtype()); });
     poison(memory_, memory.scratch, task.kernel.scratch_bytes, DType::float32);

@@ -1,0 +1,61 @@
+#include "cpu/copy.h"
+#include "cpu/kernels.h"
+#include "functions/resize.h"
+
+namespace faltung::cpu {
+
+bool suits_resample(const Node& node) {
+  return as<Resample>(node) && node.type.dtype == DType::float32;
+}
+
+bool resamples_rows(const Node& node) {
+  const auto* op = as<Resample>(node);
+  return op != nullptr && op->axis + 1 < std::ssize(node.type.shape);
+}
+
+Kernel resample_kernel(const Request& request) {
+  constexpr Int kMostTaps = 4;
+  const int axis = as<Resample>(request.node)->axis;
+  const Exprs& in = request.node.inputs;
+  const AroundAxis n = around_axis(request.shape(), axis);
+  const Int size = in[0].shape(axis).value();
+  const Int taps = in[1].shape(1).value();
+  if (taps > kMostTaps) bug("resample has {} taps", taps);
+
+  // Each position of the axis holds `rows` runs of memory.
+  const Placement& placement = request.placement;
+  const bool is_compact = placement.pitch == 0 && placement.pitch_of(0) == 0;
+  const Int width = is_compact ? n.inner : request.shape().back();
+  const Int rows = n.inner / width;
+  const Int from_pitch = std::max(width, placement.pitch_of(0));
+  const Int to_pitch = std::max(width, placement.pitch);
+
+  const auto positions = [=, blend = simd::blend_loop()](const Launch& launch, Int begin, Int end) {
+    const auto* indices = launch.in[1].as<const Int>();
+    const float* all_weights = taps > 1 ? launch.in[2].as<const float>() : nullptr;
+    const float* x = launch.in[0].as<const float>() + begin / n.length * size * rows * from_pitch;
+    float* y = launch.out.as<float>() + begin * rows * to_pitch;
+    for (Int i = begin, o = begin % n.length; i < end; ++i, y += rows * to_pitch) {
+      const float* weights = taps > 1 ? all_weights + o * taps : nullptr;
+      Int starts[kMostTaps] = {};
+      for (Int t = 0; t < taps; ++t) starts[t] = indices[o * taps + t] * rows * from_pitch;
+      if (n.inner > 1) {
+        for (Int row = 0; row < rows; ++row)
+          blend(x + row * from_pitch, starts, weights, taps, y + row * to_pitch, width);
+      } else {
+        float sum = taps > 1 ? x[starts[0]] * weights[0] : x[starts[0]];
+        for (Int t = 1; t < taps; ++t) sum += x[starts[t]] * weights[t];
+        *y = sum;
+      }
+      if (++o < n.length) continue;
+      o = 0;
+      x += size * rows * from_pitch;
+    }
+  };
+  return {[=, threads = request.threads](const Launch& launch) {
+    threads.for_runs(n.outer * n.length, n.inner + 8,
+                     std::bind_front(positions, std::cref(launch)));
+  }};
+}
+
+}  // namespace faltung::cpu

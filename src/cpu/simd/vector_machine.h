@@ -1,0 +1,45 @@
+// A small machine that runs an elementwise program of float32 without leaving the registers. Its
+// accumulator holds eight vectors, so decoding an operation costs little beside doing it.
+//
+// x * sigmoid(x + b), for example, is: load x, add b, store t, sigmoid, multiply t, store y.
+#pragma once
+
+#include "cpu/simd/kernels.h"
+
+namespace faltung::simd {
+
+struct VectorOp {
+  // clang-format off
+  enum class Code : std::uint8_t {
+    load, store,
+    negative, abs, square, relu, sqrt, exp, sigmoid, erf,
+    add, subtract, subtract_from, multiply, divide, divide_into, minimum, maximum,
+    /// These give a lane of all ones for true, and of zeros for false.
+    equal, not_equal, less, less_equal,
+    choose,     ///< accumulator ? a : b
+    otherwise,  ///< a ? b : accumulator
+    call,       ///< loop(accumulator, a)
+  };
+  // clang-format on
+  static constexpr int kTemporaries = 16;
+
+  Code code;
+  /// The numbers of operands. Temporary i is -1 - i.
+  int a = 0, b = 0;
+  Loop loop = nullptr;
+};
+
+/// Element (i, j) is data[i * pitch + j * step], where step is 0 or 1.
+struct VectorOperand {
+  float* data;
+  Int pitch, step;
+};
+
+constexpr Int kMostVectorOperands = 64;
+
+/// Runs the code for each element of a matrix.
+using VectorMachine = void (*)(std::span<const VectorOp> code,
+                               std::span<const VectorOperand> operands, Int rows, Int columns);
+VectorMachine vector_machine();
+
+}  // namespace faltung::simd

@@ -1,0 +1,121 @@
+#include "functions/attention.h"
+
+#include <faltung/array.h>
+#include <faltung/elementwise.h>
+#include <faltung/network.h>
+
+#include "functions/promote.h"
+#include "ops/annotations.h"
+#include "ops/matmul.h"
+
+namespace faltung {
+namespace {
+
+Shape leading_axes(const Expr& x) {
+  return {x.shape().begin(), x.shape().end() - std::min(x.ndim(), 2)};
+}
+
+Shape matrices(Shape batch, const Size& rows, const Size& columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
+
+}  // namespace
+
+std::string Attention::attributes() const {
+  return causal && has_mask ? "causal, masked" : causal ? "causal" : has_mask ? "masked" : "";
+}
+
+Type Attention::infer(Operands in) {
+  const Expr& q = in[0];
+  const Expr& k = in[1];
+  const Expr& v = in[2];
+  if (provably_differ(q.shape(-1), k.shape(-1)))
+    fail<ShapeError>("q has the depth {} but k has {}", q.shape(-1), k.shape(-1));
+  if (provably_differ(k.shape(-2), v.shape(-2)))
+    fail<ShapeError>("k has {} keys but v has {} values", k.shape(-2), v.shape(-2));
+  for (const Expr& other : {k, v}) {
+    ExpectShape{matrices(leading_axes(q), other.shape(-2), other.shape(-1)), "k or v"}.check(other);
+  }
+  const ExpectShape scores{matrices(leading_axes(q), q.shape(-2), k.shape(-2)), "the mask"};
+  for (const Expr& term : in.subspan(kMask)) scores.check(term);
+  return {q.dtype(), matrices(leading_axes(q), q.shape(-2), v.shape(-1))};
+}
+
+AxisMap Attention::along(Operands in, int axis) {
+  if (axis >= in[0].ndim() - 2) return {};
+  Axes axes(in.size(), axis);
+  axes[kScale] = kWhole;
+  return axes;
+}
+
+Expr Attention::weights(Operands in) const {
+  Expr scores = make(Matmul{.transpose_b = true}, {in[0] * in[kScale], in[1]});
+  for (const Expr& bias : in.subspan(first_bias())) scores = scores + bias;
+  if (has_mask) scores = where(in[kMask], scores, fill);
+  if (causal) {
+    const Expr query = expand_dims(arange(scores.shape(-2)), {1});
+    scores = where(less_equal(arange(scores.shape(-1)), query), scores, -HUGE_VAL);
+  }
+  if (zeros == Zeros::if_no_key) {
+    // The softmax never sees such a row, whose NaN would reach the gradients.
+    const Expr no_key = all(equal(scores, -HUGE_VAL), {.axis = -1, .keepdims = true});
+    return where(no_key, 0, softmax(where(no_key, 0, scores)));
+  }
+  const Expr p = softmax(scores);
+  return zeros == Zeros::if_nan ? where(isnan(p), 0, p) : p;
+}
+
+Expr Attention::expand(Operands in) const { return make(Matmul{}, {weights(in), in[2]}); }
+
+Exprs Attention::gradient(const Expr& y, const Expr& g) const {
+  const Exprs& in = y.node().inputs;
+  const Expr p = weights(in);
+  const Expr by_weights = make(Matmul{.transpose_b = true}, {g, in[2]});
+  Expr by_scores = p * (by_weights - sum(g * y, {.axis = -1, .keepdims = true}));
+  if (has_mask) by_scores = where(in[kMask], by_scores, 0);
+  const Expr by_scaled = make(Matmul{}, {by_scores, in[1]});
+  Exprs parts = {by_scaled * in[kScale],
+                 make(Matmul{.transpose_a = true}, {by_scores, in[0] * in[kScale]}),
+                 make(Matmul{.transpose_a = true}, {p, g}), sum(by_scaled * in[0])};
+  parts.resize(first_bias());
+  parts.resize(in.size(), by_scores);
+  return parts;
+}
+
+double Attention::flops(const Node& node) {
+  const Int per_key = count(node.inputs[0]) + element_count(node.type.shape).value();
+  return 2.0 * static_cast<double>(per_key) * static_cast<double>(node.inputs[1].shape(-2).value());
+}
+
+Expr attention(const Expr& q, const Expr& k, const Expr& v, const AttentionOptions& options) {
+  return in_context("attention", [&] {
+    if (std::min({q.ndim(), k.ndim(), v.ndim()}) < 2)
+      fail<ShapeError>("q, k and v are {}, {} and {}, but must be (..., length, depth)", q, k, v);
+    const Expr& mask = options.mask;
+    if (mask && mask.dtype() != DType::boolean && !is_float(mask.dtype()))
+      fail("the mask is {}, but must be bool, to choose keys, or floats, to be added", mask);
+    const DType dtype = real_type(result_type(Exprs{q, k, v}));
+    const DType compute = compute_type(dtype);
+    Shape batch =
+        broadcast_shapes(broadcast_shapes(leading_axes(q), leading_axes(k)), leading_axes(v));
+    if (mask) batch = broadcast_shapes(batch, leading_axes(mask));
+    Exprs in;
+    for (const Expr& x : {q, k, v})
+      in.push_back(stretch(x.astype(compute), matrices(batch, x.shape(-2), x.shape(-1))));
+    in.push_back(options.scale ? full({}, *options.scale, compute)
+                               : 1 / sqrt(full({}, maximum(q.shape(-1), 1), compute)));
+    Attention op{.causal = options.causal};
+    if (mask) {
+      op.has_mask = mask.dtype() == DType::boolean;
+      op.zeros = Attention::Zeros::if_no_key;
+      in.push_back(in_context("the mask", [&] {
+        return broadcast_to(op.has_mask ? mask : mask.astype(compute),
+                            matrices(batch, q.shape(-2), k.shape(-2)));
+      }));
+    }
+    return make(op, in).astype(dtype);
+  });
+}
+
+}  // namespace faltung
