@@ -1,11 +1,15 @@
 """Measures Faltung, in float32, and prints Markdown. With no argument, it runs every benchmark.
 
+  deployed [NETWORK...]   networks that people deploy, beside ONNX Runtime and OpenVINO
+  kinds [NETWORK...]      their time by kind of step, against each kind's limit; no peer
+  widths                  a text recogniser on 100 new widths, beside ONNX Runtime
+  attention               its time and memory at two lengths; no peer
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
   training [NETWORK...]   a step and its peak memory, beside PyTorch
   layers [LAYER...]       the three passes of awkward layers, beside PyTorch
   choice [PASS...]        `auto` against the other methods and tiles on random layers; no peer
   micro                   each GEMM micro-kernel, as a share of the machine's peak; no peer
-  scaling [NETWORK...]    two threads over one
+  scaling [NETWORK...]    two threads over one, beside ONNX Runtime
   memory [NETWORK...]     the peak beside ONNX Runtime's; `volume` is one large 3-D convolution
   load [NETWORK...]       loading and the first run, beside ONNX Runtime
   opencl [NETWORK...]     inference, or for small_cnn a training step, beside tinygrad on OpenCL
@@ -31,12 +35,16 @@ from .timing import Settings
 # The function that runs each, and the collections of names that it takes. They are imported only
 # when needed, since some need the peers.
 BENCHMARKS = {
+    "deployed": ("deployed.run", ["deployed_networks.DEPLOYED"]),
+    "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
+    "widths": ("sizes.new_widths", []),
+    "attention": ("sizes.long_attention", []),
     "inference": ("inference.run", ["networks.NETWORKS"]),
     "training": ("training.run", ["networks.NETWORKS"]),
     "layers": ("layers.run", ["layers.LAYERS"]),
     "choice": ("choice.run", ["convolutions.OPERANDS"]),
     "micro": ("micro.run", []),
-    "scaling": ("scaling.run", ["networks.NETWORKS"]),
+    "scaling": ("scaling.run", ["networks.NETWORKS", "deployed_networks.DEPLOYED"]),
     "memory": ("memory.run", ["networks.NETWORKS", "memory.LAYERS"]),
     "load": ("loading.run", ["networks.NETWORKS"]),
     "opencl": ("opencl.run", ["networks.NETWORKS"]),

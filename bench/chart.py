@@ -1,4 +1,4 @@
-"""Draws Faltung's speed over each peer, from the latest results of inference and training."""
+"""Draws Faltung's speed over each peer, from the latest results of the benchmarks in SECTIONS."""
 
 import math
 from html import escape
@@ -9,7 +9,8 @@ from .libraries import PEERS
 from .models import BUILD
 
 TARGET = BUILD.parent.parent / "docs" / "performance.svg"
-WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 120, 60, 84, 12, 12
+SECTIONS = "deployed", "inference", "training"
+WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 135, 60, 84, 12, 12
 # There is no background, so these are mid-tones that show on both white and black.
 INK = "#7d8590"
 COLOURS = dict(
@@ -33,12 +34,12 @@ def box(x: float, y: float, width: float, height: float, colour: str) -> str:
 
 
 def draw() -> None:
-    sections = {name: report.load(name) for name in ("inference", "training")}
+    sections = {name: report.load(name) for name in SECTIONS}
     cases = [case for results in sections.values() for case in results.values()]
     machines = {(case["cpu"], case["threads"]) for case in cases}
     if len(machines) != 1:
         raise SystemExit(
-            "chart needs results of inference or training, all for one CPU and thread count, "
+            f"chart needs results of {' or '.join(SECTIONS)}, all for one CPU and thread count, "
             f"but {BUILD / 'results'} has {sorted(machines) or 'none'}"
         )
     ((cpu, threads),) = machines

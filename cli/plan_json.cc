@@ -18,9 +18,10 @@ Json::Fields call_fields(const ModelOptions& options, const Function& function,
 }
 
 Json::Fields step_fields(const Step& step) {
-  return {{"op", step.op},         {"algorithm", step.algorithm}, {"detail", step.detail},
-          {"device", step.device}, {"name", step.name},           {"dtype", to_string(step.dtype)},
-          {"shape", step.shape},   {"flops", step.flops},         {"bytes", step.bytes}};
+  return {{"op", step.op},          {"algorithm", step.algorithm}, {"detail", step.detail},
+          {"device", step.device},  {"name", step.name},           {"dtype", to_string(step.dtype)},
+          {"shape", step.shape},    {"flops", step.flops},         {"bytes", step.bytes},
+          {"traffic", step.traffic}};
 }
 
 Json::Fields memory_fields(const Memory& memory) {

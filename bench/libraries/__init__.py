@@ -1,7 +1,7 @@
 """The contestants, each in a module that only its own process imports.
 
-A module has a function for each kind of work that it enters: `inference`, and perhaps `training`
-and `layer`. Each takes the case, the number of threads and a mode, and returns a `Run`.
+A module has a function for each kind of work that it enters: `inference`, and perhaps `training`,
+`layer` and `sequence`. Each takes the case, the number of threads and a mode, and returns a `Run`.
 """
 
 from typing import NamedTuple
@@ -26,10 +26,11 @@ PYTORCH = Library(
         for layout in (", channels-last", "")
     ),
 )
+OPENVINO = Library("OpenVINO", "openvino", "openvino", ("latency",))
 PEERS = (
     ONNX_RUNTIME,
     PYTORCH,
-    Library("OpenVINO", "openvino", "openvino", ("latency",)),
+    OPENVINO,
     Library("ncnn", "ncnn", "ncnn", ("Winograd, packed",)),
     Library("MNN", "mnn", "MNN", ("high precision",)),
 )

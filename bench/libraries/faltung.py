@@ -21,6 +21,12 @@ def inference(model: Model, threads: int, mode: str) -> Run:
     return lambda: function(x)[0]
 
 
+def sequence(case: tuple[Model, list[Array]], threads: int, mode: str) -> Run:
+    """Each call takes the next of the inputs."""
+    function, inputs = ft.load(case[0].onnx).compile(threads=threads), iter(case[1])
+    return lambda: function(next(inputs))[0]
+
+
 def training(model: Model, threads: int, mode: str) -> Run:
     images, labels = model.input(), model.labels()
     network = ft.load(model.onnx)

@@ -54,6 +54,8 @@ struct Step {
   double flops;           ///< of the plain algorithm, whichever one runs
   /// The result, scratch and transformed weights together.
   std::int64_t bytes;
+  /// The bytes of its operands and its result, which it must move at least once.
+  std::int64_t traffic = 0;
 };
 
 /// What a call keeps in memory besides its arguments, its results and the parameters.

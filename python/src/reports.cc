@@ -14,6 +14,7 @@ void bind_reports(nb::module_& m) {
       .field("shape", &Step::shape)
       .field("flops", &Step::flops)
       .field("bytes", &Step::bytes)
+      .field("traffic", &Step::traffic)
       .printable();
   Record<Memory>(m, "Memory")
       .field("arena", &Memory::arena)

@@ -7,7 +7,7 @@
 
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
-#include "cpu/simd/softmax.h"
+#include "cpu/simd/normalize.h"
 #include "runtime/kernel_table.h"
 
 namespace faltung::cpu {
@@ -27,21 +27,22 @@ struct Matrices {
 
 class Attend {
  public:
-  Attend(const OnViews& viewed, const Extents& stored)
+  Attend(const OnViews& viewed, const Extents& stored, int threads)
       : op_(*as<Attention>(*viewed.op)),
         queries_(viewed.shapes[0].end()[-2]),
         keys_(viewed.shapes[1].end()[-2]),
         depth_(viewed.shapes[0].back()),
         value_depth_(viewed.shapes[2].back()),
         block_(round_up(ceil_div(keys_, ceil_div(keys_, kMostKeys)), gemm_.tile_rows)),
-        panels_(ceil_div(queries_, gemm_.panel_width)),
-        tasks_(product(stored) / (queries_ * value_depth_) * panels_),
+        matrices_(product(stored) / (queries_ * value_depth_)),
         y_(viewed.result(stored)) {
+    // A narrower panel is a little slower, but better than an idle thread.
+    while (tasks() < threads && gemm_.panel_width > gemm_.lanes) gemm_.panel_width /= 2;
     for (std::size_t i = 0; i < viewed.views.size(); ++i)
       in_.emplace_back(i == Attention::kScale ? Strided::compact({1, 1}) : viewed.views[i]);
   }
 
-  Int tasks() const { return tasks_; }
+  Int tasks() const { return matrices_ * panels(); }
   std::string detail() const { return text("{} queries by {} keys", gemm_.panel_width, block_); }
 
   Int scratch_bytes() const {
@@ -51,8 +52,8 @@ class Attend {
   }
 
   void run(const Launch& launch, Int index, Scratch scratch) const {
-    const Panel panel = panel_at(gemm_, index % panels_ * gemm_.panel_width, queries_);
-    const Task t{take_buffers(scratch), launch, index / panels_, panel};
+    const Panel panel = panel_at(gemm_, index % panels() * gemm_.panel_width, queries_);
+    const Task t{take_buffers(scratch), launch, index / panels(), panel};
     start(t);
     const Int end = op_.causal ? std::min(keys_, panel.first + panel.columns) : keys_;
     for (Int first = 0; first < end; first += block_) {
@@ -84,6 +85,7 @@ class Attend {
     Panel panel;
   };
 
+  Int panels() const { return ceil_div(queries_, gemm_.panel_width); }
   Int most_rows() const { return std::max(block_, value_depth_); }
 
   Buffers take_buffers(Scratch& scratch) const {
@@ -190,7 +192,7 @@ class Attend {
   simd::Loop add_ = map_loop(Scalar::add, DType::float32);
   simd::Loop where_ = simd::where_loop(sizeof(float));
   Attention op_;
-  Int queries_, keys_, depth_, value_depth_, block_, panels_, tasks_;
+  Int queries_, keys_, depth_, value_depth_, block_, matrices_;
   std::vector<Matrices> in_;
   Matrices y_;
 };
@@ -204,7 +206,7 @@ bool suits_attention(const Node& node) {
 }
 
 Kernel attention_kernel(const Request& request) {
-  const auto attend = std::make_shared<const Attend>(OnViews::of(request.node), request.shape());
+  const auto attend = std::make_shared<const Attend>(OnViews::of(request.node), request.shape(), request.threads.count());
   const Threads& threads = request.threads;
   const Int each = attend->scratch_bytes();
   return {.run =

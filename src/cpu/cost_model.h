@@ -93,8 +93,6 @@ constexpr Int kWindowPixels = 1024, kCopiedWindowPixels = 4096;
 /// A tap whose pixel neighbouring outputs share is bound by the FMA units. Any other waits for its
 /// load.
 constexpr double kSharedTap = 0.5, kLoadedTap = 1;
-/// A tap of channels that do not fill a vector, whose one sum cannot hide the latency.
-constexpr double kRaggedTap = 2;
 /// Storing one vector, and starting a tile of outputs.
 constexpr double kWindowStore = 3, kWindowTile = 8;
 
@@ -149,8 +147,10 @@ constexpr Int kChannelGradTiles = 4;
 
 }  // namespace cost
 
-/// The iterations of a loop over this many channels: whole vectors, then fours, then ones.
+/// The iterations of a loop over this many channels: whole vectors, then fours, then ones. AVX-512
+/// masks the rest instead.
 inline Int loop_steps(Int channels, Int lanes) {
+  if (lanes == 16) return ceil_div(channels, lanes);
   return channels / lanes + channels % lanes / 4 + channels % lanes % 4;
 }
 

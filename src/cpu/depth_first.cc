@@ -1,6 +1,7 @@
 // Runs a chain of kernels on bands of their data, so that the results between them never leave the
 // cache. Each thread walks down its own strip of the last result. A link's buffer holds a window of
 // its result, which keeps the rows that the next band reads again.
+#include <chrono>
 #include <cstring>
 
 #include "cpu/kernels.h"
@@ -25,6 +26,8 @@ struct Bands {
   };
   std::vector<Stage> stages;
   std::vector<std::vector<Turn>> strips;
+  /// The ticks of the clock that each link has taken, for `profile`.
+  mutable std::vector<std::atomic<Int>> ticks;
 
   /// Plans bands of about `length` elements of the last result.
   void plan(Int total, Int strip_count, Int length) {
@@ -80,6 +83,8 @@ struct Bands {
       operands.push_back(
           std::span(in).subspan(std::exchange(taken, taken + stage.operands), stage.operands));
     }
+    auto start = std::chrono::steady_clock::now();
+    Extents spent(stages.size());
     for (const auto& [link, base, dropped, run] : strips[strip]) {
       const Stage& stage = stages[link];
       Address out = launch.out;
@@ -91,7 +96,18 @@ struct Bands {
         out = operands[link + 1][stages[link + 1].operand] = windows[link] + -base * stage.item;
       }
       stage.row_kernel.run({operands[link], out, memory}, run);
+      const auto now = std::chrono::steady_clock::now();
+      spent[link] += (now - start).count();
+      start = now;
     }
+    for (std::size_t link = 0; link < stages.size(); ++link) ticks[link] += spent[link];
+  }
+
+  std::vector<double> shares() const {
+    std::vector<double> result(ticks.begin(), ticks.end());
+    const double total = std::max(1.0, std::reduce(result.begin(), result.end()));
+    for (double& share : result) share /= total;
+    return result;
   }
 };
 
@@ -102,6 +118,7 @@ std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Thre
     return element_count(link.node->type.shape).value();
   };
   const auto bands = std::make_shared<Bands>();
+  bands->ticks = std::vector<std::atomic<Int>>(links.size());
   Int weights = 0;
   for (const Link& link : links) {
     const Int item = item_size(link.node->type.dtype);
@@ -132,7 +149,8 @@ std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Thre
                           bands->run(launch, strip, launch.scratch + worker * each);
                         });
                       },
-                  .scratch_bytes = each * threads.count()};
+                  .scratch_bytes = each * threads.count(),
+                  .shares = std::bind_front(&Bands::shares, bands)};
   }
   return std::nullopt;
 }

@@ -1,7 +1,7 @@
 #include "functions/norm.h"
 
 #include "cpu/kernels.h"
-#include "cpu/simd/softmax.h"
+#include "cpu/simd/normalize.h"
 
 namespace faltung::cpu {
 
@@ -17,10 +17,9 @@ Kernel layer_norm_kernel(const Request& request) {
   const auto rows = [width, normalize = simd::norm_kernels().normalize,
                      epsilon = static_cast<float>(as<LayerNorm>(request.node)->epsilon)](
                         const Launch& launch, Int begin, Int end) {
-    for (Int i = begin * width; i < end * width; i += width) {
-      normalize(launch.in[0].as<const float>() + i, launch.in[1].as<const float>(),
-                launch.in[2].as<const float>(), epsilon, launch.out.as<float>() + i, width);
-    }
+    normalize(launch.in[0].as<const float>() + begin * width, launch.in[1].as<const float>(),
+              launch.in[2].as<const float>(), epsilon, launch.out.as<float>() + begin * width,
+              end - begin, width);
   };
   return {.run =
               [=, threads = request.threads,

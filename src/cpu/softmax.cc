@@ -1,7 +1,7 @@
 #include "functions/softmax.h"
 
 #include "cpu/kernels.h"
-#include "cpu/simd/softmax.h"
+#include "cpu/simd/normalize.h"
 
 namespace faltung::cpu {
 

@@ -17,6 +17,7 @@ namespace faltung::cpu {
 namespace {
 
 thread_local bool workers_awake = false;
+thread_local Int tasks_shared = 0;
 
 }  // namespace
 
@@ -89,7 +90,10 @@ void Threads::session(const std::function<void()>& work) const {
   if (Workers* workers = pool_->started()) workers->rest();
 }
 
+Int Threads::shared_tasks() { return tasks_shared; }
+
 void Threads::distribute(Int tasks, const std::function<void(Int, int)>& f) const {
+  tasks_shared += tasks;
   // Each worker starts on its own share, so that a core tends to meet the same part of an image in
   // one layer after another, and then helps the others.
   struct alignas(64) Share {

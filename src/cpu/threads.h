@@ -45,6 +45,9 @@ class Threads {
              [&](Int task, int /*worker*/) { f(task * run, std::min(items, (task + 1) * run)); });
   }
 
+  /// How many tasks the calling thread has shared out so far. Tests count a step's tasks by it.
+  static Int shared_tasks();
+
   /// A few microseconds of streaming, which pays for handing a task to another core.
   static constexpr Int kTaskElements = 16384;
 

@@ -49,8 +49,9 @@ struct WinogradMatrices {
 
   /// The weights carry the divisions of Lagrange's interpolation, as they are transformed only
   /// once.
-  static constexpr Matrix<kTile, 3> weights() {
-    Matrix<kTile, 3> g = powers<3>();
+  template <int Taps = 3>
+  static constexpr Matrix<kTile, Taps> weights() {
+    Matrix<kTile, Taps> g = powers<Taps>();
     for (int i = 0; i < kTile - 1; ++i) {
       for (int other = 0; other < kTile - 1; ++other) {
         if (other == i) continue;

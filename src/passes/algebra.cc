@@ -51,6 +51,23 @@ Expr empty_product(const Expr& x, const Facts& /*facts*/) {
   return no_terms ? zeros_like(x) : Expr();
 }
 
+// (a / c) * s becomes a * (s / c), for fixed c and s. This saves the division of a hard swish.
+Expr merge_scales(const Expr& x, const Facts& facts) {
+  if (facts.math() == Math::strict || !is_map(x, Scalar::multiply) || !is_float(x.dtype()))
+    return {};
+  for (const std::size_t i : {0, 1}) {
+    const Expr& quotient = operand(x, i);
+    const Expr& scale = operand(x, 1 - i);
+    if (!is_map(quotient, Scalar::divide) || !facts.read_once(quotient) || facts.fixed(quotient) ||
+        !facts.fixed(scale) || !as<Broadcast>(scale))
+      continue;
+    // A modest divisor cannot take the scale out of range by much.
+    const double divisor = std::abs(uniform_value(operand(quotient, 1)).value_or(0));
+    if (divisor >= 1 && divisor <= 256) return operand(quotient) * (scale / operand(quotient, 1));
+  }
+  return {};
+}
+
 Expr small_power(const Expr& x, const Facts& /*facts*/) {
   if (!is_map(x, Scalar::power)) return {};
   const Expr& base = operand(x);

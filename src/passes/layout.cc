@@ -29,8 +29,17 @@ Exprs all_as(const std::vector<Held>& operands, Channels layout) {
   return result;
 }
 
+/// The body of a loop may hold weights that have been through this pass.
+bool is_placed(const Expr& x) {
+  if (const auto* conv = as<Conv>(x)) return conv->layouts.x == Channels::last;
+  const auto* gradient = as<MaxPoolGrad>(x);
+  const Pool* pool = gradient != nullptr ? &gradient->pool : as<Pool>(x);
+  return pool != nullptr && pool->layouts.x == Channels::last;
+}
+
 Held place(const Expr& x, const std::vector<Held>& in) {
   using enum Channels;
+  if (is_placed(x)) return {with_inputs(x, all_as(in, first))};
   if (const auto* conv = as<Conv>(x)) {
     Conv op = *conv;
     op.layouts = {last, last};
@@ -52,6 +61,11 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     Exprs operands = all_as(in, first);
     operands[0] = in[0].value;
     return {make(Resample{moved(op->axis, channels_last_order(x.ndim()))}, operands), last};
+  }
+  // Regrouping the pixels, as where an image becomes a list of tokens.
+  if (as<Reshape>(x) && in[0].layout == last && x.ndim() > 2 && x.shape(0) == operand(x).shape(0) &&
+      x.shape(1) == operand(x).shape(1)) {
+    return {make(Reshape{permuted(x.shape(), channels_last_order(x.ndim()))}, {in[0].value}), last};
   }
   // A network that works channels-last for a while says so with transposes.
   if (const auto* move = as<Transpose>(x); move != nullptr && x.ndim() > 2 &&

@@ -8,7 +8,6 @@
 #include "ops/movement.h"
 #include "passes/fused.h"
 #include "passes/rules.h"
-#include "passes/view.h"
 
 namespace faltung::rules {
 
@@ -130,18 +129,6 @@ Expr broadcast_into_matmul(const Expr& x, const Facts& /*facts*/) {
     return broadcast_to(make(Matmul{op->transpose_a, op->transpose_b, true}, inputs), x.shape());
   }
   return {};
-}
-
-// Transposes that undo each other across a reshape, as where an image becomes a list of tokens.
-Expr moves_to_reshape(const Expr& x, const Facts& /*facts*/) {
-  if (!as<Transpose>(x) || !as<Reshape>(operand(x))) return {};
-  const Expr& first = operand(operand(x));
-  if (!as<Transpose>(first)) return {};
-  std::optional view = View{operand(first), Strided::compact(extents(operand(first)))};
-  for (const Expr& move : {first, operand(x), x}) {
-    if (view) view = look_through(move, *std::move(view));
-  }
-  return view && view->access.is_all_of(count(x)) ? view->base.reshape(x.shape()) : Expr();
 }
 
 // Neighbouring slices of one value that are concatenated again.

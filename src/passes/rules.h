@@ -9,6 +9,7 @@ namespace faltung::rules {
 Expr drop_annotation(const Expr& x, const Facts& facts);
 Expr drop_identity(const Expr& x, const Facts& facts);
 Expr empty_product(const Expr& x, const Facts& facts);
+Expr merge_scales(const Expr& x, const Facts& facts);
 Expr small_power(const Expr& x, const Facts& facts);
 Expr mask_before_unpooling(const Expr& x, const Facts& facts);
 Expr compute_before_broadcast(const Expr& x, const Facts& facts);
@@ -31,7 +32,6 @@ Expr transpose_to_reshape(const Expr& x, const Facts& facts);
 Expr transpose_before_broadcast(const Expr& x, const Facts& facts);
 Expr transpose_into_matmul(const Expr& x, const Facts& facts);
 Expr broadcast_into_matmul(const Expr& x, const Facts& facts);
-Expr moves_to_reshape(const Expr& x, const Facts& facts);
 Expr join_slices(const Expr& x, const Facts& facts);
 Expr transpose_before_enlarging(const Expr& x, const Facts& facts);
 

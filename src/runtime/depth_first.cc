@@ -51,6 +51,7 @@ void join_chain(std::span<Task> tasks, const Kernel& kernel, std::vector<Lifetim
   }
   last.in = std::move(in);
   last.kernel.run = kernel.run;
+  last.kernel.shares = kernel.shares;
   scratch.bytes = last.kernel.scratch_bytes = kernel.scratch_bytes;
 }
 

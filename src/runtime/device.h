@@ -59,6 +59,8 @@ struct Kernel {
   std::optional<RowKernel> row_kernel{};
   /// An operand whose memory the result may take over.
   std::optional<std::size_t> overwrites{};
+  /// For a depth-first chain, each link's share of the time that its runs have taken so far.
+  std::function<std::vector<double>()> shares{};
   /// Whether a device with memory of its own leaves this work to the CPU.
   bool on_host = false;
   /// Whether its products may round their operands to TF32's 11 bits.

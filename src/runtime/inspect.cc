@@ -1,6 +1,7 @@
 // Looking inside a compiled function: its steps, memory and time.
 #include <faltung/function.h>
 
+#include "passes/fused.h"
 #include "runtime/function_impl.h"
 
 namespace faltung {
@@ -69,6 +70,14 @@ void add_times(const Executable& executable, const Function::Arguments& operands
 
 Step describe_step(const Node& node, std::string device) {
   const Extents shape = to_extents(node.type.shape);
+  const Int result_bytes = product(shape) * item_size(node.type.dtype);
+  Int traffic = result_bytes;
+  // A region may read only a part of an operand.
+  const Region* region = region_of(node);
+  for (const Expr& x : node.inputs) {
+    const Int read = region != nullptr ? std::min(count(x), product(region->shape)) : count(x);
+    traffic += read * item_size(x.dtype());
+  }
   return {.op = node.op->name(),
           .algorithm = "",
           .detail = node.op->attributes(),
@@ -77,7 +86,8 @@ Step describe_step(const Node& node, std::string device) {
           .dtype = node.type.dtype,
           .shape = shape,
           .flops = node.op->flops(node),
-          .bytes = product(shape) * item_size(node.type.dtype)};
+          .bytes = result_bytes,
+          .traffic = traffic};
 }
 
 std::vector<Step> Function::steps(const Arguments& arguments) const {

@@ -10,6 +10,7 @@
 #include "passes/fused.h"
 #include "passes/passes.h"
 #include "runtime/interrupt.h"
+#include "runtime/loop_kernel.h"
 
 namespace faltung {
 
@@ -40,18 +41,8 @@ Expr narrow_on_host(const Expr& x, Exprs operands) {
 }
 
 void launch(const Schedule::Task& task, const auto& buffers, std::vector<Address>& in) {
-  if (task.fused_into_next) return;
-  try {
-    if (task.packed && task.kernel.packing) {
-      const Packing& packing = *task.kernel.packing;
-      packing.run(in[packing.operand], buffers[*task.packed]);
-      in[packing.operand] = buffers[*task.packed];
-    }
-    task.kernel.run({in, buffers[task.out], buffers[task.scratch]});
-  } catch (Error& error) {
-    error.add_context(task.node.node().op->name() + ": ", in_node(task.node.name()));
-    throw;
-  }
+  task.launch(in, buffers[task.out], buffers[task.scratch],
+              task.packed ? buffers[*task.packed] : Address());
 }
 
 /// It stops short of overflowing, far beyond any memory.
@@ -89,7 +80,9 @@ Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
                 std::span<const Rule> extra) {
   PassContext context{math, {}, trace, device.compiles_regions()};
   for (const Parameter& updated : graph.updated) context.updated.insert(&updated.node());
-  const auto has_kernel = [&](const Node& node) { return device.has_kernel(node); };
+  const auto has_kernel = [&](const Node& node) {
+    return repeats(node) || device.has_kernel(node);
+  };
   graph.outputs = optimize(graph.outputs, has_kernel, context, extra);
   return graph;
 }
@@ -214,12 +207,14 @@ std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
 std::vector<Tensor> Plan::run(std::span<const Tensor> arguments,
                               std::vector<double>* seconds) const {
   if (seconds == nullptr) return run_watched(arguments, {});
-  return run_watched(arguments, [&](const auto& /*task*/, const auto& /*memory*/, const auto& run) {
+  return run_watched(arguments, [&](const auto& task, const auto& /*memory*/, const auto& run) {
     const auto start = std::chrono::steady_clock::now();
     run();
     device_->wait();
-    seconds->push_back(
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    const std::vector<double> shares = task.kernel.shares ? task.kernel.shares() : std::vector{1.0};
+    seconds->resize(seconds->size() + 1 - shares.size());
+    for (const double share : shares) seconds->push_back(share * took.count());
   });
 }
 

@@ -6,6 +6,7 @@
 #include "passes/fused.h"
 #include "runtime/concat_alias.h"
 #include "runtime/depth_first.h"
+#include "runtime/loop_kernel.h"
 #include "runtime/memory_planner.h"
 
 namespace faltung {
@@ -132,8 +133,10 @@ class Scheduler {
       placement.pitches.push_back(alias != nullptr ? alias->pitch : 0);
       placement.in_place.push_back(lies_in(in, x));
     }
+    LoopKernel loop;
     try {
-      task.kernel = device_->lower(x.node(), placement);
+      if (repeats(x.node())) loop = loop_kernel(x.node(), fixed, device_, math_);
+      task.kernel = loop.kernel.run ? loop.kernel : device_->lower(x.node(), placement);
     } catch (Error& error) {
       error.add_context(x.node().op->name() + ": ", in_node(x.name()));
       throw;
@@ -142,6 +145,10 @@ class Scheduler {
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       const bool prepacked = packing && packing->operand == i && fixed[i];
       task.in.push_back(prepacked ? add_weight(storage_of(inputs[i]), packing) : read(inputs[i]));
+    }
+    for (const std::shared_ptr<Weight>& weight : loop.weights) {
+      task.in.push_back({Kind::weight, result_.weights.size()});
+      result_.weights.push_back(weight);
     }
     if (packing && !fixed[packing->operand]) task.packed = reserve(packing->bytes);
     task.scratch = reserve(task.kernel.scratch_bytes);
@@ -212,6 +219,22 @@ class Scheduler {
 };
 
 }  // namespace
+
+void Schedule::Task::launch(std::span<Address> operands, Address result, Address work,
+                            Address packing) const {
+  if (fused_into_next) return;
+  try {
+    if (packed && kernel.packing) {
+      Address& operand = operands[kernel.packing->operand];
+      kernel.packing->run(operand, packing);
+      operand = packing;
+    }
+    kernel.run({operands, result, work});
+  } catch (Error& error) {
+    error.add_context(node.node().op->name() + ": ", in_node(node.name()));
+    throw;
+  }
+}
 
 bool is_alias(const Expr& x) { return as<Reshape>(x) || as<Part>(x); }
 

@@ -30,6 +30,9 @@ struct Schedule {
     std::optional<Place> packed;
     /// Whether it runs in bands as a part of the next task, and so is not launched itself.
     bool fused_into_next = false;
+
+    /// Runs it, given where its places lie. It may change `operands`.
+    void launch(std::span<Address> operands, Address result, Address work, Address packing) const;
   };
 
   std::vector<Task> tasks;

@@ -1,4 +1,4 @@
-// Convolutions by every algorithm, pools, norms and losses, each with its gradients.
+// Convolutions by every algorithm, pools, norms, losses and loops, each with its gradients.
 #include <faltung/array.h>
 #include <faltung/conv.h>
 #include <faltung/elementwise.h>
@@ -6,6 +6,7 @@
 #include <faltung/network.h>
 #include <faltung/random.h>
 
+#include "functions/loop.h"
 #include "selftest/cases.h"
 
 namespace faltung {
@@ -85,6 +86,15 @@ void add_convolutions(std::vector<KernelCase>& cases) {
       {"3-D, strided", {1, 5, 6, 5, 7}, {6, 5, 2, 3, 2}, {.stride = {2, 1, 2}}, {automatic, gemm}},
       {"float64", {2, 5, 7, 6}, {6, 5, 3, 2}, {.stride = {1, 2}}, plain, DType::float64},
   };
+  cases.push_back({.name = "conv 3x3 at stride 2, wide enough for Winograd",
+                   .build =
+                       [](Leaves& leaves) {
+                         const Expr x = leaves.random({1, 23, 24, 64}).transpose({0, 3, 1, 2});
+                         const Expr w = leaves.weights({64, 64, 3, 3});
+                         return Exprs{
+                             conv(x, w, {.stride = 2, .padding = 1}).transpose({0, 2, 3, 1})};
+                       },
+                   .is_cpu_only = true});
   for (const ConvCase& layer : layers) {
     for (const Algorithm algorithm : layer.algorithms) {
       cases.push_back({text("conv {}: {}", layer.name, algorithm),
@@ -138,10 +148,56 @@ void add_norms(std::vector<KernelCase>& cases) {
       {"layer_norm", [](Leaves& leaves) {
          return Exprs{layer_norm(leaves.random({7, 99}), leaves.random({99}), leaves.random({99}))};
        }});
+  cases.push_back({"group_norm and softmax", [](Leaves& leaves) {
+                     const Expr x = leaves.random({2, 6, 5, 7});
+                     return Exprs{group_norm(max_pool(x, 2), 3), softmax(x, 1), softmax(x)};
+                   }});
   cases.push_back({"softmax and cross_entropy", [](Leaves& leaves) {
                      const Expr z = leaves.random({9, 17});
                      return with_gradients(leaves,
                                            cross_entropy(z * 30, leaves.indices({9}, 0, 17)), {z});
+                   }});
+}
+
+void add_attention(std::vector<KernelCase>& cases) {
+  cases.push_back({"attention, causal, with heads split and joined", [](Leaves& leaves) {
+                     const Exprs qkv =
+                         split(leaves.random({2, 101, 9, 5}).transpose({0, 2, 1, 3}), 3, 1);
+                     const Expr y = attention(qkv[0], qkv[1], qkv[2], {.causal = true});
+                     return Exprs{y.transpose({0, 2, 1, 3})};
+                   }});
+  cases.push_back({"attention, masked", [](Leaves& leaves) {
+                     const Expr q = leaves.random({2, 7, 6});
+                     const Expr k = leaves.random({2, 19, 6});
+                     const Expr v = leaves.random({19, 3});
+                     const Expr bias = leaves.random({7, 19});
+                     return Exprs{attention(q, k, v, {bias}),
+                                  attention(q, k, v, {less(bias, -1.5)})};
+                   }});
+}
+
+/// What networks do between their convolutions.
+void add_connections(std::vector<KernelCase>& cases) {
+  cases.push_back({"split, resize and concat in place", [](Leaves& leaves) {
+                     const auto layer = [&](const Expr& x, Int filters) {
+                       const Expr w = leaves.weights({filters, x.shape(1).value(), 3, 3});
+                       return silu(conv(x, w, {.padding = 1}));
+                     };
+                     const Exprs halves = split(layer(leaves.random({2, 3, 6, 8}), 10), 2, 1);
+                     const Expr enlarged = resize(layer(max_pool(halves[0], 2), 19),
+                                                  {.scale = {2}, .mode = Interpolation::linear});
+                     const Expr sum = halves[1] + layer(halves[1], 5);
+                     return Exprs{layer(concat({halves[0], halves[1], sum, enlarged}, 1), 2)};
+                   }});
+  cases.push_back({"loop", [](Leaves& leaves) {
+                     const auto step = [](Operands in) {
+                       const Expr next = tanh(matmul(in[0], in[2]) / 4 + in[1]);
+                       return Exprs{next, next};
+                     };
+                     const Loop loop{std::make_shared<Loop::Body>(step), 1, 1};
+                     const Exprs in = {leaves.random({2, 5}), leaves.random({3, 2, 5}),
+                                       leaves.weights({5, 5})};
+                     return with_gradients(leaves, loop(in)[1], in);
                    }});
 }
 
@@ -151,6 +207,8 @@ void add_layer_cases(std::vector<KernelCase>& cases) {
   add_convolutions(cases);
   add_pools(cases);
   add_norms(cases);
+  add_attention(cases);
+  add_connections(cases);
 }
 
 }  // namespace faltung

@@ -49,6 +49,35 @@ TEST(CpuChoices, EveryMethodIsRightAndNoTilingChangesABit) {
   EXPECT_EQ(methods, 6);  // direct, planar, and Winograd's four tiles
 }
 
+TEST(CpuChoices, StridedWinogradIsRightAtEveryEdge) {
+  Rng rng(4);
+  for (const Extents& shape :
+       {Extents{2, 5, 13, 17}, {1, 19, 12, 8}, {1, 3, 3, 4}, {1, 4, 5, 9, 14}}) {
+    for (const Int padding : {0, 1}) {
+      Extents filters(shape.size(), 3);
+      filters[0] = 21;
+      filters[1] = shape[1];
+      const Expr x = input("x", to_shape(shape));
+      const Expr w = input("w", to_shape(filters));
+      const Expr y = conv(x, w, {.stride = 2, .padding = padding});
+      const Tensor xs = random_tensor(rng, shape);
+      const Tensor ws = random_tensor(rng, filters);
+      const Tensor expected = function({x, w}, {y}, {.device = "reference"})({xs, ws})[0];
+      const Placement placement{{false, true}, {0, 0}};
+      const cpu::Request request{y.node(), placement, {3, true}, Math::standard};
+      int tilings = 0;
+      for (const cpu::ConvChoice& choice : cpu::conv_choices(request)) {
+        if (choice.method.kind != cpu::Method::Kind::winograd) continue;
+        const Kernel kernel = cpu::conv_kernel(request, choice);
+        ASSERT_TRUE(close(run_kernel(request.threads, kernel, xs, ws, y), expected, 2e-5))
+            << to_string(shape) << ", " << to_string(choice);
+        ++tilings;
+      }
+      EXPECT_GT(tilings, 0);
+    }
+  }
+}
+
 TEST(CpuChoices, EveryWeightGradientIsRight) {
   Rng rng(2);
   const Expr x = input("x", {2, 3, 14, 11});

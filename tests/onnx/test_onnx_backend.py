@@ -24,8 +24,8 @@ IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax Loop LpNormal
 LRN LSTM MatMul Max MaxPool MaxUnpool Mean Min Mish Mod Mul Neg NegativeLogLikelihoodLoss
 NonMaxSuppression NonZero Not OneHot Or Pad Pow PRelu QuantizeLinear Range Reciprocal ReduceL1
 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-ReduceSumSquare Relu Reshape Resize RMSNormalization Round ScatterElements ScatterND Selu
-SequenceAt SequenceConstruct SequenceEmpty SequenceInsert Shape Sigmoid Sign Sin Sinh Size
+ReduceSumSquare Relu Reshape Resize RMSNormalization RNN Round ScatterElements ScatterND
+Selu SequenceAt SequenceConstruct SequenceEmpty SequenceInsert Shape Sigmoid Sign Sin Sinh Size
 Slice Softmax SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth Split SplitToSequence Sqrt
 Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample
 Where Xor

@@ -33,7 +33,7 @@ def resize(*inputs, at="half_pixel", **attributes):
 
 
 def recurrent(op, directions, *further, **attributes):
-    width, outputs = (12, "y h c") if op == "LSTM" else (9, "y h")
+    width, outputs = {"LSTM": (12, "y h c"), "GRU": (9, "y h"), "RNN": (3, "y h")}[op]
     weights = (directions, width, 4), (directions, width, 3), (directions, 2 * width)
     if directions == 2:
         attributes["direction"] = "bidirectional"
@@ -75,6 +75,8 @@ CASES = [
         activation_alpha=[0.3, 0.5, 1.5],
         activation_beta=[0.4, 0.7],
     ),
+    recurrent("RNN", 1, activations=["Relu"], opset=7),
+    recurrent("RNN", 2, np.int32([4, 5, 1]), (2, 3, 3)),
     recurrent("GRU", 1, clip=0.75, opset=7),
     recurrent("GRU", 2, np.int32([1, 5, 3]), (2, 3, 3), linear_before_reset=1),
     case("InstanceNormalization", IMAGE, (4,), (4,), epsilon=0.25, opset=7),
@@ -140,10 +142,8 @@ def test_results(description, load, device, rng):
     proto, x = build(description, rng)
     expected = run_onnxruntime(proto, x=x)
     known = load(proto).compile(device=device)
-    # A recurrent operator must know its number of steps.
-    free = 1 if description[0] in ("LSTM", "GRU") else 0
-    proto.graph.input[0].type.tensor_type.shape.dim[free].dim_param = "n"
-    unknown = ft.input("x", [None if i == free else n for i, n in enumerate(x.shape)], x.dtype)
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    unknown = ft.input("x", [None, *x.shape[1:]], x.dtype)
     for f in known, ft.function([unknown], load(proto)(unknown), device=device):
         for actual, value in zip(f(x), expected, strict=True):
             assert_same(actual, value)

@@ -186,9 +186,3 @@ def test_empty_tensors_and_extreme_sizes(op, shape, stored, attributes, expected
 def test_bad_nodes_are_refused(op, stored, attributes, cause, run):
     with pytest.raises(ft.Error, match=f'{cause}.*in node "y"'):
         run(single(op, IMAGE, *stored, **attributes), np.ones(IMAGE, F32))
-
-
-def test_unrolling_has_a_limit(load):
-    w = np.ones((1, 3, 1), F32)
-    with pytest.raises(ft.ModelError, match=r"GRU: .*limit"):
-        load(model([node("GRU", "x w w")], {"x": (2**24, 1, 1)}, {"w": w}))

@@ -1,46 +1,10 @@
 // Every rewrite, on a graph where it must fire and on one like it where it would be wrong.
-#include <cmath>
+#include "support/rewrites.h"
 
-#include "support/testing.h"
+#include <cmath>
 
 namespace faltung::test {
 namespace {
-
-using Outputs = std::vector<Expr>;
-using ::testing::ElementsAre;
-
-class Rewrites : public ::testing::Test {
- protected:
-  Rng rng{1};
-  Expr x = input("x", {2, 4, 6, 5});
-  Expr m = input("m", {4, 4});
-  std::vector<Tensor> arguments = {random_tensor(rng, {2, 4, 6, 5}), random_tensor(rng, {4, 4})};
-  Parameter w = parameter(random_tensor(rng, {4, 4, 3, 3}));
-  Parameter c = parameter(random_tensor(rng, {4, 1, 1}));
-  Expr y = conv(x, w, {.padding = 1});
-
-  /// How often the rewrite fires, having checked that the result is right.
-  int count(const std::string& rewrite, const Outputs& outputs,
-            const FunctionOptions& options = {}) {
-    const Function f = function({x, m}, outputs, options);
-    const Verification report = f.verify(arguments);
-    EXPECT_TRUE(report.ok) << to_string(report);
-    if (options.updates.empty()) {
-      EXPECT_TRUE(matches_reference({x, m}, outputs, arguments, 2e-5, options));
-    }
-    return f.rewrites(arguments)[rewrite];
-  }
-
-  std::vector<std::string> ops(const Outputs& outputs) {
-    count("", outputs);
-    std::vector<std::string> result;
-    for (const Step& step : function({x, m}, outputs).steps(arguments)) result.push_back(step.op);
-    return result;
-  }
-};
-
-#define EXPECT_FIRES(rewrite, ...) EXPECT_GT(count(rewrite, __VA_ARGS__), 0)
-#define EXPECT_SPARES(rewrite, ...) EXPECT_EQ(count(rewrite, __VA_ARGS__), 0)
 
 TEST_F(Rewrites, Sharing) {
   EXPECT_FIRES("share", {tanh(x * 2) + tanh(x * 2)});
@@ -186,6 +150,59 @@ TEST_F(Rewrites, DenseLayersOnChannelsLast) {
   EXPECT_SPARES("fuse_bias", {matmul(m, dense).reshape({8, 2}) + v[{Range{0, 2}}]});
 }
 
+TEST_F(Rewrites, MergeScales) {
+  EXPECT_FIRES("merge_scales", {c * (x / 6)});
+  for (const Expr& other : {x / 1e-30 * c, x / 6 * x, 6 / x * c})
+    EXPECT_SPARES("merge_scales", {other});
+  EXPECT_SPARES("merge_scales", {x / 6 * c}, {.math = Math::strict});
+}
+
+TEST_F(Rewrites, PointwiseConvolutionsGoWhereThereAreFewerPixels) {
+  const auto layer = [&](const Expr& in, std::int64_t filters, std::int64_t taps = 1) {
+    return conv(in, parameter(random_tensor(rng, {filters, in.shape(1).value(), taps, taps})));
+  };
+  const Expr wide = tanh(layer(y, 48));
+  const auto resized = [&](const Expr& in, double scale) {
+    return resize(in, {.scale = {scale}, .mode = Interpolation::linear});
+  };
+  EXPECT_EQ(count("conv_before_enlarging", {layer(resized(wide, 2), 8)}), 2);
+  EXPECT_SPARES("conv_before_enlarging", {layer(resized(wide, 2), 8, 3)});
+  EXPECT_SPARES("conv_before_enlarging", {layer(resized(wide, 0.5), 8)});
+  EXPECT_SPARES("conv_before_enlarging", {layer(resized(wide, 2), 8)}, {.math = Math::strict});
+  const Expr skip = tanh(resized(y, 2));
+  EXPECT_FIRES("conv_of_each_part", {layer(concat({skip, resized(wide, 2), -skip}, 1), 8)});
+  EXPECT_SPARES("conv_of_each_part", {layer(concat({wide, y}, 1), 8)});
+  EXPECT_FIRES("pool_before_conv", {avg_pool(layer(wide, 8), 3, {.stride = 2, .padding = 1})});
+  EXPECT_SPARES("pool_before_conv", {max_pool(layer(wide, 8), 2)});
+  EXPECT_SPARES("pool_before_conv", {avg_pool(layer(wide, 8, 3), 2)});
+  EXPECT_FIRES("transpose_before_enlarging", {resized(y, 2)});
+}
+
+TEST_F(Rewrites, TokensAndShufflesKeepTheLayout) {
+  const Expr tokens = swapaxes(y.reshape({2, 4, 30}), 1, 2);
+  const Expr image = swapaxes(matmul(tokens, m), 1, 2).reshape(y.shape());
+  EXPECT_THAT(ops({conv(image, w)}), ElementsAre("conv", "matmul", "conv"));
+  const Expr shuffled = swapaxes(tanh(y).reshape({2, 2, 2, 6, 5}), 1, 2).reshape(y.shape());
+  EXPECT_THAT(ops({conv(shuffled, w)}), ElementsAre("conv", "transpose", "conv"));
+}
+
+TEST_F(Rewrites, SplitsAndDenseBlocksCopyNothing) {
+  const auto layer = [&](const Expr& in) {
+    return conv(in, parameter(random_tensor(rng, {2, in.shape(1).value(), 3, 3})), {.padding = 1});
+  };
+  const Outputs halves = split(silu(y), 2, 1);
+  const Outputs block = {layer(concat({halves[0], halves[1], halves[1] + layer(halves[1])}, 1))};
+  EXPECT_FIRES("join_slices", block);
+  EXPECT_THAT(ops(block), ElementsAre("conv", "conv", "conv"));
+  EXPECT_SPARES("join_slices", {concat({halves[1], halves[0]}, 1), concat(halves, 2)});
+
+  Outputs features = {y};
+  for (int i = 0; i < 4; ++i) features.push_back(layer(relu(concat(features, 1) - 1)));
+  EXPECT_EQ(count("nest_concats", {features.back()}), 2);
+  EXPECT_THAT(ops({features.back()}), Not(::testing::Contains("concat")));
+  EXPECT_SPARES("nest_concats", {concat({y, x}, 0), concat({y, x, x}, 1)});
+}
+
 TEST_F(Rewrites, ConcatWithoutCopies) {
   using ::testing::Contains;
   const Expr wide = parameter(random_tensor(rng, {3, 8, 3, 3}));
@@ -195,10 +212,12 @@ TEST_F(Rewrites, ConcatWithoutCopies) {
   EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide)}),
               ElementsAre("conv", "max_pool", "conv_input_grad", "conv"));
   EXPECT_THAT(ops({concat({exp(m), matmul(m, m)}, 0)}), ElementsAre("elementwise", "matmul"));
+  for (const Expr& part :
+       {tanh(up), up + skip, tanh(skip),
+        resize(max_pool(skip, {2, 1}), {.size = {skip.shape(2), skip.shape(3)}})})
+    EXPECT_THAT(ops({conv(concat({skip, part}, 1), wide)}), Not(Contains("concat")));
   // Each of these has a part that must be copied, beside one that need not be.
-  EXPECT_THAT(ops({conv(concat({skip, tanh(up)}, 1), wide)}), Contains("concat"));
   EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide), sum(skip)}), Contains("concat"));
-  EXPECT_THAT(ops({conv(concat({skip, up + skip}, 1), wide)}), Contains("concat"));
   EXPECT_THAT(ops({conv(concat({skip, skip}, 1), wide)}), Contains("concat"));
   EXPECT_THAT(ops({conv(concat({skip, up}, 1), wide), conv(concat({up, skip}, 1), wide)}),
               Contains("concat"));

@@ -142,6 +142,13 @@ CASES = {
     ),
     "layer_norm": (partial(ft.layer_norm, axis=2), IMAGE, (5, 6), (6,)),
     "group_norm": (lambda x, a, b: ft.group_norm(x, 2, a, b), IMAGE, (4,), (4,)),
+    "attention": (
+        lambda q, k, v, bias: [
+            ft.attention(q, k, v, mask=bias, causal=True),
+            ft.attention(q, k, v, mask=np.tri(3, 5, -1, dtype=bool), scale=0.7),
+        ],
+        *((2, 3, 4), (2, 5, 4), (5, 2), (3, 5)),
+    ),
     "stable forms": (
         lambda x: [ft.log(p) for p in (ft.softmax(x), 1 - ft.sigmoid(x), 1 + ft.exp(x))],
         MATRIX,

@@ -88,13 +88,10 @@ struct Table {
       const Int tiles = product(size) / width * (width / 7 + width % 7 / 3 + width % 7 % 3);
       const auto taps = static_cast<double>(geometry.taps());
       const auto pixels = static_cast<double>(product(size));
-      const Int whole = channels / lanes;
       const double tap = run > 1 ? cost::kSharedTap : cost::kLoadedTap;
       const double vector = pixels * (tap * taps + cost::kWindowStore) +
                             static_cast<double>(tiles) * (taps + cost::kWindowTile);
-      const double ragged_step = pixels * (cost::kRaggedTap * taps + cost::kWindowTile);
-      return static_cast<double>(whole) * vector +
-             static_cast<double>(loop_steps(channels, lanes) - whole) * ragged_step +
+      return static_cast<double>(ceil_div(channels, lanes)) * vector +
              static_cast<double>(entries(size)) + cost::kPointer * pixels;
     };
     return {.fits = fits, .cycles = cycles};

@@ -115,6 +115,7 @@ void Tiles::list_outputs(const Grid& out, const Dims& corner, Int* offsets) cons
 void Tiles::transform_input(const Job<float>& job, TileWork& work, Dims corner, Int first,
                             Int channels, float* to, Int pitch) const {
   const ConvGeometry& output_tile = job.output_tile;
+  for (const int axis : {kHeight, kWidth}) corner[axis] *= output_tile.stride[axis];
   for (int axis = 0; axis <= kWidth; ++axis) corner[axis] -= output_tile.before[axis];
   work.forward(transform.kernels.input, transform.shape.inputs, output_tile.in,
                output_tile.dilation, corner, job.x, job.padding, first, channels, to, pitch);

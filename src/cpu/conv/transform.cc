@@ -51,6 +51,21 @@ Transform winograd(const Method& method, Int rows) {
           .cycles = static_cast<double>(positions) * (cost::kWinogradPosition + sides)};
 }
 
+bool suits_strided_winograd(const ConvGeometry& s) {
+  return s.taps() > 0 && std::ranges::all_of(std::array{kHeight, kWidth}, [&](int axis) {
+           return s.kernel[axis] == 3 && s.stride[axis] == 2 && s.dilation[axis] == 1;
+         });
+}
+
+Transform strided_winograd() {
+  return {.algorithm = Algorithm::winograd,
+          .detail = "F(3x3,3x3) at stride 2",
+          .shape = {{7, 7}, {3, 3}, {3, 3}},
+          .kernels = simd::strided_winograd(),
+          .positions = 49,
+          .cycles = 49 * cost::kWinogradPosition};
+}
+
 Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
 
 /// The tile of the smallest sides that hold the kernel, doubled so many times, but not beyond what
@@ -101,6 +116,7 @@ void add_ffts(const DenseConv& conv, bool forced, std::vector<Method>& methods) 
 }  // namespace
 
 Transform transform_of(const Method& method, const ConvGeometry& geometry) {
+  if (geometry.stride[kWidth] > 1) return strided_winograd();
   const Dims& taps = geometry.kernel;
   return method.kind == Method::Kind::fft ? fft(method.tile, {taps[kHeight], taps[kWidth]})
                                           : winograd(method, taps[kHeight]);
@@ -110,12 +126,14 @@ void add_transforms(const DenseConv& conv, const Conv& op, const Request& reques
                     std::vector<Method>& methods) {
   using enum Algorithm;
   const ConvGeometry& s = conv.geometry;
-  if (request.dtype() != DType::float32 || !suits_fft(s) || !dilation_fits_an_output_tile(s))
-    return;
+  if (request.dtype() != DType::float32 || !dilation_fits_an_output_tile(s)) return;
   const bool free = op.algorithm == automatic && request.math != Math::strict;
 
   // On a depthwise layer, Winograd's transforms cost more than it saves.
   const bool dense = free && !conv.filter.depthwise();
+  if (dense && op.pass == ConvPass::forward && suits_strided_winograd(s))
+    methods.push_back({Method::Kind::winograd, {3, 3}});
+  if (!suits_fft(s)) return;
   const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
   if (op.algorithm == Algorithm::winograd || dense)
     add_winograds(s, Method::Kind::winograd, methods);

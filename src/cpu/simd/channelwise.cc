@@ -21,11 +21,11 @@ template <int Outputs, int Taps, int Stride, class D, class T, class F>
 HWY_INLINE void visit(D d, const T* const* pixels, Int stride, Int channel, const F& f) {
   if constexpr (Taps == 1) {
 #pragma GCC unroll 8
-    for (int o = 0; o < Outputs; ++o) f(o, 0, hn::LoadU(d, pixels[o * stride] + channel));
+    for (int o = 0; o < Outputs; ++o) f(o, 0, load(d, pixels[o * stride] + channel));
   } else {
 #pragma GCC unroll 32
     for (int i = 0; i < (Outputs - 1) * Stride + Taps; ++i) {
-      const auto x = hn::LoadU(d, pixels[i] + channel);
+      const auto x = load(d, pixels[i] + channel);
 #pragma GCC unroll 8
       for (int t = 0; t < Taps; ++t) {
         if (i >= t && (i - t) % Stride == 0 && (i - t) / Stride < Outputs)
@@ -36,7 +36,7 @@ HWY_INLINE void visit(D d, const T* const* pixels, Int stride, Int channel, cons
 }
 
 /// Calls f(d, outputs, corner, output, channel, weight) for every tile, where `weight` is the
-/// offset of the channel's first weight. Only whole vectors get the wider tiles.
+/// offset of the channel's first weight. Without masks, the last channels go one by one.
 template <class T, class F>
 HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
   const Int whole = w.channels / kLanes<T> * kLanes<T>;
@@ -49,18 +49,24 @@ HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
       for (; output + outputs <= end; output += outputs, corner += outputs * w.stride) {
         for (Int c = 0; c < whole; c += kLanes<T>)
           f(hn::ScalableTag<T>(), outputs, corner, output, c, c * taps);
+#if HWY_TARGET <= HWY_AVX2
+        if (whole < w.channels)
+          f(Tail<T>::of(w.channels - whole), outputs, corner, output, whole, whole * taps);
+#endif
       }
     };
     // 7 sums, 7 weights and a pixel fit 16 registers.
     tiles(Constant<7>());
     tiles(Constant<3>());
     tiles(Constant<1>());
+#if HWY_TARGET > HWY_AVX2
     for (Int o = 0; o < w.width && whole < w.channels; ++o) {
-      for_each_vector<T>(w.channels - whole, [&](auto d, Int c) FALTUNG_INLINE {
-        f(d, Constant<1>(), w.pixels + start + o * w.stride, end - w.width + o, whole + c,
-          whole * taps + c);
-      });
+      for (Int c = whole; c < w.channels; ++c) {
+        f(hn::CappedTag<T, 1>(), Constant<1>(), w.pixels + start + o * w.stride, end - w.width + o,
+          c, whole * taps + c - whole);
+      }
     }
+#endif
   }
 }
 
@@ -74,7 +80,7 @@ HWY_NOINLINE void combine(const Windows<T> w, const T* weights, const Output<T> 
     for (const Int run : w.runs) {
       hn::Vec<D> factors[Run];
       for (int t = 0; t < Run && Kind == Combine::weigh; ++t, weight += kLanes<T>)
-        factors[t] = hn::LoadU(d, weights + weight);
+        factors[t] = load(d, weights + weight);
       visit<outputs, Run, Stride>(d, corner + run, w.stride, c,
                                   [&](int o, int t, auto x) FALTUNG_INLINE {
                                     auto& total = totals[o][0];
@@ -94,7 +100,7 @@ HWY_NOINLINE void accumulate(const Windows<T> w, const T* dy, const Int* rows, T
   for_each_tile(w, [&]<class D>(D d, auto outputs, const T* const* corner, Int output, Int c,
                                 Int weight) FALTUNG_INLINE {
     hn::Vec<D> factors[outputs];
-    for (int o = 0; o < outputs; ++o) factors[o] = hn::LoadU(d, dy + rows[output + o] + c);
+    for (int o = 0; o < outputs; ++o) factors[o] = load(d, dy + rows[output + o] + c);
     for (const Int run : w.runs) {
       hn::Vec<D> totals[Run];
       for (auto& total : totals) total = hn::Zero(d);
@@ -103,7 +109,7 @@ HWY_NOINLINE void accumulate(const Windows<T> w, const T* dy, const Int* rows, T
                                     totals[t] = hn::MulAdd(x, factors[o], totals[t]);
                                   });
       for (int t = 0; t < Run; ++t, weight += kLanes<T>)
-        hn::StoreU(hn::Add(hn::LoadU(d, dw + weight), totals[t]), d, dw + weight);
+        store(hn::Add(load(d, dw + weight), totals[t]), d, dw + weight);
     }
   });
 }

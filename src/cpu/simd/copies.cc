@@ -15,9 +15,9 @@ namespace {
 void copy(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows, Int columns) {
   for (Int i = 0; i < rows; ++i, from += from_pitch, to += to_pitch) {
     for_each_vector<float>(columns, [&](auto d, Int j) FALTUNG_INLINE {
-      auto v = hn::LoadU(d, from + j);
+      auto v = load(d, from + j);
       asm("" ::: "memory");  // or the compiler calls memcpy, which is slow on a short row
-      hn::StoreU(v, d, to + j);
+      store(v, d, to + j);
     });
   }
 }
@@ -27,7 +27,7 @@ void repeat(const float* from, Int from_pitch, float* to, Int to_pitch, Int rows
     float value = 0;
     hwy::CopyBytes<sizeof value>(from, &value);
     for_each_vector<float>(
-        columns, [&](auto d, Int j) FALTUNG_INLINE { hn::StoreU(hn::Set(d, value), d, to + j); });
+        columns, [&](auto d, Int j) FALTUNG_INLINE { store(hn::Set(d, value), d, to + j); });
   }
 }
 

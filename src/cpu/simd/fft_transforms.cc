@@ -37,10 +37,10 @@ struct Complex {
   V re, im;
 };
 
-HWY_INLINE Complex load(const float* point) {
+HWY_INLINE Complex load_point(const float* point) {
   return {hn::Load(D(), point), hn::Load(D(), point + kLanes<float>)};
 }
-HWY_INLINE void store(Complex z, float* point) {
+HWY_INLINE void store_point(Complex z, float* point) {
   hn::Store(z.re, D(), point);
   hn::Store(z.im, D(), point + kLanes<float>);
 }
@@ -69,11 +69,11 @@ template <bool Inverse>
 HWY_INLINE void split_in_two(float* z, Int size, const float* roots, Int node) {
   const Complex r = root(roots, node);
   for (float* p = z; p != z + size / 2; p += kPoint) {
-    Complex a = load(p);
-    Complex b = load(p + size / 2);
+    Complex a = load_point(p);
+    Complex b = load_point(p + size / 2);
     butterfly<Inverse>(a, b, r);
-    store(a, p);
-    store(b, p + size / 2);
+    store_point(a, p);
+    store_point(b, p + size / 2);
   }
 }
 
@@ -85,7 +85,8 @@ HWY_INLINE void split_in_four(float* z, Int size, const float* roots, Int node) 
   const Complex left = root(roots, 2 * node);
   const Complex right = root(roots, 2 * node + 1);
   for (float* p = z; p != z + quarter; p += kPoint) {
-    Complex v[4] = {load(p), load(p + quarter), load(p + 2 * quarter), load(p + 3 * quarter)};
+    Complex v[4] = {load_point(p), load_point(p + quarter), load_point(p + 2 * quarter),
+                    load_point(p + 3 * quarter)};
     const auto parent = [&]() FALTUNG_INLINE {
       butterfly<Inverse>(v[0], v[2], r);
       butterfly<Inverse>(v[1], v[3], r);
@@ -94,7 +95,7 @@ HWY_INLINE void split_in_four(float* z, Int size, const float* roots, Int node) 
     butterfly<Inverse>(v[0], v[1], left);
     butterfly<Inverse>(v[2], v[3], right);
     if constexpr (Inverse) parent();
-    for (int i = 0; i < 4; ++i) store(v[i], p + i * quarter);
+    for (int i = 0; i < 4; ++i) store_point(v[i], p + i * quarter);
   }
 }
 
@@ -149,7 +150,7 @@ void forward(const TileShape& shape, const float* const* pixels, Int offset, Int
         const float* pixel = pixels[i * columns + j] + offset + c;
         float* to = row + column_at(j, half);
         for_each_vector<float>(lanes, [&](auto tag, Int k) FALTUNG_INLINE {
-          hn::StoreU(hn::LoadU(tag, pixel + k), tag, to + k);
+          store(load(tag, pixel + k), tag, to + k);
         });
       }
       transform<false>(row, row_size, half, shape.roots, 2);
@@ -158,18 +159,18 @@ void forward(const TileShape& shape, const float* const* pixels, Int offset, Int
     for_each_vector<float>(lanes, [&](auto tag, Int k) FALTUNG_INLINE {
       float* to = transformed + c + k;
       for (const float* z = shape.work + k; z < shape.work + height * row_size; z += kPoint) {
-        auto re = hn::LoadU(tag, z);
-        auto im = hn::LoadU(tag, z + kLanes<float>);
+        auto re = load(tag, z);
+        auto im = load(tag, z + kLanes<float>);
         if constexpr (Extent == &TileShape::inputs) {
-          hn::StoreU(hn::Add(re, im), tag, to);
-          hn::StoreU(im, tag, to + pitch);
-          hn::StoreU(re, tag, to + 2 * pitch);
+          store(hn::Add(re, im), tag, to);
+          store(im, tag, to + pitch);
+          store(re, tag, to + 2 * pitch);
         } else {
           re = hn::Mul(re, hn::Set(tag, scale));
           im = hn::Mul(im, hn::Set(tag, scale));
-          hn::StoreU(re, tag, to);
-          hn::StoreU(hn::Sub(im, re), tag, to + pitch);
-          hn::StoreU(hn::Add(im, re), tag, to + 2 * pitch);
+          store(re, tag, to);
+          store(hn::Sub(im, re), tag, to + pitch);
+          store(hn::Add(im, re), tag, to + 2 * pitch);
         }
         to += 3 * pitch;
       }
@@ -192,9 +193,9 @@ void backward(const TileShape& shape, const float* transformed, Int pitch, Int c
     for_each_vector<float>(lanes, [&](auto tag, Int k) FALTUNG_INLINE {
       const float* from = transformed + c + k;
       for (float* z = shape.work + k; z < shape.work + height * row_size; z += kPoint) {
-        const auto shared = hn::LoadU(tag, from);
-        hn::StoreU(hn::Add(shared, hn::LoadU(tag, from + pitch)), tag, z);
-        hn::StoreU(hn::Sub(shared, hn::LoadU(tag, from + 2 * pitch)), tag, z + kLanes<float>);
+        const auto shared = load(tag, from);
+        store(hn::Add(shared, load(tag, from + pitch)), tag, z);
+        store(hn::Sub(shared, load(tag, from + 2 * pitch)), tag, z + kLanes<float>);
         from += 3 * pitch;
       }
     });
@@ -204,8 +205,7 @@ void backward(const TileShape& shape, const float* transformed, Int pitch, Int c
       transform<true>(row, row_size, half, shape.roots, 2);
       for_each_vector<float>(lanes, [&](auto tag, Int k) FALTUNG_INLINE {
         for (Int j = 0; j < columns && y.rows[i * columns + j] >= 0; ++j)
-          finish(tag, hn::LoadU(tag, row + column_at(j, half) + k), y, y.rows[i * columns + j],
-                 c + k);
+          finish(tag, load(tag, row + column_at(j, half) + k), y, y.rows[i * columns + j], c + k);
       });
     }
   }

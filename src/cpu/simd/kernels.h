@@ -98,6 +98,8 @@ constexpr auto kWinogradTiles =
     std::to_array<std::array<int, 2>>({{1, 2}, {1, 4}, {1, 6}, {2, 2}, {2, 4}, {4, 4}, {6, 6}});
 /// For the tile of that index. There are as many positions as inputs.
 Transforms winograd(std::size_t tile);
+/// For 3x3 outputs of a 3x3 kernel at a stride of 2, with 7x7 positions. It has no gradients.
+Transforms strided_winograd();
 /// For tiles whose sides are powers of two, the width at least 2. There are 3 positions for every 2
 /// inputs.
 Transforms fft();

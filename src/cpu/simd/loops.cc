@@ -147,12 +147,11 @@ void route(const void* values, const void* maxima, const void* incoming, void* p
   for_each_vector<T>(count, [&](auto d, Int i) {
     T* left = static_cast<T*>(pending) + i;
     T* dx = static_cast<T*>(gradient) + i;
-    const auto x = hn::LoadU(d, static_cast<const T*>(values) + i);
-    const auto hit =
-        hn::Or(hn::Eq(x, hn::LoadU(d, static_cast<const T*>(maxima) + i)), hn::IsNaN(x));
-    const auto g = hn::LoadU(d, static_cast<const T*>(incoming) + i);
-    hn::StoreU(hn::Add(hn::LoadU(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
-    hn::StoreU(hn::IfThenZeroElse(hit, g), d, left);
+    const auto x = load(d, static_cast<const T*>(values) + i);
+    const auto hit = hn::Or(hn::Eq(x, load(d, static_cast<const T*>(maxima) + i)), hn::IsNaN(x));
+    const auto g = load(d, static_cast<const T*>(incoming) + i);
+    store(hn::Add(load(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
+    store(hn::IfThenZeroElse(hit, g), d, left);
   });
 }
 

@@ -66,21 +66,14 @@ struct Tile {
 /// Stores a row that may end within a vector.
 template <class T>
 HWY_NOINLINE void finish_row(const T* values, Int columns, const Output<T>& c, Int row) {
-  const auto store = [&](auto d, Int j) { finish(d, hn::LoadU(d, values + j), c, row, j); };
+  const auto finish_at = [&](auto d, Int j)
+                             FALTUNG_INLINE { finish(d, load(d, values + j), c, row, j); };
 #if HWY_TARGET <= HWY_AVX2
-  // These targets can mask loads and stores. The others would touch the lanes beyond the end.
-  const hn::ScalableTag<T> d;
-  Int j = 0;
-  for (; j + kLanes<T> <= columns; j += kLanes<T>) store(d, j);
-  if (j == columns) return;
-  const Epilogue<T>& e = c.epilogue;
-  const auto mask = hn::FirstN(d, columns - j);
-  auto v = hn::MaskedLoad(mask, d, values + j);
-  if (e.addend != nullptr) v = hn::Add(v, hn::MaskedLoad(mask, d, e.addend + row + j));
-  if (e.bias != nullptr) v = hn::Add(v, hn::MaskedLoad(mask, d, e.bias + j));
-  hn::BlendedStore(clamp(v, hn::Set(d, e.low), hn::Set(d, e.high)), mask, d, c.data + row + j);
+  const Int whole = columns / kLanes<T> * kLanes<T>;
+  for (Int j = 0; j < whole; j += kLanes<T>) finish_at(hn::ScalableTag<T>(), j);
+  if (whole < columns) finish_at(Tail<T>::of(columns - whole), whole);
 #else
-  for_each_vector<T>(columns, store);
+  for_each_vector<T>(columns, finish_at);
 #endif
 }
 

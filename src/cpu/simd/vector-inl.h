@@ -26,16 +26,48 @@ constexpr Int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 template <int N>
 using Constant = std::integral_constant<int, N>;
 
-/// Calls f(d, i) for whole vectors while they fit in `count`, then for 4 lanes, then for 1. So no
-/// kernel touches memory past an array's end.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load(D d, const T* from) {
+  return hn::LoadU(d, from);
+}
+template <class D, class T>
+HWY_INLINE void store(hn::Vec<D> v, D d, T* to) {
+  hn::StoreU(v, d, to);
+}
+
+#if HWY_TARGET <= HWY_AVX2
+/// Stands for a whole vector, of which `load` and `store` touch only the first lanes.
+template <class T>
+struct Tail : hn::ScalableTag<T> {
+  hn::Mask<hn::ScalableTag<T>> mask;
+
+  static HWY_INLINE Tail of(Int lanes) { return {{}, hn::FirstN(hn::ScalableTag<T>(), lanes)}; }
+};
+template <class T>
+HWY_INLINE auto load(Tail<T> d, const T* from) {
+  return hn::MaskedLoad(d.mask, hn::ScalableTag<T>(), from);
+}
+template <class T>
+HWY_INLINE void store(hn::Vec<hn::ScalableTag<T>> v, Tail<T> d, T* to) {
+  hn::BlendedStore(v, d.mask, hn::ScalableTag<T>(), to);
+}
+#endif
+
+/// Calls f(d, i) for whole vectors while they fit in `count`, and then for the rest. With `load`
+/// and `store`, f so touches no memory past an array's end.
 template <class T, class F>
 HWY_INLINE void for_each_vector(Int count, const F& f) {
   Int i = 0;
   for (; i + kLanes<T> <= count; i += kLanes<T>) f(hn::ScalableTag<T>(), i);
+#if HWY_TARGET <= HWY_AVX3
+  if (i < count) f(Tail<T>::of(count - i), i);
+#else
+  // AVX2 has masked stores too, but AMD's are ten times slower than plain ones.
   if constexpr (kLanes<T> > 4) {
     for (; i + 4 <= count; i += 4) f(hn::CappedTag<T, 4>(), i);
   }
   for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
+#endif
 }
 
 /// Calls f(i, lanes) for whole vectors of floats while they fit in `count`, and once for the rest.
@@ -119,18 +151,18 @@ HWY_INLINE void finish_all(D d, hn::Vec<D> (&tile)[Rows][Vectors], const Output<
   };
   if (e.addend != nullptr) {
     for_each([&](auto& v, Int row, Int j)
-                 FALTUNG_INLINE { v = hn::Add(v, hn::LoadU(d, e.addend + row + j)); });
+                 FALTUNG_INLINE { v = hn::Add(v, load(d, e.addend + row + j)); });
   }
   if (e.bias != nullptr) {
     for_each([&](auto& v, Int /*row*/, Int j)
-                 FALTUNG_INLINE { v = hn::Add(v, hn::LoadU(d, e.bias + j)); });
+                 FALTUNG_INLINE { v = hn::Add(v, load(d, e.bias + j)); });
   }
   if (Rows * Vectors == 1 || e.clamps()) {
     const auto low = hn::Set(d, e.low);
     const auto high = hn::Set(d, e.high);
     for_each([&](auto& v, Int /*row*/, Int /*j*/) FALTUNG_INLINE { v = clamp(v, low, high); });
   }
-  for_each([&](auto& v, Int row, Int j) FALTUNG_INLINE { hn::StoreU(v, d, c.data + row + j); });
+  for_each([&](auto& v, Int row, Int j) FALTUNG_INLINE { store(v, d, c.data + row + j); });
 }
 
 /// The same for one vector of the row that starts at `row`.

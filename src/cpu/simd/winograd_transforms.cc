@@ -132,14 +132,48 @@ struct Axes<1> {
   using WeightsGrad = Flat;
 };
 
+/// Three taps at a stride of 2 give three outputs from seven pixels. The outer taps read the four
+/// even pixels, which is F(3,2), at the points of F(2,3). The middle tap reads the three odd ones.
+struct Strided {
+  static constexpr auto kOuterG = WinogradMatrices<2>::weights<2>();
+  static constexpr auto kOuterA = WinogradMatrices<2>::powers<3>();
+
+  struct Input {
+    static constexpr int kIn = 7, kOut = 7;
+    template <class D>
+    static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
+      const hn::Vec<D> even[] = {x[0], x[2], x[4], x[6]};
+      to_points<4, 4>(d, kBT<2>, even, y);
+      for (int i = 0; i < 3; ++i) y[4 + i] = x[2 * i + 1];
+    }
+  };
+  struct Weights {
+    static constexpr int kIn = 3, kOut = 7;
+    template <class D>
+    static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
+      const hn::Vec<D> outer[] = {x[0], x[2]};
+      to_points<4, 2>(d, kOuterG, outer, y);
+      y[4] = y[5] = y[6] = x[1];
+    }
+  };
+  struct Output {
+    static constexpr int kIn = 7, kOut = 3;
+    template <class D>
+    static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
+      from_points<2, 3, kOuterA>(d, x, y);
+      for (int i = 0; i < 3; ++i) y[i] = hn::Add(y[i], x[4 + i]);
+    }
+  };
+};
+
 template <class Height, class Width, class D, class Load, class Store>
-HWY_INLINE void along_axes(D d, const Load& load, const Store& store) {
+HWY_INLINE void along_axes(D d, const Load& get, const Store& put) {
   hn::Vec<D> halfway[Height::kIn][Width::kOut];
 #pragma GCC unroll 8
   for (int i = 0; i < Height::kIn; ++i) {
     hn::Vec<D> row[Width::kIn];
 #pragma GCC unroll 8
-    for (int j = 0; j < Width::kIn; ++j) row[j] = load(i * Width::kIn + j);
+    for (int j = 0; j < Width::kIn; ++j) row[j] = get(i * Width::kIn + j);
     Width::apply(d, row, halfway[i]);
   }
 #pragma GCC unroll 8
@@ -150,7 +184,7 @@ HWY_INLINE void along_axes(D d, const Load& load, const Store& store) {
     for (int i = 0; i < Height::kIn; ++i) column[i] = halfway[i][j];
     Height::apply(d, column, result);
 #pragma GCC unroll 8
-    for (int i = 0; i < Height::kOut; ++i) store(i * Width::kOut + j, result[i]);
+    for (int i = 0; i < Height::kOut; ++i) put(i * Width::kOut + j, result[i]);
   }
 }
 
@@ -159,8 +193,8 @@ void forward(const TileShape& /*shape*/, const float* const* pixels, Int offset,
              float* transformed, Int pitch) {
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
     along_axes<Height, Width>(
-        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, pixels[i] + offset + c); },
-        [&](int i, auto v) FALTUNG_INLINE { hn::StoreU(v, d, transformed + i * pitch + c); });
+        d, [&](int i) FALTUNG_INLINE { return load(d, pixels[i] + offset + c); },
+        [&](int i, auto v) FALTUNG_INLINE { store(v, d, transformed + i * pitch + c); });
   });
 }
 
@@ -170,7 +204,7 @@ void backward(const TileShape& /*shape*/, const float* transformed, Int pitch, I
   const Output<float> y = output;
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
     along_axes<Height, Width>(
-        d, [&](int i) FALTUNG_INLINE { return hn::LoadU(d, transformed + i * pitch + c); },
+        d, [&](int i) FALTUNG_INLINE { return load(d, transformed + i * pitch + c); },
         [&](int i, auto v) FALTUNG_INLINE {
           if (y.rows[i] >= 0) finish(d, v, y, y.rows[i], c);
         });
@@ -194,6 +228,14 @@ Transforms transforms_for(std::size_t tile) {
   }(std::make_index_sequence<kWinogradTiles.size()>())();
 }
 
+Transforms strided_transforms() {
+  return {.input = forward<Strided::Input, Strided::Input>,
+          .weights = forward<Strided::Weights, Strided::Weights>,
+          .output_grad = nullptr,
+          .output = backward<Strided::Output, Strided::Output>,
+          .weights_grad = nullptr};
+}
+
 }  // namespace
 }  // namespace faltung::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -202,6 +244,9 @@ HWY_AFTER_NAMESPACE();
 namespace faltung::simd {
 
 HWY_EXPORT(transforms_for);
+HWY_EXPORT(strided_transforms);
+
+Transforms strided_winograd() { return HWY_DYNAMIC_DISPATCH(strided_transforms)(); }
 Transforms winograd(std::size_t tile) { return HWY_DYNAMIC_DISPATCH(transforms_for)(tile); }
 
 }  // namespace faltung::simd

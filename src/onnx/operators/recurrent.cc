@@ -1,9 +1,9 @@
-// LSTM and GRU, unrolled. The inputs of all steps are multiplied by W at once.
+// RNN, LSTM and GRU, as loops. The inputs of all steps are multiplied by W at once.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include "functions/loop.h"
 #include "functions/promote.h"
-#include "onnx/limits.h"
 #include "onnx/operators.h"
 #include "onnx/operators/activations.h"
 #include "onnx/operators/inputs.h"
@@ -14,12 +14,13 @@ namespace {
 /// One direction's weights, with the gates side by side on the last axis.
 struct Cell {
   Expr r, r_bias;
+  /// Null without peepholes.
+  Expr p;
   std::span<const Activation> activations;
-  Int direction;
 };
 
 /// The next hidden state, and any further states, from a step's weighted input and the last states.
-using Step = std::function<Exprs(const Cell& cell, const Expr& input, const Exprs& states)>;
+using Step = std::function<Exprs(const Cell& cell, const Expr& input, Operands states)>;
 
 std::vector<Activation> activations_of(Call& in, const std::vector<std::string>& defaults,
                                        Int directions) {
@@ -49,7 +50,7 @@ std::vector<Activation> activations_of(Call& in, const std::vector<std::string>&
   return all;
 }
 
-/// The inputs that both operators have, checked, time first, and in the type for computing.
+/// The inputs that all three operators have, checked, time first, and in the type for computing.
 class Recurrence {
  public:
   Recurrence(Call& in, Int gates, const std::vector<std::string>& activations)
@@ -74,7 +75,6 @@ class Recurrence {
     return in_.has(i) ? expect_shape(in_[i], shape, name).astype(x_.dtype())
                       : zeros(shape, x_.dtype());
   }
-  const Size& hidden() const { return hidden_; }
 
   /// Y, and the last of each state. Their first values are the inputs from 5 on.
   Exprs run(std::size_t state_count, const Step& step) const {
@@ -87,12 +87,18 @@ class Recurrence {
     for (Int d = 0; d < directions_; ++d) {
       const Exprs biases = split(b[{d}], 2);
       const std::size_t each = activations_.size() / directions_;
-      const Cell cell{r[{d}].transpose(), biases[1],
-                      std::span(activations_).subspan(d * each, each), d};
-      Exprs states;
-      for (std::size_t i = 0; i < state_count; ++i) states.push_back(initial(5 + i)[{d}]);
-      results[0].push_back(unroll(cell, matmul(x_, w[{d}].transpose()) + biases[0], states, step));
-      for (std::size_t i = 0; i < state_count; ++i) results[1 + i].push_back(states[i]);
+      Exprs operands;
+      for (std::size_t i = 0; i < state_count; ++i) operands.push_back(initial(5 + i)[{d}]);
+      operands.push_back(matmul(x_, w[{d}].transpose()) + biases[0]);
+      if (in_.has(4)) operands.push_back(within_lengths());
+      const Loop loop{body(step, state_count, std::span(activations_).subspan(d * each, each)),
+                      state_count, operands.size() - state_count,
+                      direction_ == "reverse" || d == 1};
+      operands.insert(operands.end(), {r[{d}].transpose(), biases[1]});
+      if (in_.has(7)) operands.push_back(weights(7, "P", {3 * hidden_})[{d}]);
+      const Exprs last = loop(operands);
+      results[0].push_back(last.back());
+      for (std::size_t i = 0; i < state_count; ++i) results[1 + i].push_back(last[i]);
     }
     const Expr y = stack(results[0], 1);
     Exprs outputs{batch_first_ ? moveaxis(y, 2, 0) : y};
@@ -110,28 +116,28 @@ class Recurrence {
     return expect_shape(turned(in_[i]), shape, "an initial state").astype(x_.dtype());
   }
 
-  /// Every step's hidden state. Past a sequence's end it is zero, and the states stand still.
-  Expr unroll(const Cell& cell, const Expr& inputs, Exprs& states, const Step& step) const {
-    const Int steps = x_.shape(0).value();
-    if (steps > kMostIterations)
-      fail<ModelError>("{} steps are above the limit of {}", steps, kMostIterations);
-    in_.unroll(steps);
-    Expr lengths;
-    if (in_.has(4)) {
-      const Expr given = expect_shape(integers(in_, 4), {x_.shape(1)}, "sequence_lens");
-      lengths = expand_dims(take(arange(steps + 1), from_zero(given, steps + 1)), {1});
-    }
-    if (steps == 0) return zeros({0, x_.shape(1), hidden_}, x_.dtype());
-    Exprs outputs(steps);
-    for (Int i = 0; i < steps; ++i) {
-      const Int t = direction_ == "reverse" || cell.direction == 1 ? steps - 1 - i : i;
-      Exprs next = step(cell, inputs[{t}], states);
-      outputs[t] = lengths ? where(less(t, lengths), next[0], 0) : next[0];
-      for (std::size_t k = 0; k < next.size(); ++k) {
-        states[k] = lengths ? where(less(t, lengths), next[k], states[k]) : next[k];
-      }
-    }
-    return stack(outputs);
+  /// For each step and sequence, whether the sequence has that step.
+  Expr within_lengths() const {
+    const Size& steps = x_.shape(0);
+    const Expr given = expect_shape(integers(in_, 4), {x_.shape(1)}, "sequence_lens");
+    const Expr lengths = take(arange(steps + 1), from_zero(given, steps + 1));
+    return less(expand_dims(arange(steps), {1, 2}), expand_dims(lengths, {1}));
+  }
+
+  /// Past a sequence's end its output is zero, and its states stand still.
+  std::shared_ptr<Loop::Body> body(const Step& step, std::size_t states,
+                                   std::span<const Activation> own) const {
+    return std::make_shared<Loop::Body>([step, states, has_lengths = in_.has(4),
+                                         activations =
+                                             std::vector(own.begin(), own.end())](Operands in) {
+      const Operands shared = in.subspan(states + (has_lengths ? 2 : 1));
+      const Cell cell{shared[0], shared[1], shared.size() > 2 ? shared[2] : Expr(), activations};
+      Exprs next = step(cell, in[states], in.first(states));
+      next.push_back(next[0]);
+      for (std::size_t k = 0; k <= states && has_lengths; ++k)
+        next[k] = where(in[states + 1], next[k], k < states ? in[k] : zeros_like(next[k]));
+      return next;
+    });
   }
 
   Call& in_;
@@ -144,14 +150,20 @@ class Recurrence {
   Size hidden_;
 };
 
+Exprs rnn(Call& in) {
+  return Recurrence(in, 1, {"Tanh"})
+      .run(1, [](const Cell& cell, const Expr& input, Operands states) {
+        return Exprs{cell.activations[0](input + (matmul(states[0], cell.r) + cell.r_bias))};
+      });
+}
+
 Exprs lstm(Call& in) {
   const Recurrence recurrence(in, 4, {"Sigmoid", "Tanh", "Tanh"});
   const bool coupled = in.flag("input_forget");
-  const Exprs peepholes = split(recurrence.weights(7, "P", {3 * recurrence.hidden()}), 3, 1);
-  return recurrence.run(2, [&](const Cell& cell, const Expr& input, const Exprs& states) {
+  return recurrence.run(2, [coupled](const Cell& cell, const Expr& input, Operands states) {
     const Exprs z = split(input + (matmul(states[0], cell.r) + cell.r_bias), 4, 1);
     const auto gate = [&](std::size_t k, const Expr& memory) {
-      return cell.activations[0](in.has(7) ? z[k] + peepholes[k][{cell.direction}] * memory : z[k]);
+      return cell.activations[0](cell.p ? z[k] + split(cell.p, 3)[k] * memory : z[k]);
     };
     const Expr admit = gate(0, states[1]);
     const Expr keep = coupled ? 1 - admit : gate(2, states[1]);
@@ -163,9 +175,9 @@ Exprs lstm(Call& in) {
 Exprs gru(Call& in) {
   const Recurrence recurrence(in, 3, {"Sigmoid", "Tanh"});
   const bool reset_last = in.integer("linear_before_reset", 0) != 0;
-  const Size& n = recurrence.hidden();
-  return recurrence.run(1, [&](const Cell& cell, const Expr& input, const Exprs& states) {
+  return recurrence.run(1, [reset_last](const Cell& cell, const Expr& input, Operands states) {
     const Expr& h = states[0];
+    const Size& n = h.shape(1);
     const auto weighted = [&](const Expr& v, const Range& columns) {
       return matmul(v, cell.r[{Range{}, columns}]) + cell.r_bias[{columns}];
     };
@@ -183,6 +195,7 @@ Exprs gru(Call& in) {
 
 Operators recurrent_operators() {
   return {
+      {"RNN", 1, "-www-", rnn},
       {"LSTM", 1, "-www---w", lstm},
       {"GRU", 3, "-www-", gru},
   };

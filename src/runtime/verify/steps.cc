@@ -177,7 +177,7 @@ class StepChecker {
         "{} ({}{}{})", step < 0 ? "a step that folds weights" : text("step {}", step), finding.name,
         task.kernel.algorithm ? text(", {}", *task.kernel.algorithm) : "", in_node(x.name()));
     std::vector<Tensor> operands;
-    for (std::size_t i = 0; i < memory.in.size(); ++i) {
+    for (std::size_t i = 0; i < x.node().inputs.size(); ++i) {
       const Expr& storage = storage_of(operand(x, i));
       const std::size_t* written = checksums_.find(&storage.node());
       const Address start = memory.in[i] + -offset_of(operand(x, i));

@@ -1,4 +1,4 @@
-// The micro-kernels of softmax and attention, and those of the norms.
+// Micro-kernels that normalise rows or columns: softmax, which attention uses too, and the norms.
 #pragma once
 
 #include "graph/indexing.h"
@@ -22,9 +22,9 @@ struct SoftmaxKernels {
 SoftmaxKernels softmax_kernels();
 
 struct NormKernels {
-  /// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for one row.
+  /// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for each row of a compact matrix.
   void (*normalize)(const float* x, const float* scale, const float* bias, float epsilon, float* y,
-                    Int count);
+                    Int rows, Int columns);
   /// For each column of a matrix, its sum and the sum of its squared distances from its mean.
   void (*moments)(const float* x, Int rows, Int pitch, Int columns, float* sums, float* squares);
 };

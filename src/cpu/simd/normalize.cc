@@ -1,10 +1,10 @@
-#include "cpu/simd/softmax.h"
+#include "cpu/simd/normalize.h"
 
 #include <cmath>
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "cpu/simd/softmax.cc"
+#define HWY_TARGET_INCLUDE "cpu/simd/normalize.cc"
 #include <hwy/foreach_target.h>
 #include "cpu/simd/math-inl.h"
 // clang-format on
@@ -102,44 +102,58 @@ void scale_columns(float* x, Int rows, Int columns, const float* factors) {
     scale(x + j, rows, columns, kWidth, hn::LoadU(d, factors + j));
 }
 
-struct RowMoments {
-  V sum, mean, squares;
-};
+/// The sum of f(x) over a row.
+template <class F>
+HWY_INLINE float row_sum(const float* x, Int count, const F& f) {
+  V sums =
+      sum_of(count / kWidth, [&](Int i) FALTUNG_INLINE { return f(hn::LoadU(d, x + i * kWidth)); });
+  if (const Int rest = count % kWidth; rest > 0) {
+    const V last = f(load_first(d, x + count - rest, rest));
+    sums = hn::Add(sums, hn::IfThenElseZero(hn::FirstN(d, rest), last));
+  }
+  return hn::GetLane(hn::SumOfLanes(d, sums));
+}
 
-/// Each is in every lane.
-HWY_INLINE RowMoments row_moments(const float* x, Int count) {
-  const Int whole = count / kWidth * kWidth;
-  const V rest = load_first(d, x + whole, count - whole);
-  const auto total = [&](V of_rest, const auto& f) FALTUNG_INLINE {
-    const V sums = sum_of(count / kWidth,
-                          [&](Int i) FALTUNG_INLINE { return f(hn::LoadU(d, x + i * kWidth)); });
-    return hn::SumOfLanes(d, hn::Add(sums, of_rest));
-  };
-  const V sum = total(rest, [](V v) FALTUNG_INLINE { return v; });
-  const V mean = hn::Div(sum, hn::Set(d, static_cast<float>(count)));
-  const auto square = [&](V v)
-                          FALTUNG_INLINE { return hn::Mul(hn::Sub(v, mean), hn::Sub(v, mean)); };
-  return {sum, mean, total(hn::IfThenElseZero(hn::FirstN(d, count - whole), square(rest)), square)};
+HWY_INLINE float row_sum(const float* x, Int count) {
+  return row_sum(x, count, [](V v) FALTUNG_INLINE { return v; });
+}
+
+HWY_INLINE float row_squares(const float* x, Int count, float mean) {
+  return row_sum(x, count, [&](V v) FALTUNG_INLINE {
+    const V distance = hn::Sub(v, hn::Set(d, mean));
+    return hn::Mul(distance, distance);
+  });
 }
 
 void normalize(const float* x, const float* scales, const float* biases, float epsilon, float* y,
-               Int count) {
-  const RowMoments row = row_moments(x, count);
-  const float variance = hn::GetLane(row.squares) / static_cast<float>(count);
-  const V factor = hn::Set(d, 1 / std::sqrt(variance + epsilon));
-  for_each_part(count, [&](Int i, Int lanes) FALTUNG_INLINE {
-    const V unit = hn::Mul(hn::Sub(load_first(d, x + i, lanes), row.mean), factor);
-    store_first(
-        hn::MulAdd(unit, load_first(d, scales + i, lanes), load_first(d, biases + i, lanes)), d,
-        y + i, lanes);
-  });
+               Int rows, Int columns) {
+  // Each stage of a row waits for the one before, so several short rows go through them together.
+  constexpr Int kMostRows = 16;
+  const Int together = std::clamp<Int>(2048 / columns, 1, kMostRows);
+  const auto n = static_cast<float>(columns);
+  for (; rows > 0; rows -= together, x += together * columns, y += together * columns) {
+    const Int count = std::min(together, rows);
+    float means[kMostRows];
+    float factors[kMostRows];
+    for (Int i = 0; i < count; ++i) means[i] = row_sum(x + i * columns, columns) / n;
+    for (Int i = 0; i < count; ++i) factors[i] = row_squares(x + i * columns, columns, means[i]);
+    for (Int i = 0; i < count; ++i) factors[i] = 1 / std::sqrt(factors[i] / n + epsilon);
+    for (Int i = 0; i < count; ++i) {
+      for_each_part(columns, [&](Int j, Int lanes) FALTUNG_INLINE {
+        const V centered = hn::Sub(load_first(d, x + i * columns + j, lanes), hn::Set(d, means[i]));
+        const V scaled =
+            hn::MulAdd(hn::Mul(centered, hn::Set(d, factors[i])), load_first(d, scales + j, lanes),
+                       load_first(d, biases + j, lanes));
+        store_first(scaled, d, y + i * columns + j, lanes);
+      });
+    }
+  }
 }
 
 void moments(const float* x, Int rows, Int pitch, Int columns, float* sums, float* squares) {
   if (pitch == 1) {
-    const RowMoments row = row_moments(x, rows);
-    *sums = hn::GetLane(row.sum);
-    *squares = hn::GetLane(row.squares);
+    *sums = row_sum(x, rows);
+    *squares = row_squares(x, rows, *sums / static_cast<float>(rows));
     return;
   }
   for_each_part(columns, [&](Int j, Int lanes) FALTUNG_INLINE {
