@@ -206,7 +206,8 @@ bool suits_attention(const Node& node) {
 }
 
 Kernel attention_kernel(const Request& request) {
-  const auto attend = std::make_shared<const Attend>(OnViews::of(request.node), request.shape(), request.threads.count());
+  const auto attend = std::make_shared<const Attend>(OnViews::of(request.node), request.shape(),
+                                                     request.threads.count());
   const Threads& threads = request.threads;
   const Int each = attend->scratch_bytes();
   return {.run =

@@ -118,6 +118,14 @@ constexpr Int kLaneSum = 10;
 constexpr double kWinogradPosition = 3, kWinogradSide = 0.25;
 /// One input of an FFT tile takes this much besides its log2(n) butterflies, and a tile the second.
 constexpr double kFftInput = 6, kFftTile = 100;
+/// How much slower an FFT runs once its tile no longer fits in this many bytes of L1.
+constexpr double kFftBeyondL1 = 1.5;
+constexpr Int kFftCache = 32 << 10;
+/// The transforms are bound by the caches, so a vector of 16 lanes takes this much longer than one
+/// of 8.
+constexpr double kWideTransform = 1.5;
+/// A position at a stride of 2, where neighbouring tiles share almost no pixels.
+constexpr double kStridedPosition = 4;
 /// Finding a tile's inputs, and its outputs.
 constexpr double kInputTile = 40, kOutputTile = 20;
 /// The transform back also applies the epilogue.

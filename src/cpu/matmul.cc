@@ -115,7 +115,8 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
                .a = a,
                .a_step = s.a_step,
                .b = launch.in[1].as<const T>() + (s.of_b[batch] * padded + first) * s.k,
-               .c = out.from_column(first)});
+               .c = out.from_column(first),
+               .streams_a = s.in_order});
     epilogue->finish(launch, launch.scratch, [&](const auto& finish) {
       finish(end - first == s.n ? Runs{{c[0], c[0] + rows * s.n}}
                                 : Runs{{c[0] + first, c[0] + end}, rows, s.n});

@@ -76,6 +76,19 @@ bool computes_in_float32(const PlacedRegion& placed) {
   return std::ranges::all_of(placed.results, is_float32);
 }
 
+/// Makes one operation of each maximum and minimum in a row, if their bounds are scalars.
+void merge_clamps(std::vector<VectorOp>& code, const PlacedRegion& placed) {
+  const auto is_bound = [&](const VectorOp& op, Code kind) {
+    return op.code == kind && op.a >= 0 &&
+           std::ranges::all_of(placed.loads[op.a].strides, [](Int stride) { return stride == 0; });
+  };
+  for (auto op = code.begin(); op + 1 < code.end(); ++op) {
+    if (!is_bound(op[0], Code::maximum) || !is_bound(op[1], Code::minimum)) continue;
+    op[1] = {Code::clamp, op[0].a, op[1].a};
+    op = code.erase(op);
+  }
+}
+
 /// Nothing if it needs too many temporaries.
 std::optional<std::vector<VectorOp>> assemble(const PlacedRegion& placed) {
   const int loads = static_cast<int>(placed.loads.size());
@@ -108,6 +121,7 @@ std::optional<std::vector<VectorOp>> assemble(const PlacedRegion& placed) {
     places[reg] = -1 - static_cast<int>(free - needed_until.begin());
     code.push_back({Code::store, places[reg]});
   }
+  merge_clamps(code, placed);
   return code;
 }
 

@@ -7,11 +7,10 @@ namespace {
 
 /// Whether `done` came true within some milliseconds, which outlasts most gaps between loops.
 template <class Done>
-bool spin_until(const Done& done) {
+bool spin_until(const Done& done, int bursts = 256) {
   // A pause takes 10 to 50 ns. Between bursts, a thread that needs this core may have it.
-  constexpr int kBursts = 256;
   constexpr int kPauses = 2048;
-  for (int burst = 0; burst < kBursts; ++burst) {
+  for (int burst = 0; burst < bursts; ++burst) {
     for (int i = 0; i < kPauses; ++i) {
       if (done()) return true;
 #if defined(__x86_64__)
@@ -63,6 +62,9 @@ void Workers::run(const std::function<void(int)>& job) {
 void Workers::serve(int number) {
   for (std::uint32_t seen = 0;;) {
     spin_until([&] { return round_ != seen || resting_; });
+    // Waking takes about as long as this, so it pays to wait in case another call follows.
+    constexpr int kLingering = 3;
+    spin_until([&] { return round_ != seen; }, kLingering);
     if (round_ == seen) {
       ++sleepers_;
       round_.wait(seen);

@@ -21,7 +21,7 @@ class Workers {
   /// Calls job(0), while each worker that comes in time calls job(its number), perhaps twice. So
   /// any one call must finish the job. It must not throw.
   void run(const std::function<void(int)>& job);
-  /// Lets them sleep at once, rather than spin in wait for the next job.
+  /// Lets them sleep soon, rather than spin in wait for the next job.
   void rest() { resting_ = true; }
 
  private:

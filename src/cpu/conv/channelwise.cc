@@ -40,8 +40,9 @@ struct Table {
   };
 
   Buffers take_buffers(Scratch& scratch, const Dims& size) const {
-    return {scratch.take<const T*>(entries(size)), scratch.take<Int>(product(size) / size[kWidth]),
-            scratch.take<Int>(geometry.taps()), scratch.take<Int>(product(size))};
+    return {scratch.take<const T*>(entries(size) + simd::Windows<T>::kSpare),
+            scratch.take<Int>(product(size) / size[kWidth]), scratch.take<Int>(geometry.taps()),
+            scratch.take<Int>(product(size))};
   }
 
   Int scratch_bytes(const Dims& size) const {
@@ -56,6 +57,7 @@ struct Table {
     const ConvGeometry view = staged(output_tile);
     const Buffers b = take_buffers(job.scratch, output_tile.out.size);
     layout.point(output_tile, view.in.size, job.x, job.padding, b.pixels);
+    std::fill_n(b.pixels + view.in.pixels(), simd::Windows<T>::kSpare, job.padding);
     const auto list = [&](Int* offsets, const Dims& size, const Dims& step) {
       list_offsets(view.in, size, step, offsets);
       return std::span<const Int>(offsets, product(size));

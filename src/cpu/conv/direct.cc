@@ -27,6 +27,9 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
   }
   const Int taps = product(segments);
 
+  const bool is_one_run = !algorithm.staging && geometry.in.is_compact() && filter.groups == 1 &&
+                          geometry.taps() == 1 && product(geometry.stride) == 1;
+
   algorithm.packed_size = filter.groups * padded * depth;
   algorithm.pack = [=](const T* w, Int block, T* packed) {
     const Int group = block / blocks.per_group();
@@ -43,7 +46,7 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
     auto** inputs = job.scratch.template take<const T*>(pixels * taps);
     Int* outputs = job.scratch.template take<Int>(pixels);
     Int* shifts = nullptr;
-    if (job.output_tile.reads_padding() || taps == 0) {
+    if (job.output_tile.reads_padding() || taps <= 1) {
       point_at_inputs(job.output_tile, segments, job.x, job.padding, inputs);
     } else {
       // Every pixel's taps lie alike, so its first is enough.
@@ -62,7 +65,8 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
                  .a_offset = group * filter.inputs,
                  .b = job.weights + (group * padded + first) * depth,
                  .c = y.from_column(group * filter.outputs + first),
-                 .shifts = shifts});
+                 .shifts = shifts,
+                 .streams_a = is_one_run});
     });
   };
 

@@ -57,8 +57,8 @@ class Planar {
     const Filter& f = conv_.filter;
     const Grid in = planes(size);
     const Grid out = results(size);
-    const auto copy = [](const Grid& grid, const Grid& other, Int planes) {
-      const bool in_runs = other.stride[kWidth] == 1;
+    const auto copy = [](const Grid& grid, const Grid& other, Int step, Int planes) {
+      const bool in_runs = other.stride[kWidth] * step == 1;
       const Int rows = grid.pixels() / grid.size[kWidth];
       return static_cast<double>(rows * planes) *
              (static_cast<double>(grid.size[kWidth] * grid.channels) *
@@ -73,8 +73,9 @@ class Planar {
                     static_cast<double>(terms_ +
                                         cost::kTermsPerChunk * ceil_div(f.inputs, chunk_)) *
                     per_term +
-                copy(in, conv_.geometry.in, product(phases_) * ceil_div(f.inputs, chunk_)) +
-                copy(out, conv_.geometry.out, 1)) +
+                copy(in, conv_.geometry.in, conv_.geometry.stride[kWidth],
+                     product(phases_) * ceil_div(f.inputs, chunk_)) +
+                copy(out, conv_.geometry.out, 1, 1)) +
            static_cast<double>(cost::kTermOffset * chunk_ * conv_.geometry.taps());
   }
 

@@ -92,8 +92,9 @@ Dims Tiles::granule() const {
 double Tiles::transform_cycles(const Dims& size, double share) const {
   const Filter& f = conv.filter;
   const auto vectors = [&](Int channels) {
-    return static_cast<double>(transform.roots ? ceil_div(channels, simd.lanes)
-                                               : loop_steps(channels, simd.lanes));
+    const Int steps =
+        transform.roots ? ceil_div(channels, simd.lanes) : loop_steps(channels, simd.lanes);
+    return static_cast<double>(steps) * (simd.lanes == 16 ? cost::kWideTransform : 1);
   };
   const Inputs in = inputs(size);
   const auto tiles = static_cast<double>(in.tiles);

@@ -63,7 +63,7 @@ Transform strided_winograd() {
           .shape = {{7, 7}, {3, 3}, {3, 3}},
           .kernels = simd::strided_winograd(),
           .positions = 49,
-          .cycles = 49 * cost::kWinogradPosition};
+          .cycles = 49 * cost::kStridedPosition};
 }
 
 Int power_of_two(Int least) { return static_cast<Int>(std::bit_ceil<std::uint64_t>(least)); }
@@ -87,13 +87,15 @@ Transform fft(const std::array<Int, 2>& tile, const std::array<Int, 2>& taps) {
   const auto roots = std::make_shared<const std::vector<float>>(simd::fft_roots(shape.inputs));
   shape.roots = roots->data();
   const auto inputs = static_cast<double>(product(shape.inputs));
+  const Int work = bytes_for<float>(product(tile) * simd::gemm_config<float>().lanes);
+  const double beyond_l1 = work > cost::kFftCache ? cost::kFftBeyondL1 : 1;
   return {.algorithm = Algorithm::fft,
           .detail = shape.inputs[0] > 1 ? text("{} tile", join(shape.inputs, "x"))
                                         : text("tile of {}", shape.inputs[1]),
           .shape = shape,
           .kernels = simd::fft(),
           .positions = product(shape.inputs) / 2 * 3,
-          .cycles = inputs * (cost::kFftInput + std::log2(inputs)) + cost::kFftTile,
+          .cycles = beyond_l1 * inputs * (cost::kFftInput + std::log2(inputs)) + cost::kFftTile,
           .roots = roots};
 }
 

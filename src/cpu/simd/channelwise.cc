@@ -91,6 +91,12 @@ HWY_NOINLINE void combine(const Windows<T> w, const T* weights, const Output<T> 
                                       total = maximum(x, total);
                                   });
     }
+    // The taps' rows and the channels make too many streams for the hardware to foresee. Only the
+    // last row is new.
+    if constexpr (outputs > 3 && Run > 1) {
+      const T* const* ahead = corner + w.runs.back() + outputs * Stride;
+      for (int o = 0; o < outputs * Stride; ++o) __builtin_prefetch(ahead[o] + c, 0, 2);
+    }
     finish_all(d, totals, Output<T>{y.data, y.rows + output, y.epilogue}, c);
   });
 }

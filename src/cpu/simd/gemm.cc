@@ -28,8 +28,9 @@ struct FmaKernels {
 
   /// The tiles that do most of the work are worth more code.
   template <int Rows, int Vectors>
-  static constexpr bool kHot = (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) &&
-                               Rows >= kRows - 1 && Vectors == kVectors && std::is_same_v<B, float>;
+  static constexpr bool kHot =
+      (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) &&
+      Rows >= kRows - (Vectors == kVectors ? 1 : 0) && std::is_same_v<B, float>;
   template <int Rows, int Vectors>
   static constexpr auto kKernel =
       &multiply_tiles<T, Packed<T, B>, Rows, Vectors, kHot<Rows, Vectors>>;
@@ -69,7 +70,9 @@ class Blocks {
         if (depth > kBlockDepth) {
           multiply_deep(g, panel, row, rows, column);
         } else {
-          multiply_block(whole_tile(g, row, column), panel, g.scales, rows, column);
+          // With so many rows, they are more to wait for than the next panel.
+          const bool fetches_a = g.streams_a && column == 0 && g.rows > 2 * kPanel;
+          multiply_block(whole_tile(g, row, column), panel, g.scales, rows, column, fetches_a);
         }
       }
     }
@@ -142,7 +145,7 @@ class Blocks {
   /// Runs every tile of rows over one block. Rows are dealt evenly, since a tile of one or two
   /// cannot hide the latency of its additions.
   HWY_INLINE static void multiply_block(const Tile<A, C>& tile, const B* block, const C* scales,
-                                        Int rows, Int column) {
+                                        Int rows, Int column, bool fetches_a = false) {
     static constexpr auto kKernels =
         kernel_table<K>(std::make_index_sequence<K::kRows * K::kVectors>());
     const Int width = round_up(tile.columns, kLanes<C>);
@@ -154,6 +157,11 @@ class Blocks {
     Packed<C, B> b{block, scales != nullptr ? scales + column : nullptr,
                    reinterpret_cast<const char*>(block) + depth * row_bytes,
                    ceil_div(row_bytes, tiles)};
+    if (fetches_a) {
+      constexpr Int kTilesAhead = 3;
+      b.ahead_step = K::kRows * Int{sizeof(A)};
+      b.ahead = reinterpret_cast<const char*>(tile.a[0]) + kTilesAhead * b.ahead_step * depth;
+    }
     const Int shape = (width / kLanes<C> - 1) * K::kRows + fewest - 1;
     if (taller > 0) kKernels[shape + 1](tile, 0, taller * (fewest + 1), b);
     b.ahead += taller * depth * b.ahead_step;

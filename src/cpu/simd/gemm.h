@@ -26,6 +26,8 @@ struct Gemm {
   const Int* shifts = nullptr;
   /// What each column of a packed B is multiplied by.
   const C* scales = nullptr;
+  /// Whether the rows of A follow each other in memory, and may not be in the cache yet.
+  bool streams_a = false;
 };
 
 /// The most that one call of a micro-kernel holds in registers.

@@ -44,6 +44,8 @@ PlanarProducts<double> planar_products();
 /// to output r * width + o.
 template <class T>
 struct Windows {
+  /// `pixels` has this many entries beyond those that are read. They are only prefetched.
+  static constexpr Int kSpare = 16;
   const T* const* pixels;
   std::span<const Int> starts, runs;
   Int width, run, stride, channels;

@@ -78,6 +78,11 @@ HWY_INLINE void for_each_part(Int count, const F& f) {
   if (i < count) f(i, count - i);
 }
 
+template <class T>
+HWY_NOINLINE void copy_lanes(const T* from, Int count, T* to) {
+  std::copy_n(from, count, to);
+}
+
 /// The first `count` lanes from memory, and zeros. It touches nothing beyond them.
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_first(D d, const T* from, Int count) {
@@ -87,7 +92,7 @@ HWY_INLINE hn::Vec<D> load_first(D d, const T* from, Int count) {
 #else
   // The masked loads and stores of these targets touch every lane.
   T lanes[kLanes<T>] = {};
-  std::copy_n(from, count, lanes);
+  copy_lanes(from, count, lanes);
   return hn::LoadU(d, lanes);
 #endif
 }
@@ -100,7 +105,7 @@ HWY_INLINE void store_first(hn::Vec<D> v, D d, T* to, Int count) {
 #else
   T lanes[kLanes<T>];
   hn::StoreU(v, d, lanes);
-  std::copy_n(lanes, count, to);
+  copy_lanes(lanes, count, to);
 #endif
 }
 

@@ -1,5 +1,7 @@
 #include "cpu/simd/vector_machine.h"
 
+#include <cmath>
+
 // clang-format off
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/simd/vector_machine.cc"
@@ -11,18 +13,26 @@ HWY_BEFORE_NAMESPACE();
 namespace faltung::simd::HWY_NAMESPACE {
 namespace {
 
-// Eight independent vectors hide the latency of two FMA units, and leave AVX2 eight registers.
-constexpr int kHeld = 8;
 constexpr Int kWidth = kLanes<float>;
 using D = hn::ScalableTag<float>;
 using V = hn::Vec<D>;
 
-#define FALTUNG_EACH _Pragma("GCC unroll 8") for (int i = 0; i < kHeld; ++i)
+// Eight independent vectors hide the latency of two FMA units, and leave AVX2 eight registers.
+constexpr int kAbreast = 8;
 
-/// One vector of each of eight rows. A Ragged block may have fewer lanes, and repeats its last row
-/// if it has fewer rows.
-template <bool Ragged>
+/// What the accumulator holds.
+enum class Kind : std::uint8_t {
+  flat,    ///< neighbouring vectors of one row
+  rows,    ///< one vector of each of eight rows
+  ragged,  ///< the same, but it may have fewer lanes, and repeats its last row if it has fewer rows
+};
+
+#define FALTUNG_EACH _Pragma("GCC unroll 16") for (int i = 0; i < kHeld; ++i)
+
+template <Kind K>
 struct Block {
+  static constexpr int kHeld = K == Kind::flat && HWY_TARGET <= HWY_AVX3 ? 16 : kAbreast;
+
   const VectorOperand* operands;
   float* temporaries;
   Int row, column, rows, lanes;
@@ -33,21 +43,27 @@ struct Block {
     return {x.data + row * x.pitch + column * x.step, x.pitch, x.step};
   }
   HWY_INLINE float* at(const VectorOperand& x, int i) const {
-    return x.data + (Ragged ? std::min<Int>(i, rows - 1) : i) * x.pitch;
+    if (K == Kind::flat) return x.data + i * kWidth;
+    return x.data + (K == Kind::ragged ? std::min<Int>(i, rows - 1) : i) * x.pitch;
   }
   HWY_INLINE V load(const VectorOperand& x, int i) const {
-    return Ragged ? load_first(D(), at(x, i), lanes) : hn::LoadU(D(), at(x, i));
+    return K == Kind::ragged ? load_first(D(), at(x, i), lanes) : hn::LoadU(D(), at(x, i));
   }
   /// Slower than `for_each`, but less code.
   HWY_INLINE V any(const VectorOperand& x, int i) const {
-    return x.step == 0 ? hn::Set(D(), *at(x, i)) : load(x, i);
+    return x.step == 0 ? hn::Set(D(), K == Kind::flat ? *x.data : *at(x, i)) : load(x, i);
   }
 
-  /// Calls f(i, vector) for the rows of an operand.
+  /// Calls f(i, vector) for the vectors of an operand.
   template <class F>
   HWY_INLINE void for_each(int number, const F& f) const {
     const VectorOperand x = find(number);
-    if (x.pitch == 0) {
+    if constexpr (K == Kind::ragged) {
+      HWY_ALIGN float vectors[kHeld * kWidth];
+#pragma GCC unroll 1
+      for (int i = 0; i < kHeld; ++i) hn::Store(any(x, i), D(), vectors + i * kWidth);
+      FALTUNG_EACH f(i, hn::Load(D(), vectors + i * kWidth));
+    } else if (K == Kind::flat ? x.step == 0 : x.pitch == 0) {
       const V same = any(x, 0);
       FALTUNG_EACH f(i, same);
     } else if (x.step == 0) {
@@ -108,9 +124,18 @@ struct Block {
         FALTUNG_BINARY(not_equal, hn::VecFromMask(d, hn::Not(hn::Eq(x, a))))
         FALTUNG_BINARY(less, hn::VecFromMask(d, hn::Lt(x, a)))
         FALTUNG_BINARY(less_equal, hn::VecFromMask(d, hn::Le(x, a)))
+        case VectorOp::Code::clamp: {
+          const float low = *operands[op.a].data;
+          const float high = *operands[op.b].data;
+          if (std::isunordered(low, high)) {
+            FALTUNG_EACH held[i] = hn::NaN(d);
+          }
+          FALTUNG_EACH held[i] = clamp(held[i], hn::Set(d, low), hn::Set(d, high));
+          break;
+        }
         case VectorOp::Code::store: {
           const VectorOperand y = find(op.a);
-          FALTUNG_EACH store_first(held[i], d, at(y, i), Ragged ? lanes : kWidth);
+          FALTUNG_EACH store_first(held[i], d, at(y, i), K == Kind::ragged ? lanes : kWidth);
           break;
         }
         case VectorOp::Code::choose: {
@@ -136,54 +161,59 @@ struct Block {
 #undef FALTUNG_EACH
 };
 
-template <bool Ragged>
+template <Kind K>
 HWY_NOINLINE void run_blocks(std::span<const VectorOp> code, const VectorOperand* operands, Int row,
                              Int end_row, Int column, Int end) {
+  constexpr Int kHeld = Block<K>::kHeld;
   HWY_ALIGN float temporaries[VectorOp::kTemporaries * kHeld * kWidth];
   for (; row < end_row; row += kHeld) {
-    for (Int j = column; j < end; j += kWidth) {
-      Block<Ragged>{operands, temporaries, row, j, end_row - row, std::min(kWidth, end - j)}.run(
-          code);
-    }
+    for (Int j = column; j < end; j += K == Kind::flat ? kHeld * kWidth : kWidth)
+      Block<K>{operands, temporaries, row, j, end_row - row, std::min(kWidth, end - j)}.run(code);
   }
 }
 
 void run_matrix(std::span<const VectorOp> code, const VectorOperand* operands, Int rows,
                 Int columns) {
-  const Int whole_rows = rows / kHeld * kHeld;
+  const Int whole_rows = rows / kAbreast * kAbreast;
   const Int whole = columns / kWidth * kWidth;
   // The ragged columns follow the others while their rows are still in the cache.
-  const Int band = whole == columns ? whole_rows : kHeld;
+  const Int band = whole == columns ? whole_rows : kAbreast;
   for (Int row = 0; row < whole_rows; row += band) {
-    run_blocks<false>(code, operands, row, row + band, 0, whole);
-    if (whole < columns) run_blocks<true>(code, operands, row, row + band, whole, columns);
+    run_blocks<Kind::rows>(code, operands, row, row + band, 0, whole);
+    if (whole < columns) run_blocks<Kind::ragged>(code, operands, row, row + band, whole, columns);
   }
-  if (whole_rows < rows) run_blocks<true>(code, operands, whole_rows, rows, 0, columns);
+  if (whole_rows < rows) run_blocks<Kind::ragged>(code, operands, whole_rows, rows, 0, columns);
 }
 
-/// Runs one long row as a matrix that is one vector wide.
-void run_folded(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int row,
-                Int columns) {
+void run_row(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int row,
+             Int columns) {
+  Int done = 0;
+  // Older targets do without, which shortens the build.
+  if constexpr (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) {
+    done = columns - columns % (Block<Kind::flat>::kHeld * kWidth);
+    run_blocks<Kind::flat>(code, operands.data(), row, row + 1, 0, done);
+  }
+  // The rest is a matrix that is one vector wide.
   VectorOperand folded[kMostVectorOperands];
   for (std::size_t k = 0; k < operands.size(); ++k) {
     const VectorOperand& x = operands[k];
-    folded[k] = {x.data + row * x.pitch, x.step * kWidth, x.step};
+    folded[k] = {x.data + row * x.pitch + done * x.step, x.step * kWidth, x.step};
   }
-  const Int vectors = columns / kWidth;
+  const Int vectors = (columns - done) / kWidth;
   run_matrix(code, folded, vectors, kWidth);
   if (columns % kWidth > 0)
-    run_blocks<true>(code, folded, vectors, vectors + 1, 0, columns % kWidth);
+    run_blocks<Kind::ragged>(code, folded, vectors, vectors + 1, 0, columns % kWidth);
 }
 
 void run_code(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int rows,
               Int columns) {
-  // Memory follows one long row better than eight.
-  constexpr Int kLongRow = 2048;
+  // One long row is faster than eight, and its ragged end counts for little.
+  constexpr Int kLongRow = 96 * kWidth;
   Int abreast = rows;
-  if (columns >= kHeld * kWidth) abreast = columns >= kLongRow ? 0 : rows / kHeld * kHeld;
+  if (columns >= kAbreast * kWidth) abreast = columns >= kLongRow ? 0 : rows / kAbreast * kAbreast;
   if (rows == 1) abreast = 0;
   run_matrix(code, operands.data(), abreast, columns);
-  for (Int row = abreast; row < rows; ++row) run_folded(code, operands, row, columns);
+  for (Int row = abreast; row < rows; ++row) run_row(code, operands, row, columns);
 }
 
 VectorMachine find_vector_machine() { return run_code; }

@@ -1,5 +1,5 @@
 // A small machine that runs an elementwise program of float32 without leaving the registers. Its
-// accumulator holds eight vectors, so decoding an operation costs little beside doing it.
+// accumulator holds eight or more vectors, so decoding an operation costs little beside doing it.
 //
 // x * sigmoid(x + b), for example, is: load x, add b, store t, sigmoid, multiply t, store y.
 #pragma once
@@ -16,6 +16,7 @@ struct VectorOp {
     add, subtract, subtract_from, multiply, divide, divide_into, minimum, maximum,
     /// These give a lane of all ones for true, and of zeros for false.
     equal, not_equal, less, less_equal,
+    clamp,      ///< between the scalars a and b
     choose,     ///< accumulator ? a : b
     otherwise,  ///< a ? b : accumulator
     call,       ///< loop(accumulator, a)
