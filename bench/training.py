@@ -64,6 +64,6 @@ def run(settings: Settings, names: list[str]) -> Results:
         progress(name)
         results[name] = contest(name, settings)
     head = ["Training step", "Faltung, ms", "PyTorch, ms", "Its best mode", "Ratio"]
-    head += [f"Share of {peak:.0f} GFLOP/s", "Peak MB, against its leanest mode"]
+    head += [f"Share of {peak:.0f} GFLOP/s", "Peak MB, against PyTorch's lowest in any mode"]
     table(head, map(row, results.values()))
     return results

@@ -59,6 +59,8 @@ target_link_libraries(faltung PRIVATE faltung_objects)
 target_include_directories(faltung PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_compile_features(faltung PUBLIC cxx_std_20)
 faltung_limit_exports(faltung)
+# Its calls to itself need not go through the table of exports.
+target_link_options(faltung PRIVATE LINKER:-Bsymbolic-functions)
 # A minor version may add a field to a struct of options, which changes the ABI. A wheel cannot hold
 # links, so there the library has just one name.
 if(NOT SKBUILD)

@@ -67,9 +67,11 @@ class Expr {
   /// Whether both are one value of one graph. (`equal` compares elements.)
   bool is(const Expr& other) const { return node_ == other.node_; }
   /// The graph node, which is opaque outside the library.
-  const Node& node() const;
+  const Node& node() const { return node_ ? *node_ : refuse_empty(); }
 
  private:
+  [[noreturn]] static const Node& refuse_empty();
+
   std::shared_ptr<const Node> node_;
 };
 

@@ -42,9 +42,12 @@ class Size {
 
  private:
   friend struct SizeAlgebra;
+  friend class SizeTrace;
   struct Terms;
   std::int64_t constant_ = 0;
   std::shared_ptr<const Terms> terms_;
+  /// Says how the compiler computed a known size from those of a call's arguments, or is 0.
+  std::uint64_t origin_ = 0;
 };
 
 /// a + b.

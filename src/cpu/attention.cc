@@ -200,7 +200,6 @@ class Attend {
 }  // namespace
 
 bool suits_attention(const Node& node) {
-  const auto is_empty = [](const Expr& x) { return count(x) == 0; };
   return is_one_of<Attention>(node) && node.type.dtype == DType::float32 &&
          std::ranges::none_of(node.inputs, is_empty);
 }

@@ -111,6 +111,32 @@ struct Bands {
   }
 };
 
+/// Whether the memory traffic that the bands save is worth more than the rows that they compute
+/// twice and the threads that they leave idle. With few rows, it is not.
+bool pays(const Bands& bands, std::span<const Link> links, int threads) {
+  const auto flops_per_cycle =
+      static_cast<double>(2 * cost::kFmaUnits * simd::gemm_config<float>().lanes);
+  std::vector<double> per_element;
+  double unfused = 0;
+  for (const Link& link : links) {
+    const auto elements = static_cast<double>(element_count(link.node->type.shape).value());
+    const double cycles = link.node->op->flops(*link.node) / flops_per_cycle;
+    const auto item = static_cast<double>(item_size(link.node->type.dtype));
+    per_element.push_back(cycles / elements);
+    unfused += cycles + (&link != &links.back() ? elements * item / cost::kBytesPerCycle : 0);
+  }
+  double total = 0;
+  double longest = 0;
+  for (const std::vector<Turn>& strip : bands.strips) {
+    double cycles = 0;
+    for (const Turn& turn : strip)
+      cycles += per_element[turn.link] * static_cast<double>(turn.run.end - turn.run.first);
+    total += cycles;
+    longest = std::max(longest, cycles);
+  }
+  return std::max(total, longest * threads) < unfused;
+}
+
 }  // namespace
 
 std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Threads& threads) {
@@ -143,6 +169,7 @@ std::optional<Kernel> depth_first_kernel(std::span<const Link> links, const Thre
     const Int each = bands->worker_bytes();
     if (each > l2_bytes() || std::ranges::any_of(bands->strips, &std::vector<Turn>::empty))
       continue;
+    if (!pays(*bands, links, threads.count())) break;
     return Kernel{.run =
                       [=](const Launch& launch) {
                         threads.for_each(strips, [&](Int strip, int worker) {

@@ -9,7 +9,7 @@ bool suits_layer_norm(const Node& node) {
   // The kernel adds each lane in one chain, and reads a row three times from L1.
   constexpr Int kLongestRow = 4096;
   return as<LayerNorm>(node) && node.type.dtype == DType::float32 &&
-         node.type.shape.back().value() <= kLongestRow;
+         !provably_less(kLongestRow, node.type.shape.back());
 }
 
 Kernel layer_norm_kernel(const Request& request) {

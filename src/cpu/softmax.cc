@@ -10,7 +10,7 @@ bool suits_softmax(const Node& node) {
   constexpr Int kLongestColumn = 4096;
   const auto* op = as<Softmax>(node);
   if (op == nullptr || op->logarithm || node.type.dtype != DType::float32) return false;
-  return node.type.shape[op->axis].value() <= kLongestColumn ||
+  return !provably_less(kLongestColumn, node.type.shape[op->axis]) ||
          op->axis + 1 == std::ssize(node.type.shape);
 }
 

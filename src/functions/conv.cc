@@ -99,7 +99,7 @@ Expr conv_transpose(const Expr& x, const Expr& w, const Expr& bias, const PerAxi
     Conv op = describe(ConvPass::input_grad, scaled, kernel, options);
     const Padding::Mode mode = options.padding.mode();
     if (mode == Padding::Mode::same || mode == Padding::Mode::causal) {
-      if (extra != Extents(extra.size(), 0)) {
+      if (std::ranges::any_of(extra, [](Int each) { return each != 0; })) {
         fail<ShapeError>("same and causal padding fix the size, so output_padding must be 0");
       }
       return apply(op, x, w, bias);

@@ -103,8 +103,9 @@ Expr clip(const Operand& x, const Operand& min, const Operand& max) {
   const auto number = [](const Operand& bound) -> std::optional<double> {
     if (const auto* real = std::get_if<double>(&bound.value())) return *real;
     const auto* whole = std::get_if<Size>(&bound.value());
-    return whole != nullptr && whole->known() ? std::optional(static_cast<double>(whole->value()))
-                                              : std::nullopt;
+    return whole != nullptr && is_constant(*whole)
+               ? std::optional(static_cast<double>(whole->value()))
+               : std::nullopt;
   };
   const auto* values = std::get_if<Expr>(&x.value());
   const std::optional<double> least = number(min);

@@ -78,8 +78,7 @@ Expr Expr::operator[](const std::vector<Index>& index) const {
       if (const auto* position = std::get_if<Size>(&entry)) {
         op.start[axis] = from_start(*position, shape(axis));
         if (op.start[axis].known() && shape(axis).known()) {
-          const Int start = op.start[axis].value();
-          if (start < 0 || start >= shape(axis).value()) {
+          if (provably_negative(op.start[axis]) || !provably_less(op.start[axis], shape(axis))) {
             fail<ShapeError>("{} is out of range for axis {} of {}", *position, axis, *this);
           }
         }

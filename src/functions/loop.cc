@@ -117,14 +117,14 @@ Exprs Loop::gradient(const Expr& y, const Expr& g) const {
 
 Expr Loop::expand(Operands in) const {
   const Exprs inputs = body_inputs(in);
-  const Exprs once = (*body)(inputs);
+  const Exprs outputs = (*body)(inputs);
   const Int steps = length(in).value();
   Exprs now(in.begin(), in.end());
-  Exprs parts(states + (once.size() - states) * steps);
+  Exprs parts(states + (outputs.size() - states) * steps);
   for (Int i = 0; i < steps; ++i) {
     const Int t = reverse ? steps - 1 - i : i;
     for (std::size_t k = states; k < states + sequences; ++k) now[k] = in[k][{t}];
-    const Exprs results = replace(once, inputs, now);
+    const Exprs results = replace(outputs, inputs, now);
     std::copy_n(results.begin(), states, now.begin());
     for (std::size_t k = states; k < results.size(); ++k)
       parts[states + (k - states) * steps + t] = results[k];

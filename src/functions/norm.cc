@@ -104,8 +104,9 @@ AroundAxis Moments::around(const Expr& x) const {
 }
 
 Type Moments::infer(Operands in) const {
-  const AroundAxis n = around(in[0]);
-  return {in[0].dtype(), {2 * n.outer * n.inner}};
+  Shape kept = in[0].shape();
+  for (const int axis : axes) kept[axis] = 1;
+  return {in[0].dtype(), {2 * element_count(kept)}};
 }
 
 Expr Moments::expand(Operands in) const {

@@ -75,7 +75,7 @@ Expr to_expr(const Operand& operand, DType dtype) {
   if (const auto* real = std::get_if<double>(&value)) return make(Literal{dtype, *real});
   const Size* size = std::get_if<Size>(&value);
   const Literal literal{dtype, size != nullptr ? *size : Size(std::get<bool>(value))};
-  if (size != nullptr && size->known()) literal.tensor();  // refuses one that does not fit
+  if (size != nullptr && is_constant(*size)) literal.tensor();  // refuses one that does not fit
   return make(literal);
 }
 

@@ -28,7 +28,7 @@ Expr arange(const Size& start, const Size& stop, Int step) {
 
 Expr Expr::reshape(Shape shape) const {
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
-    const std::string asked = to_string(shape);
+    const Shape asked = shape;
     *open = 1;
     const Size total = element_count(this->shape());
     const Size rest = element_count(shape);

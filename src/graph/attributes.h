@@ -30,9 +30,8 @@ template <class T, class F>
 void for_each_attribute(T& x, const F& f) {
   using Plain = std::remove_const_t<T>;
   const auto each = [&](auto&... members) { (for_each_attribute(members, f), ...); };
-  if constexpr (requires { typename Plain::traits_type; }) {
-    f(x);
-  } else if constexpr (requires { x.begin(); }) {
+  constexpr bool kIsString = requires { typename Plain::traits_type; };
+  if constexpr (!kIsString && requires { x.begin(); }) {
     f(x.size());
     for (auto& item : x) each(item);
   } else if constexpr (requires { x.has_value(); }) {

@@ -6,6 +6,8 @@
 #include <string>
 #include <type_traits>
 
+#include "graph/size_trace.h"
+
 namespace faltung {
 
 class Op;
@@ -13,7 +15,7 @@ class Op;
 /// A record of values, for comparing and hashing. Two keys are equal if the values were.
 struct Key {
   std::string bytes;
-  /// The sizes that are not numbers yet. `bytes` holds only their places.
+  /// The sizes that are not constants, which must be compared as sizes.
   Shape unknown;
 
   template <class T>
@@ -26,8 +28,9 @@ struct Key {
     bytes += text;
   }
   void add(const Size& size) {
-    add(size.known());
-    size.known() ? add(size.value()) : unknown.push_back(size);
+    add(is_constant(size));
+    add(SizeTrace::peek(size));
+    if (!is_constant(size)) unknown.push_back(size);
   }
   /// The operation's kind and attributes.
   void add(const std::shared_ptr<const Op>& op);

@@ -22,14 +22,14 @@ std::string describe_call(const Op& op, const Exprs& inputs) {
 void check_shape(const Shape& shape) {
   // Leaves room to count bytes, and to add two such counts, in 64 bits.
   constexpr Int kMostElements = Int{1} << 56;
-  Int elements = 1;
+  Size elements = 1;
   for (const Size& size : shape) {
     if (!size.known()) continue;
-    if (size.value() < 0) fail<ShapeError>("the shape {} has a negative size", shape);
-    if (size.value() > kMostElements / elements) {
+    if (provably_negative(size)) fail<ShapeError>("the shape {} has a negative size", shape);
+    if (provably_less(floor_divide(kMostElements, elements), size)) {
       fail<ShapeError>("the shape {} is too large to address", shape);
     }
-    elements *= std::max<Int>(size.value(), 1);
+    elements = elements * maximum(size, 1);
   }
 }
 
@@ -141,10 +141,7 @@ Axes normalize_axes(Axes axes, int ndim) {
 NameScope::NameScope(std::string name) : outer_(std::exchange(scope_name, std::move(name))) {}
 NameScope::~NameScope() { scope_name = std::move(outer_); }
 
-const Node& Expr::node() const {
-  if (!node_) fail("this Expr is empty");
-  return *node_;
-}
+const Node& Expr::refuse_empty() { fail("this Expr is empty"); }
 const Shape& Expr::shape() const { return node().type.shape; }
 const Size& Expr::shape(int axis) const { return shape()[normalize_axis(axis, ndim())]; }
 int Expr::ndim() const { return static_cast<int>(shape().size()); }

@@ -18,6 +18,7 @@
 #include <faltung/expr.h>
 
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -66,6 +67,8 @@ class Op {
   /// Two operations compute the same if their keys are equal.
   Key key() const;
   std::size_t hash() const;
+  /// Whether any size that it holds is not a constant.
+  bool holds_variable_size() const { return !key().unknown.empty(); }
 
   virtual std::string name() const = 0;
   virtual Type infer(Operands in) const = 0;
@@ -79,8 +82,8 @@ class Op {
   virtual std::string attributes() const = 0;
   /// What errors call the operands.
   virtual std::vector<std::string> operand_names() const = 0;
-  /// The operation with named sizes replaced by their values; null if it holds none.
-  virtual OpPtr bind(const Bindings& values) const = 0;
+  /// The operation with f applied to each size that it holds.
+  virtual OpPtr with_sizes(const std::function<Size(const Size&)>& f) const = 0;
   /// For each operand, its gradient given the gradient g of y; null where that is zero.
   virtual Exprs gradient(const Expr& y, const Expr& g) const = 0;
   /// A primitive's reference loop. `out` starts as zeros.
@@ -143,16 +146,15 @@ class OpOf final : public Op {
     if constexpr (requires { value_.operand_names(); }) return value_.operand_names();
     return {};
   }
-  OpPtr bind([[maybe_unused]] const Bindings& values) const override {
+  OpPtr with_sizes([[maybe_unused]] const std::function<Size(const Size&)>& f) const override {
+    T changed = value_;
     if constexpr (!kIsLeaf) {
-      if (key().unknown.empty()) return nullptr;
-      T bound = value_;
-      for_each_attribute(bound, [&]<class A>([[maybe_unused]] A&& attribute) {
-        if constexpr (std::is_same_v<A, Size&>) attribute = attribute.substitute(values);
+      for_each_attribute(changed, [&]<class A>([[maybe_unused]] A&& attribute) {
+        if constexpr (std::is_same_v<A, Size&>) attribute = f(attribute);
+        if constexpr (std::is_same_v<A, OpPtr&>) attribute = attribute->with_sizes(f);
       });
-      return std::make_shared<OpOf>(std::move(bound));
     }
-    return nullptr;
+    return std::make_shared<OpOf>(std::move(changed));
   }
   Exprs gradient([[maybe_unused]] const Expr& y, [[maybe_unused]] const Expr& g) const override {
     if constexpr (requires { value_.gradient(y, g); }) return value_.gradient(y, g);
@@ -219,6 +221,9 @@ const T* as(const Expr& x) {
 
 inline const Expr& operand(const Expr& x, std::size_t i = 0) { return x.node().inputs[i]; }
 inline Type type_of(const Expr& x) { return x.node().type; }
+/// Unlike `count`, these do not tie a traced graph to its sizes.
+inline Size elements(const Expr& x) { return element_count(x.shape()); }
+inline bool is_empty(const Expr& x) { return contains(x.shape(), Size(0)); }
 /// The sizes, once they are all known.
 inline Extents extents(const Expr& x) { return to_extents(x.shape()); }
 inline Int count(const Expr& x) { return element_count(x.shape()).value(); }
@@ -234,7 +239,7 @@ std::string in_node(const std::string& name);
 bool provably_differ(const Size& a, const Size& b);
 /// Of two sizes that must be equal, the more informative.
 const Size& better_known(const Size& a, const Size& b);
-inline bool provably_negative(const Size& size) { return size.known() && size.value() < 0; }
+inline bool provably_negative(const Size& size) { return provably_less(size, 0); }
 
 /// The axis as a number from 0; a ShapeError if there is no such axis.
 int normalize_axis(int axis, int ndim);

@@ -10,9 +10,12 @@
 #include "graph/check.h"
 #include "graph/indexing.h"
 #include "graph/size_step.h"
+#include "graph/size_trace.h"
 
 namespace faltung {
 namespace {
+
+using Step = SizeTrace::Step;
 
 struct Atom {
   enum class Kind : std::uint8_t { name, floor_divide, minimum, maximum };
@@ -27,17 +30,8 @@ bool operator==(const Atom& x, const Atom& y) { return std::is_eq(x <=> y); }
 using Monomial = std::vector<Atom>;
 using Polynomial = std::map<Monomial, Int>;
 
-Int checked_add(Int a, Int b) {
-  Int result = 0;
-  if (__builtin_add_overflow(a, b, &result)) fail<ShapeError>("the size {} + {} overflows", a, b);
-  return result;
-}
-
-Int checked_multiply(Int a, Int b) {
-  Int result = 0;
-  if (__builtin_mul_overflow(a, b, &result)) fail<ShapeError>("the size {} * {} overflows", a, b);
-  return result;
-}
+Int checked_add(Int a, Int b) { return (Size(a) + b).value(); }
+Int checked_multiply(Int a, Int b) { return (Size(a) * b).value(); }
 
 }  // namespace
 
@@ -58,7 +52,7 @@ struct Size::Terms {
 struct SizeAlgebra {
   static Polynomial unpack(const Size& size) {
     if (!size.known()) return size.terms_->polynomial;
-    return size.constant_ == 0 ? Polynomial{} : Polynomial{{{}, size.constant_}};
+    return size == 0 ? Polynomial{} : Polynomial{{{}, size.value()}};
   }
 
   static Size pack(Polynomial polynomial) {
@@ -93,7 +87,7 @@ struct SizeAlgebra {
   }
 
   static bool never_negative(const Size& size) {
-    return size.known() ? size.constant_ >= 0 : size.terms_->never_negative;
+    return size.known() ? size.value() >= 0 : size.terms_->never_negative;
   }
 
   static bool atom_never_negative(const Atom& atom) {
@@ -105,7 +99,7 @@ struct SizeAlgebra {
   static Size substitute(const Size& size, const Bindings& values, Substituted& done);
 
   static std::strong_ordering compare(const Size& a, const Size& b) {
-    if (a.terms_ == b.terms_) return a.constant_ <=> b.constant_;
+    if (a.known() && b.known()) return a.value() <=> b.value();
     if (a.known() || b.known()) return b.known() <=> a.known();
     if (a.terms_->id == b.terms_->id) return std::strong_ordering::equal;
     const std::strong_ordering order = a.terms_->polynomial <=> b.terms_->polynomial;
@@ -182,7 +176,8 @@ Size divide_by_constant(const Size& a, Int b) {
 
 Size extremum(Atom::Kind kind, const Size& a, const Size& b) {
   const bool smaller = kind == Atom::Kind::minimum;
-  if (a.known() && b.known()) return (a.value() < b.value()) == smaller ? a : b;
+  if (a.known() && b.known())
+    return SizeTrace::apply(smaller ? Step::minimum : Step::maximum, a, b);
   if (SizeAlgebra::never_negative(a - b)) return smaller ? b : a;
   if (SizeAlgebra::never_negative(b - a)) return smaller ? a : b;
   const bool in_order = std::is_lt(SizeAlgebra::compare(a, b));
@@ -217,7 +212,7 @@ std::string format_atom(const Atom& atom, bool is_factor, int depth) {
 }
 
 std::string format_size(const Size& size, int depth) {
-  if (size.known()) return std::to_string(size.value());
+  if (size.known()) return std::to_string(SizeTrace::peek(size));
   if (depth > kPrintedDepth && !size.name()) return "...";
   const Polynomial polynomial = SizeAlgebra::unpack(size);
   std::vector<std::pair<Monomial, Int>> terms(polynomial.begin(), polynomial.end());
@@ -252,6 +247,7 @@ Size Size::unknown() {
 
 Int Size::value() const {
   if (!known()) fail<ShapeError>("the size {} is not known", *this);
+  if (SizeTrace::is_traced(*this)) SizeTrace::apply(Step::equal, *this, constant_);
   return constant_;
 }
 
@@ -298,11 +294,13 @@ SizeStep last_step(const Size& size) {
 }
 
 bool Size::operator==(const Size& other) const {
-  return std::is_eq(SizeAlgebra::compare(*this, other));
+  if (!known() || !other.known()) return std::is_eq(SizeAlgebra::compare(*this, other));
+  if (origin_ != other.origin_) SizeTrace::apply(Step::equal, *this, other);
+  return constant_ == other.constant_;
 }
 
 Size operator+(const Size& a, const Size& b) {
-  if (a.known() && b.known()) return checked_add(a.value(), b.value());
+  if (a.known() && b.known()) return SizeTrace::apply(Step::add, a, b);
   Polynomial sum = SizeAlgebra::unpack(a);
   for (const auto& [monomial, coefficient] : SizeAlgebra::unpack(b)) {
     sum[monomial] = checked_add(sum[monomial], coefficient);
@@ -314,7 +312,7 @@ Size operator-(const Size& a) { return a * -1; }
 Size operator-(const Size& a, const Size& b) { return a + -b; }
 
 Size operator*(const Size& a, const Size& b) {
-  if (a.known() && b.known()) return checked_multiply(a.value(), b.value());
+  if (a.known() && b.known()) return SizeTrace::apply(Step::multiply, a, b);
   Polynomial result;
   const Polynomial right = SizeAlgebra::unpack(b);
   for (const auto& [x, p] : SizeAlgebra::unpack(a)) {
@@ -329,8 +327,8 @@ Size operator*(const Size& a, const Size& b) {
 
 Size floor_divide(const Size& a, const Size& b) {
   if (b == 0) fail<ShapeError>("the size {} is divided by zero", a);
-  if (b.known() && b.value() < 0) return floor_divide(-a, -b);
-  if (a.known() && b.known()) return floor_div(a.value(), b.value());
+  if (provably_less(b, 0)) return floor_divide(-a, -b);
+  if (a.known() && b.known()) return SizeTrace::apply(Step::floor_divide, a, b);
   if (b.known()) return divide_by_constant(a, b.value());
   if (a == b) return 1;
   if (const std::optional<Size> quotient = exact_quotient(a, b)) return *quotient;

@@ -92,6 +92,10 @@ Fraction apply(Scalar op, const Fraction& a, const Fraction& b) {
 
 Fraction converted(const Fraction& a, DType dtype) {
   if (a.bottom > kLargestScale) throw NoFormula();
+  // A float32 would round it.
+  if (dtype == DType::float32 && SizeTrace::is_traced(a.top) &&
+      provably_less(1 << 24, maximum(a.top, -a.top)))
+    throw NoFormula();
   if (dtype == DType::float32 || dtype == DType::float64) return a;
   if (dtype == DType::int64 || dtype == DType::int32) return {a.truncated()};
   if (dtype != DType::boolean) throw NoFormula();
@@ -102,6 +106,9 @@ Fraction converted(const Fraction& a, DType dtype) {
 /// The values of an expression and of all that it reads.
 class Folder {
  public:
+  /// A formula keeps a traced size free. Otherwise its value is taken.
+  explicit Folder(bool keeps_traced) : keeps_traced_(keeps_traced) {}
+
   /// Whether x now has a value of either kind.
   bool fold(const Expr& x) try {
     std::size_t steps = 0;
@@ -137,12 +144,16 @@ class Folder {
   }
 
  private:
+  bool is_number(const Size& size) const {
+    return keeps_traced_ ? is_constant(size) : size.known();
+  }
+
   void step(const Expr& y) {
     const Exprs& in = y.node().inputs;
     const auto* literal = as<Literal>(y);
     const Size* size = literal != nullptr ? std::get_if<Size>(&literal->value) : nullptr;
     Tensor value;
-    if (size != nullptr && !size->known()) {
+    if (size != nullptr && !is_number(*size)) {
       formulas_[&y.node()] = {converted({*size}, y.dtype())};
       return;
     }
@@ -150,7 +161,7 @@ class Folder {
       value = evaluate_node(y, lookup(known_, in));
     } else {
       Fractions result = formulas(y);
-      const auto is_known = [](const Fraction& a) { return a.top.known() && a.bottom == 1; };
+      const auto is_known = [&](const Fraction& a) { return is_number(a.top) && a.bottom == 1; };
       if (!std::ranges::all_of(result, is_known)) {
         formulas_[&y.node()] = std::move(result);
         return;
@@ -215,21 +226,12 @@ class Folder {
     return result;
   }
 
+  bool keeps_traced_;
   NodeMap<Tensor> known_;
   NodeMap<Fractions> formulas_;
 };
 
-}  // namespace
-
-Tensor constant_value(const Expr& x) {
-  if (const auto* constant = as<Constant>(x)) return constant->value;
-  Folder folder;
-  if (!folder.fold(x) || folder.known(x) == nullptr) return {};
-  return folder.known(x)->astype(x.dtype());
-}
-
-std::optional<Shape> size_values(const Expr& x) try {
-  Folder folder;
+std::optional<Shape> whole_numbers(const Expr& x, Folder folder) try {
   if (!folder.fold(x)) return {};
   Shape sizes;
   for (const Fraction& each : folder.fractions(x)) {
@@ -239,6 +241,20 @@ std::optional<Shape> size_values(const Expr& x) try {
   return sizes;
 } catch (const NoFormula&) {
   return {};
+}
+
+}  // namespace
+
+Tensor constant_value(const Expr& x) {
+  if (const auto* constant = as<Constant>(x)) return constant->value;
+  Folder folder(false);
+  if (!folder.fold(x) || folder.known(x) == nullptr) return {};
+  return folder.known(x)->astype(x.dtype());
+}
+
+std::optional<Shape> size_values(const Expr& x) {
+  const std::optional<Shape> sizes = whole_numbers(x, Folder(true));
+  return sizes ? sizes : whole_numbers(x, Folder(false));
 }
 
 }  // namespace faltung::onnx

@@ -160,11 +160,11 @@ void check_limits(const Shape& shape) {
     fail<ShapeError>("a tensor has {} axes, but the limit is {}", shape.size(), kMostAxes);
   }
   // An empty tensor's other sizes count too, since a reduction can bring them back.
-  double elements = 1;
+  Size room = kMostElements;
   for (const Size& size : shape) {
-    if (size.known()) elements *= std::max(static_cast<double>(size.value()), 1.0);
+    if (size.known()) room = floor_divide(room, maximum(size, 1));
   }
-  if (elements > kMostElements) {
+  if (room == 0) {
     fail<ShapeError>("the shape {} is too large: the limit is {} elements", shape, kMostElements);
   }
 }

@@ -206,7 +206,7 @@ Function Model::compile(FunctionOptions options) const {
   const auto build = [model = impl_](const std::vector<Expr>& inputs) {
     return build_for_call(model, inputs);
   };
-  return function_of(*impl_, {build}, std::move(options));
+  return function_of(*impl_, {.build = build, .is_pure = true}, std::move(options));
 }
 
 std::vector<Expr> Model::graph(const Function::Arguments& arguments) const {

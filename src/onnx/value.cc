@@ -10,7 +10,8 @@ namespace faltung::onnx {
 
 bool HostArray::suits(DType dtype, const Shape& shape) {
   return (dtype == DType::int64 || dtype == DType::int32 || dtype == DType::boolean) &&
-         std::ranges::all_of(shape, &Size::known) && element_count(shape).value() <= kMostElements;
+         std::ranges::all_of(shape, &Size::known) &&
+         provably_less(element_count(shape), kMostElements + 1);
 }
 
 HostArray HostArray::generate(DType dtype, const Extents& shape,
@@ -66,7 +67,7 @@ Value Value::widened() const {
 Expr Value::expr() const {
   if (expr_) return expr_;
   if (sequence_) fail<ModelError>("a sequence stands where a tensor must");
-  if (std::ranges::all_of(host_->elements, &Size::known)) {
+  if (std::ranges::all_of(host_->elements, is_constant)) {
     return faltung::constant(
         Tensor::from(to_extents(host_->elements), host_->shape).astype(dtype()));
   }

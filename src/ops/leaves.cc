@@ -61,7 +61,7 @@ std::optional<double> uniform_value(const Expr& x) {
   }
   const auto* literal = as<Literal>(*source);
   const Size* size = literal != nullptr ? std::get_if<Size>(&literal->value) : nullptr;
-  if (as<State>(*source) || (size != nullptr && !size->known())) return {};
+  if (as<State>(*source) || (size != nullptr && !is_constant(*size))) return {};
   const Tensor value = stored_value(source->node());
   if (!value || value.size() != 1) return {};
   return value.astype(DType::float64).values<double>()[0];

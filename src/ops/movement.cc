@@ -40,7 +40,7 @@ auto stepping(const Shape& start, const Extents& step, const Extents& whole) {
 
 void check_inside(const Shape& start, const Extents& step, const Shape& part, const Shape& whole) {
   for (std::size_t axis = 0; axis < whole.size(); ++axis) {
-    if (!part[axis].known() || part[axis].value() <= 0) continue;
+    if (!provably_less(0, part[axis])) continue;
     for (const Size& position : {start[axis], start[axis] + (part[axis] - 1) * step[axis]}) {
       if (provably_negative(position) || provably_negative(whole[axis] - 1 - position)) {
         fail<ShapeError>("position {} is out of range for axis {} of size {}", position, axis,

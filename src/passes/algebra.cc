@@ -47,7 +47,7 @@ Expr drop_identity(const Expr& x, const Facts& facts) {
 
 Expr empty_product(const Expr& x, const Facts& /*facts*/) {
   if (!as<Conv>(x) && !as<Matmul>(x)) return {};
-  const bool no_terms = count(operand(x, 0)) == 0 || count(operand(x, 1)) == 0;
+  const bool no_terms = is_empty(operand(x, 0)) || is_empty(operand(x, 1));
   return no_terms ? zeros_like(x) : Expr();
 }
 

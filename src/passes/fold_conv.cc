@@ -92,7 +92,7 @@ Expr fold_batch_norm(const Expr& x, const Facts& facts) {
   using enum Scalar;
   if (facts.math() == Math::strict) return {};
   const std::optional<PerChannel> outer = per_channel_map(x, facts);
-  if (!outer || count(x) == 0) return {};
+  if (!outer || is_empty(x)) return {};
   Expr conv = outer->value;
   Expr bias;
   if (const auto inner = per_channel_map(conv, facts)) {
@@ -104,7 +104,7 @@ Expr fold_batch_norm(const Expr& x, const Facts& facts) {
   const Expr& c = outer->constant;
   if (outer->op == add) return bias ? conv + (bias + c) : Expr();
   if (outer->op == subtract) return conv + (bias ? bias - c : -c);
-  if (!facts.fixed(operand(conv, 1)) || count(operand(conv, 1)) == 0) return {};
+  if (!facts.fixed(operand(conv, 1)) || is_empty(operand(conv, 1))) return {};
   const Expr scaled = scale_filters(conv, outer->op, c);
   return bias ? scaled + (outer->op == multiply ? bias * c : bias / c) : scaled;
 }
@@ -114,7 +114,7 @@ Expr fold_column_scale(const Expr& x, const Facts& facts) {
   if (facts.math() == Math::strict || !is_map(x, Scalar::multiply) || !is_float(x.dtype()))
     return {};
   const std::optional<PerChannel> scale = per_channel_map(x, facts, x.ndim() - 1);
-  if (!scale || count(x) == 0) return {};
+  if (!scale || is_empty(x)) return {};
   std::optional<PerChannel> bias = per_channel_map(scale->value, facts, x.ndim() - 1);
   if (bias && bias->op != Scalar::add) return {};
   const Expr product = before_batch_reshape(bias ? bias->value : scale->value, facts);
@@ -135,7 +135,7 @@ Expr fold_padding(const Expr& x, const Facts& /*facts*/) {
   if (pad == nullptr || !is_spatial(*pad, padded) || uniform_value(operand(padded, 1)) != 0)
     return {};
   const Expr& source = operand(padded);
-  if (count(source) == 0) return {};
+  if (is_empty(source)) return {};
   Conv folded = *op;
   for (int i = 0; i < op->window.rank(); ++i) {
     const Size& before = pad->start[i + 2];
@@ -149,7 +149,7 @@ Expr fold_padding(const Expr& x, const Facts& /*facts*/) {
 // Cropping a convolution that nothing else reads is the same as padding it less.
 Expr fold_slice(const Expr& x, const Facts& facts) {
   const Slice* slice = as<Slice>(x);
-  if (slice == nullptr || count(x) == 0 || !facts.read_once(operand(x))) return {};
+  if (slice == nullptr || is_empty(x) || !facts.read_once(operand(x))) return {};
   const Expr& source = operand(x);
   if (as<Reshape>(source) && as_layer(operand(source)) && facts.read_once(operand(source))) {
     const std::optional<Slice> earlier = before_reshape(*slice, source);

@@ -92,7 +92,7 @@ std::optional<Held> place_shuffle(const Expr& x, const NodeMap<Held>& held) {
   const Held& source = held.at(&operand(groups).node());
   if (as<Transpose>(operand(x))->order != swap || source.layout != Channels::last ||
       groups.shape(0) != x.shape(0) || groups.shape(1) * groups.shape(2) != x.shape(1) ||
-      count(x) == 0)
+      is_empty(x))
     return {};
   const Expr split = source.value.reshape({-1, groups.shape(1), groups.shape(2)});
   return Held{split.transpose({0, 2, 1}).reshape(source.value.shape()), Channels::last};

@@ -24,10 +24,12 @@ Expr before_batch_reshape(const Expr& x, const Facts& facts) {
 
 bool varies_only_along(const Expr& x, int axis) {
   const Expr& source = before_broadcast(x);
-  return count(source) == source.shape(axis).value();
+  return elements(source) == source.shape(axis);
 }
 
-bool enlarges(const Expr& x) { return as<Resample>(x) && count(x) > count(operand(x)); }
+bool enlarges(const Expr& x) {
+  return as<Resample>(x) && provably_less(elements(operand(x)), elements(x));
+}
 
 Expr drop_idle_move(const Expr& x, const Facts& /*facts*/) {
   const auto forward = [](const auto* op) {
@@ -59,7 +61,7 @@ Expr merge_reshapes(const Expr& x, const Facts& /*facts*/) {
   const Expr& inner = operand(x);
   if (as<Reshape>(inner)) return operand(inner).reshape(x.shape());
   // One value repeated has any shape.
-  if (as<Broadcast>(inner) && count(operand(inner)) == 1) {
+  if (as<Broadcast>(inner) && elements(operand(inner)) == 1) {
     return broadcast_to(operand(inner).reshape({}), x.shape());
   }
   return {};

@@ -11,9 +11,11 @@ Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
   for (std::size_t i = 0; i < inputs.size(); ++i) arguments[&inputs[i].node()] = bound[i];
   return transform(outputs, [&](const Expr& x, Exprs operands) {
     if (const Expr* argument = arguments.find(&x.node())) return *argument;
-    OpPtr op = sizes.empty() ? nullptr : x.node().op->bind(sizes);
-    Expr y =
-        op ? make_node(std::move(op), std::move(operands)) : with_inputs(x, std::move(operands));
+    const Op& op = *x.node().op;
+    const auto substitute = [&](const Size& size) { return size.substitute(sizes); };
+    Expr y = !sizes.empty() && op.holds_variable_size()
+                 ? make_node(op.with_sizes(substitute), std::move(operands))
+                 : with_inputs(x, std::move(operands));
     if (!std::ranges::all_of(y.shape(), &Size::known)) {
       fail<ShapeError>("{}: the shape {} has a size that no input of the function gives{}",
                        y.node().op->name(), y.shape(), in_node(y.name()));
@@ -73,10 +75,9 @@ Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
   return result;
 }
 
-Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
-               std::span<const Rule> extra) {
-  // A GPU's products come from libraries, which take neither programs nor views, and it fuses the
-  // parts of a softmax or a norm by itself.
+Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+                      std::span<const Rule> extra) {
+  // A GPU has no kernels for these composites, and fuses their parts by itself.
   const bool on_cpu = !context.compiles_regions;
   std::vector<Rule> first(extra.begin(), extra.end());
   first.push_back({"spelled_group_norm", rules::spelled_group_norm});
@@ -90,8 +91,13 @@ Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassCont
   graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   if (on_cpu) graph = nest_concats(share_moments(graph, context), context);
-  graph = fuse_elementwise(fuse_epilogues(fold_constants(graph, context), context), context);
-  if (on_cpu) graph = fuse_views(fuse_programs(graph, context), context);
+  return fuse_epilogues(fold_constants(graph, context), context);
+}
+
+Exprs fuse_kernels(const Exprs& outputs, const PassContext& context) {
+  Exprs graph = fuse_elementwise(outputs, context);
+  // A GPU's products come from libraries, which take neither programs nor views.
+  if (!context.compiles_regions) graph = fuse_views(fuse_programs(graph, context), context);
   return join_regions(graph, context);
 }
 

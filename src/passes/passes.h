@@ -15,9 +15,12 @@ Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
 /// Whether a device runs a composite as it is.
 using HasKernel = std::function<bool(const Node&)>;
 
-/// Every pass below, in order. `extra` rules join those of simplify.
-Exprs optimize(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
-               std::span<const Rule> extra = {});
+/// The passes below, up to fuse_epilogues. `extra` rules join those of simplify. They compare sizes
+/// rather than take their values, so that a traced graph can serve other sizes too.
+Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+                      std::span<const Rule> extra = {});
+/// The rest of them, which work with strides.
+Exprs fuse_kernels(const Exprs& outputs, const PassContext& context);
 
 /// Applies the rules of rules.h.
 Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const Rule> extra = {});

@@ -18,6 +18,11 @@ class Round {
     results_.reserve(order.size());
     distinct_.reserve(order.size());
     for (const Expr& x : order) {
+      // No rule applies to a leaf.
+      if (x.node().inputs.empty()) {
+        settle(x);
+        continue;
+      }
       const NameScope scope(x.name());
       const Expr replacement = first_match(x, facts);
       if (!replacement) {
@@ -80,6 +85,17 @@ bool Trace::allow(std::string_view rewrite, const std::string& node) {
   if (entries_.size() >= limit_) return false;
   entries_.push_back({std::string(rewrite), node});
   return true;
+}
+
+std::map<std::string, int> Trace::counts() const {
+  std::map<std::string, int> counts = earlier_;
+  for (const Entry& entry : entries_) ++counts[entry.rewrite];
+  return counts;
+}
+
+void Trace::summarize() {
+  earlier_ = counts();
+  entries_ = {};
 }
 
 NodeSet fixed_nodes(const Exprs& order, const NodeSet& updated) {

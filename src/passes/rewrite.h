@@ -22,10 +22,15 @@ class Trace {
   /// Records a rewrite, unless the limit is reached.
   bool allow(std::string_view rewrite, const std::string& node = "");
   const std::vector<Entry>& entries() const { return entries_; }
+  /// How often each rewrite was applied.
+  std::map<std::string, int> counts() const;
+  /// Keeps only the counts of the entries so far, which are much cheaper to copy.
+  void summarize();
 
  private:
   std::size_t limit_;
   std::vector<Entry> entries_;
+  std::map<std::string, int> earlier_;
 };
 
 /// What every pass of one compilation shares.

@@ -15,7 +15,7 @@ namespace {
 bool is_pointwise(const Expr& x, const Facts& facts) {
   const auto* op = as<Conv>(x);
   if (op == nullptr || op->pass != ConvPass::forward || op->layouts.x != Channels::last ||
-      facts.math() == Math::strict || op->groups != 1 || count(x) == 0)
+      facts.math() == Math::strict || op->groups != 1 || is_empty(x))
     return false;
   const Shape none(op->window.rank(), 0);
   return product(op->window.stride) == 1 && op->window.before == none && op->window.after == none &&
@@ -27,9 +27,10 @@ bool is_enlarged(const Expr& x, const Size& outputs, const Facts& facts) {
   if (!enlarges(x) || !facts.read_once(x) || as<Resample>(x)->axis == x.ndim() - 1) return false;
   // Enlarging a channel costs about as much as this many multiply-adds for each pixel.
   constexpr Int kEnlarging = 16;
-  const Int inputs = x.shape(-1).value();
-  const Int saved = inputs * outputs.value() * (count(x) - count(operand(x))) / count(x);
-  return saved > kEnlarging * std::max(outputs.value() - inputs, outputs.value() / 2);
+  const Size& inputs = x.shape(-1);
+  const Size saved = inputs * outputs * (elements(x) - elements(operand(x)));
+  return provably_less(
+      kEnlarging * maximum(outputs - inputs, floor_divide(outputs, 2)) * elements(x), saved);
 }
 
 }  // namespace
@@ -72,7 +73,9 @@ Expr pool_before_conv(const Expr& x, const Facts& facts) {
   const auto* op = as<Pool>(x);
   if (op == nullptr || op->is_max || op->layouts.x != Channels::last) return {};
   const Expr& conv = operand(x);
-  if (!is_pointwise(conv, facts) || !facts.read_once(conv) || 2 * count(x) > count(conv)) return {};
+  if (!is_pointwise(conv, facts) || !facts.read_once(conv) ||
+      provably_less(elements(conv), 2 * elements(x)))
+    return {};
   const Expr pooled = with_inputs(x, {operand(conv)});
   return with_inputs(conv, {pooled, operand(conv, 1)});
 }

@@ -101,7 +101,7 @@ class Matcher {
     if (!divides && !is_map(x, Scalar::multiply)) return false;
     for (const std::size_t i : {1, 0}) {
       const Expr& factor = before_broadcast(operand(x, i));
-      if (count(factor) != 1 || (divides && i == 0)) continue;
+      if (elements(factor) != 1 || (divides && i == 0)) continue;
       scale_ = divides ? scale_ / factor.reshape({}) : scale_ * factor.reshape({});
       x = Expr(operand(x, 1 - i));
       return true;
@@ -139,7 +139,7 @@ class Matcher {
 
 Expr spelled_attention(const Expr& x, const Facts& facts) {
   const auto* op = as<Matmul>(x);
-  if (op == nullptr || facts.math() == Math::strict || x.dtype() != DType::float32 || count(x) == 0)
+  if (op == nullptr || facts.math() == Math::strict || x.dtype() != DType::float32 || is_empty(x))
     return {};
   // Either weights times values, or the transpose of that.
   for (const bool transposed : {false, true}) {

@@ -23,11 +23,21 @@ Expr reduced(const Expr& x, Scalar op, int axis) {
   return reduce != nullptr && reduce->op == op && reduce->axes == Axes{axis} ? operand(x) : Expr();
 }
 
+bool is_uniformly(const Expr& x, const Size& wanted) {
+  const Expr* source = &before_broadcast(x);
+  if (as<Reshape>(*source)) source = &operand(*source);
+  const auto* literal = as<Literal>(*source);
+  const Size* size = literal != nullptr ? std::get_if<Size>(&literal->value) : nullptr;
+  if (size != nullptr) return *size == wanted;
+  const std::optional<double> value = uniform_value(x);
+  return value && *value == static_cast<double>(wanted.value());
+}
+
 /// What x is the mean of along the last axis, or null.
 Expr averaged(const Expr& x) {
   if (!is_map(x, Scalar::divide)) return {};
   const Expr terms = reduced(operand(x), Scalar::add, x.ndim() - 1);
-  return terms && uniform_value(operand(x, 1)) == terms.shape(-1).value() ? terms : Expr();
+  return terms && is_uniformly(operand(x, 1), terms.shape(-1)) ? terms : Expr();
 }
 
 /// If x is a - mean(a) along the last axis, a. Otherwise null.
@@ -51,7 +61,7 @@ struct Normalized {
 /// If x is (a - mean(a)) / sqrt(var(a) + epsilon) along the last axis.
 std::optional<Normalized> normalized(const Expr& x) {
   const bool divides = is_map(x, Scalar::divide);
-  if ((!divides && !is_map(x, Scalar::multiply)) || count(x) == 0) return {};
+  if ((!divides && !is_map(x, Scalar::multiply)) || is_empty(x)) return {};
   const Expr source = centered(operand(x));
   if (!source) return {};
   Expr root = before_broadcast(operand(x, 1));
@@ -71,7 +81,7 @@ std::optional<Normalized> normalized(const Expr& x) {
 /// If x is `value op vector`, where the vector runs along this axis, the two.
 std::optional<std::pair<Expr, Expr>> with_vector(const Expr& x, Scalar op, int axis,
                                                  const Facts& facts) {
-  if (!is_map(x, op) || x.ndim() == 0 || count(x) == 0) return {};
+  if (!is_map(x, op) || x.ndim() == 0 || is_empty(x)) return {};
   for (const std::size_t i : {1, 0}) {
     const Expr& vector = operand(x, i);
     if (rules::varies_only_along(vector, axis) && facts.read_once(operand(x, 1 - i)))
@@ -85,7 +95,7 @@ std::optional<std::pair<Expr, Expr>> with_vector(const Expr& x, Scalar op, int a
 Expr distances_of(const Expr& x) {
   const auto* op = as<Reduce>(x);
   if (op == nullptr || op->op != Scalar::add || x.dtype() != DType::float32 || op->axes.empty() ||
-      op->axes.back() - op->axes.front() + 1 != std::ssize(op->axes) || count(operand(x)) == 0)
+      op->axes.back() - op->axes.front() + 1 != std::ssize(op->axes) || is_empty(operand(x)))
     return {};
   const Expr distances = squared(operand(x));
   if (!distances || !is_map(distances, Scalar::subtract)) return {};
@@ -117,9 +127,9 @@ Exprs share_moments(const Exprs& outputs, const PassContext& context) {
     Expr sums = make(Part{0, x.shape()}, {moments});
     if (!distances) return sums;
     // The centre need not be the mean: in a group norm it is that of several channels.
-    const Int terms = count(distances) / count(x);
+    const Size terms = element_count(permuted(distances.shape(), op->axes));
     const Expr offset = sums / terms - before_broadcast(operand(distances, 1));
-    return make(Part{count(x), x.shape()}, {moments}) + square(offset) * terms;
+    return make(Part{elements(x), x.shape()}, {moments}) + square(offset) * terms;
   });
 }
 

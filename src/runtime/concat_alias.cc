@@ -1,5 +1,7 @@
 #include "runtime/concat_alias.h"
 
+#include <ranges>
+
 #include "passes/fused.h"
 #include "runtime/schedule.h"
 
@@ -92,9 +94,9 @@ NodeMap<ConcatAlias> alias_in_concats(const Exprs& order, const Exprs& outputs,
   if (std::ranges::none_of(order, joins_or_splits)) return {};
   Aliases aliases(order, outputs, device);
   // A value's pitch is that of the outermost whole, so that one is placed first.
-  for (auto x = order.rbegin(); x != order.rend(); ++x) {
-    if (const auto* op = as<Concat>(*x); op != nullptr && count(*x) > 0)
-      aliases.add_parts(*x, op->axis);
+  for (const Expr& x : order | std::views::reverse) {
+    if (const auto* op = as<Concat>(x); op != nullptr && count(x) > 0)
+      aliases.add_parts(x, op->axis);
   }
   for (const Expr& x : order) aliases.add_slice(x);
   return std::move(aliases.all);

@@ -15,6 +15,8 @@ namespace {
 constexpr std::array<std::string_view, 3> kMathNames = {"strict", "default", "fast"};
 // Enough for the batch sizes and image sizes that one program alternates between.
 constexpr std::size_t kMostPlans = 16;
+// Sizes of 1, and odd and even ones, may each need a graph of their own.
+constexpr std::size_t kMostTracedGraphs = 8;
 
 std::string quoted_names(const Exprs& inputs) {
   std::vector<std::string> names;
@@ -114,10 +116,64 @@ Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options
 
 Function::Impl::Specialization Function::Impl::compile(Graph graph) const {
   if (!device) return {graph, compile_reference(graph)};
-  Trace trace;
-  Graph compiled = optimized(graph, *device, options.math, trace);
-  return {std::move(graph),
-          std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, trace)};
+  HalfCompiled graphs{graph, {}, Trace()};
+  graphs.optimized =
+      with_layers_optimized(std::move(graph), *device, options.math, graphs.rewrites);
+  return finish(std::move(graphs));
+}
+
+Function::Impl::Specialization Function::Impl::finish(HalfCompiled graphs) const {
+  Graph compiled =
+      with_kernels_fused(std::move(graphs.optimized), *device, options.math, graphs.rewrites);
+  return {
+      std::move(graphs.original),
+      std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, graphs.rewrites)};
+}
+
+Function::Impl::Specialization Function::Impl::build(const Exprs& declared, const Exprs& bound,
+                                                     const Bindings& sizes) const {
+  StagedBuilder::Result built = builder.build(bound);
+  if (auto* rest = std::get_if<Continuation>(&built))
+    return {.graph = {bound, {}, {}}, .rest = std::move(*rest)};
+  // The outputs and updates may be written on either set of inputs.
+  Exprs both = declared;
+  both.insert(both.end(), bound.begin(), bound.end());
+  Graph graph = with_updates(both, std::get<Exprs>(built), options.updates);
+  graph.outputs = bind_sizes(graph.outputs, declared, bound, sizes);
+  graph.inputs = bound;
+  return compile(std::move(graph));
+}
+
+Function::Impl::Specialization Function::Impl::build_traced(const Exprs& declared,
+                                                            const Exprs& bound) const {
+  const auto access = traced_graphs.lock();
+  std::vector<TracedGraph>& earlier = *access;
+  for (auto each = earlier.begin(); each != earlier.end(); ++each) {
+    if (std::optional<HalfCompiled> graphs = each->on(bound)) {
+      std::rotate(earlier.begin(), each, each + 1);
+      return finish(*std::move(graphs));
+    }
+  }
+  Specialization staged;
+  TracedGraph traced(declared, bound, [&](const Exprs& in) -> std::optional<HalfCompiled> {
+    StagedBuilder::Result built = builder.build(in);
+    if (auto* rest = std::get_if<Continuation>(&built)) {
+      staged = {.graph = {in, {}, {}}, .rest = std::move(*rest)};
+      return {};
+    }
+    HalfCompiled graphs{with_updates(in, std::get<Exprs>(built), {}), {}, Trace()};
+    graphs.optimized =
+        with_layers_optimized(graphs.original, *device, options.math, graphs.rewrites);
+    return graphs;
+  });
+  std::optional<HalfCompiled> graphs = traced.on(bound);
+  if (!graphs) return staged;
+  // Each graph with random numbers has streams of its own.
+  if (graphs->original.updated.empty()) {
+    if (earlier.size() == kMostTracedGraphs) earlier.pop_back();
+    earlier.insert(earlier.begin(), std::move(traced));
+  }
+  return finish(*std::move(graphs));
 }
 
 Function::Impl::Specialization Function::Impl::specialize(
@@ -128,23 +184,16 @@ Function::Impl::Specialization Function::Impl::specialize(
   for (std::size_t i = 0; i < declared.size(); ++i) {
     Expr& x = declared[i];
     bound.push_back(input(x.name(), to_shape(arguments[i].shape()), x.dtype()));
-    if (builder.any_shape.contains(x.name())) x = input(x.name(), bound[i].shape(), x.dtype());
+    if (builder.any_shape.contains(x.name())) {
+      Shape any(bound[i].ndim());
+      std::ranges::generate(any, Size::unknown);
+      x = input(x.name(), any, x.dtype());
+    }
   }
   const Bindings sizes = match_shapes(declared, arguments);
 
-  StagedBuilder::Result built = builder.build(bound);
-  Specialization result{.graph = {bound, {}, {}}};
-  if (auto* rest = std::get_if<Continuation>(&built)) {
-    result.rest = std::move(*rest);
-  } else {
-    // The outputs and updates may be written on either set of inputs.
-    Exprs both = declared;
-    both.insert(both.end(), bound.begin(), bound.end());
-    Graph graph = with_updates(both, std::get<Exprs>(built), options.updates);
-    graph.outputs = bind_sizes(graph.outputs, declared, bound, sizes);
-    graph.inputs = bound;
-    result = compile(std::move(graph));
-  }
+  const bool traces = builder.is_pure && device && options.updates.empty() && !sizes.empty();
+  Specialization result = traces ? build_traced(declared, bound) : build(declared, bound, sizes);
   for (const Tensor& argument : arguments) result.shapes.push_back(argument.shape());
   result.optional_given = optional_given;
   return result;

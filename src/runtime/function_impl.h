@@ -4,6 +4,7 @@
 
 #include "runtime/plan.h"
 #include "runtime/stages.h"
+#include "runtime/traced_graph.h"
 
 namespace faltung {
 
@@ -52,6 +53,8 @@ struct Function::Impl {
   /// The most recently used first.
   Cache<std::vector<std::shared_ptr<const Specialization>>> plans;
   std::shared_ptr<Cache<StagePlans>> stage_plans;
+  /// The most recently used first.
+  mutable Cache<std::vector<TracedGraph>> traced_graphs;
   /// Held through a call that has updates, so that none is lost.
   Mutex update_mutex;
   /// Whether a call in stages is known to have some.
@@ -70,6 +73,10 @@ struct Function::Impl {
   void for_each_plan(const Arguments& arguments, const Visit& visit);
 
  private:
+  Specialization finish(HalfCompiled graphs) const;
+  Specialization build(const Exprs& declared, const Exprs& bound, const Bindings& sizes) const;
+  /// The same for a pure builder, which is called only if no earlier graph serves.
+  Specialization build_traced(const Exprs& declared, const Exprs& bound) const;
   Specialization specialize(const Arguments& arguments,
                             const std::vector<std::size_t>& optional_given) const;
 };

@@ -89,7 +89,7 @@ class Repeated {
 
 bool repeats(const Node& node) {
   const auto* op = as<Loop>(node);
-  return op != nullptr && op->length(node.inputs).value() > 1;
+  return op != nullptr && provably_less(1, op->length(node.inputs));
 }
 
 LoopKernel loop_kernel(const Node& node, const std::vector<bool>& fixed, const DevicePtr& device,

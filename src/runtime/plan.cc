@@ -45,6 +45,12 @@ void launch(const Schedule::Task& task, const auto& buffers, std::vector<Address
               task.packed ? buffers[*task.packed] : Address());
 }
 
+PassContext context_for(const Graph& graph, const Device& device, Math math, Trace& trace) {
+  PassContext context{math, {}, trace, device.compiles_regions()};
+  for (const Parameter& updated : graph.updated) context.updated.insert(&updated.node());
+  return context;
+}
+
 /// It stops short of overflowing, far beyond any memory.
 Int add_bytes(Int a, Int b) { return std::min(a + b, Int{1} << 61); }
 
@@ -76,15 +82,25 @@ void ArenaPool::give_back(Arena arena) { idle_.lock()->push_back(std::move(arena
 
 void ArenaPool::clear() { idle_.lock()->clear(); }
 
-Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
-                std::span<const Rule> extra) {
-  PassContext context{math, {}, trace, device.compiles_regions()};
-  for (const Parameter& updated : graph.updated) context.updated.insert(&updated.node());
+Graph with_layers_optimized(Graph graph, const Device& device, Math math, Trace& trace,
+                            std::span<const Rule> extra) {
   const auto has_kernel = [&](const Node& node) {
     return repeats(node) || device.has_kernel(node);
   };
-  graph.outputs = optimize(graph.outputs, has_kernel, context, extra);
+  graph.outputs =
+      optimize_layers(graph.outputs, has_kernel, context_for(graph, device, math, trace), extra);
   return graph;
+}
+
+Graph with_kernels_fused(Graph graph, const Device& device, Math math, Trace& trace) {
+  graph.outputs = fuse_kernels(graph.outputs, context_for(graph, device, math, trace));
+  return graph;
+}
+
+Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
+                std::span<const Rule> extra) {
+  return with_kernels_fused(with_layers_optimized(std::move(graph), device, math, trace, extra),
+                            device, math, trace);
 }
 
 Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
@@ -92,8 +108,8 @@ Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> 
     : graph_(std::move(graph)),
       device_(std::move(device)),
       arenas_(std::move(arenas)),
+      rewrites_(trace.counts()),
       schedule_(schedule(graph_, device_, math, frugal)) {
-  for (const Trace::Entry& entry : trace.entries()) ++rewrites_[entry.rewrite];
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
   for (const Expr& x : schedule_.results) result_bytes_ = add_bytes(result_bytes_, bytes(x));

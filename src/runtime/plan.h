@@ -67,5 +67,9 @@ class Plan final : public Executable {
 /// The graph after every pass for this device.
 Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
                 std::span<const Rule> extra = {});
+/// Its two halves, as in passes/passes.h.
+Graph with_layers_optimized(Graph graph, const Device& device, Math math, Trace& trace,
+                            std::span<const Rule> extra = {});
+Graph with_kernels_fused(Graph graph, const Device& device, Math math, Trace& trace);
 
 }  // namespace faltung

@@ -24,6 +24,8 @@ struct StagedBuilder {
   std::vector<Expr> optional_inputs{};
   /// The names of the inputs that take any shape.
   std::set<std::string> any_shape{};
+  /// Whether `build` depends on nothing but its inputs' sizes, so that a TracedGraph can stand in.
+  bool is_pure = false;
 };
 
 Function staged_function(std::vector<Expr> inputs, StagedBuilder builder, FunctionOptions options);

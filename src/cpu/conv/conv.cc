@@ -96,29 +96,29 @@ class Problem {
   std::vector<Phase> stride_phases_;
 };
 
+/// The method, with its tiling for the nominal number of threads.
 template <class T>
-Method cheapest_method(const Request& request, const Problem& problem) {
-  const std::vector<Method> methods = problem.methods();
-  if (methods.size() == 1) return methods[0];
+ConvChoice cheapest_choice(const Request& request, const Problem& problem) {
   struct Estimate {
-    Method method;
+    ConvChoice choice;
     double cycles;
     Int weight_bytes;
   };
   std::vector<Estimate> estimates;
-  for (const Method& method : methods) {
+  for (const Method& method : problem.methods()) {
     const ConvAlgorithm<T> algorithm = problem.algorithm<T>(method);
     const Int packed_at_call = request.placement.fixed[1] ? 0 : algorithm.packed_size;
     const double packing = cost::kPack * static_cast<double>(packed_at_call);
-    const double running = problem.tilings(algorithm, cost::kNominalThreads)[0].cycles;
-    estimates.push_back({method, running + packing / cost::kNominalThreads,
+    const auto [tiling, running] = problem.tilings(algorithm, cost::kNominalThreads)[0];
+    estimates.push_back({{method, tiling},
+                         running + packing / cost::kNominalThreads,
                          algorithm.packed_size * Int{sizeof(T)}});
   }
   const Estimate best = std::ranges::min(estimates, {}, &Estimate::cycles);
-  if (best.weight_bytes <= cost::kLargeWeights * l2_bytes()) return best.method;
+  if (best.weight_bytes <= cost::kLargeWeights * l2_bytes()) return best.choice;
   std::erase_if(estimates,
                 [&](const Estimate& each) { return each.cycles > cost::kNearTie * best.cycles; });
-  return std::ranges::min(estimates, {}, &Estimate::weight_bytes).method;
+  return std::ranges::min(estimates, {}, &Estimate::weight_bytes).choice;
 }
 
 template <class T>
@@ -175,9 +175,10 @@ std::vector<ConvChoice> conv_choices(const Request& request) {
 ConvChoice choose_conv(const Request& request) {
   const Problem problem(request);
   return with_float(request.dtype(), [&]<class T>(T) {
-    const Method method = cheapest_method<T>(request, problem);
-    const auto tilings = problem.tilings(problem.algorithm<T>(method), request.threads.count());
-    return ConvChoice{method, tilings[0].tiling};
+    ConvChoice choice = cheapest_choice<T>(request, problem);
+    if (const int threads = request.threads.count(); threads != cost::kNominalThreads)
+      choice.tiling = problem.tilings(problem.algorithm<T>(choice.method), threads)[0].tiling;
+    return choice;
   });
 }
 

@@ -29,6 +29,6 @@ Transform transform_of(const Method& method, const ConvGeometry& geometry);
 bool forces_transform(const Conv& op, const Request& request, const ConvGeometry& geometry);
 
 /// Whether the smallest output tile, which holds a tile for each phase of the dilation, is small.
-bool dilation_fits_an_output_tile(const ConvGeometry& geometry);
+bool dilation_fits_an_output_tile(const ConvGeometry& s);
 
 }  // namespace faltung::cpu

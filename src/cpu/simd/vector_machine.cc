@@ -38,7 +38,7 @@ struct Block {
   Int row, column, rows, lanes;
 
   HWY_INLINE VectorOperand find(int number) const {
-    if (number < 0) return {temporaries + (-1 - number) * kHeld * kWidth, kWidth, 1};
+    if (number < 0) return {temporaries + kWidth * kHeld * (-1 - number), kWidth, 1};
     const VectorOperand& x = operands[number];
     return {x.data + row * x.pitch + column * x.step, x.pitch, x.step};
   }
@@ -162,13 +162,13 @@ struct Block {
 };
 
 template <Kind K>
-HWY_NOINLINE void run_blocks(std::span<const VectorOp> code, const VectorOperand* operands, Int row,
-                             Int end_row, Int column, Int end) {
+HWY_NOINLINE void run_blocks(std::span<const VectorOp> code, const VectorOperand* operands, Int top,
+                             Int bottom, Int left, Int right) {
   constexpr Int kHeld = Block<K>::kHeld;
   HWY_ALIGN float temporaries[VectorOp::kTemporaries * kHeld * kWidth];
-  for (; row < end_row; row += kHeld) {
-    for (Int j = column; j < end; j += K == Kind::flat ? kHeld * kWidth : kWidth)
-      Block<K>{operands, temporaries, row, j, end_row - row, std::min(kWidth, end - j)}.run(code);
+  for (Int row = top; row < bottom; row += kHeld) {
+    for (Int j = left; j < right; j += K == Kind::flat ? kHeld * kWidth : kWidth)
+      Block<K>{operands, temporaries, row, j, bottom - row, std::min(kWidth, right - j)}.run(code);
   }
 }
 

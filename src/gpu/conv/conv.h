@@ -51,7 +51,7 @@ class ConvAlgorithm {
 std::unique_ptr<ConvAlgorithm> im2col(const Layer& layer);
 /// Winograd's F(tile, 3) on the last two axes, or on the last alone. Depth joins the products' sum.
 std::unique_ptr<ConvAlgorithm> winograd(const Layer& layer, int tile);
-bool suits_winograd(const SpacedGeometry& geometry);
+bool suits_winograd(const SpacedGeometry& s);
 
 /// Runs any pass through an algorithm, in chunks of rows that keep its scratch bounded.
 void convolve_by_products(Lowered& lowered, const Layer& layer, const ConvAlgorithm& algorithm);

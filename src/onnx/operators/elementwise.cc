@@ -31,16 +31,16 @@ Value second_operand(Call& in) {
   return b.reshaped([&](const Expr& x) { return x.reshape(shape); });
 }
 
-/// An integer converted to a host array's type.
-Size converted(const Size& size, DType dtype) {
-  if (dtype == DType::boolean) return size.known() ? size != 0 : minimum(maximum(size, -size), 1);
-  return size.known() && dtype == DType::int32 ? static_cast<std::int32_t>(size.value()) : size;
-}
-
 /// Whether host arithmetic, which refuses to overflow, is safe. The graph's wraps.
 bool is_modest(const Size& size) {
   constexpr Int kLimit = Int{1} << 31;
-  return !size.known() || (size.value() >= -kLimit && size.value() <= kLimit);
+  return !provably_less(size, -kLimit) && !provably_less(kLimit - 1, size);
+}
+
+/// An integer converted to a host array's type.
+Size converted(const Size& size, DType dtype) {
+  if (dtype == DType::boolean) return size.known() ? size != 0 : minimum(maximum(size, -size), 1);
+  return dtype == DType::int32 && !is_modest(size) ? static_cast<std::int32_t>(size.value()) : size;
 }
 
 Value combine(const Value& a, const Value& b, Binary f, OnHost on_host) {
@@ -74,7 +74,7 @@ std::optional<Size> on_sizes(const Size& a, const Size& b) {
 
 std::optional<Size> divide_sizes(const Size& a, const Size& b) {
   if (b == 0) return 0;
-  if (a.known() && b.known()) return a.value() / b.value();
+  if (a.known() && provably_negative(b)) return a.value() / b.value();
   if (maximum(b, 0) != b) return std::nullopt;
   // Toward zero, whatever sign a turns out to have.
   return floor_divide(maximum(a, 0), b) - floor_divide(maximum(-a, 0), b);

@@ -33,7 +33,7 @@ Value gather(Call& in) {
   const Size size = x.shape()[axis];
   if (!is_known(indices) || !size.known()) return y;
   for (const Int i : to_extents(indices.host()->elements)) {
-    if (i < -size.value() || i >= size.value()) {
+    if (provably_less(i, -size) || !provably_less(i, size)) {
       fail<ShapeError>("index {} is out of range for axis {} of {}", i, axis, x.expr());
     }
   }
