@@ -134,7 +134,8 @@ bool pays(const Bands& bands, std::span<const Link> links, int threads) {
     total += cycles;
     longest = std::max(longest, cycles);
   }
-  return std::max(total, longest * threads) < unfused;
+  const double uneven = threads > 1 ? cost::kUneven / 2 * longest * threads : 0;
+  return std::max(total, longest * threads) + uneven < unfused;
 }
 
 }  // namespace

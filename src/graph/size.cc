@@ -344,6 +344,12 @@ std::string to_string(const Shape& shape) { return text("[{}]", join(shape)); }
 std::string to_string(const Extents& extents) { return text("[{}]", join(extents)); }
 
 Size element_count(const Shape& shape) {
+  // The passes ask for this all the time, and nearly always of plain numbers.
+  Int count = 1;
+  const auto multiplies = [&](const Size& size) {
+    return is_constant(size) && !__builtin_mul_overflow(count, SizeTrace::peek(size), &count);
+  };
+  if (std::ranges::all_of(shape, multiplies)) return count;
   return std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies{});
 }
 

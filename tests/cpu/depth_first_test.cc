@@ -63,6 +63,23 @@ TEST(CpuDepthFirst, ChainsGiveTheSameBitsOnAnyStrips) {
   EXPECT_GE(fused_into_next, 16);
 }
 
+TEST(CpuDepthFirst, TheProfileGivesEachLinkItsOwnTime) {
+  Rng rng(2);
+  const Expr x = input("x", {1, 16, 300, 120});
+  const Expr wide = relu(conv(x, parameter(random_tensor(rng, {96, 16, 1, 1}))));
+  const Expr filtered =
+      conv(wide, parameter(random_tensor(rng, {96, 1, 3, 3})), {.padding = 1, .groups = 96});
+  const Expr y = conv(relu(filtered), parameter(random_tensor(rng, {16, 96, 1, 1})));
+  const Profile profile =
+      function({x}, {y}, {.threads = 1}).profile({random_tensor(rng, {1, 16, 300, 120})});
+  int fused_into_next = 0;
+  for (const auto& entry : profile.steps) {
+    fused_into_next += entry.step.detail.ends_with("in bands with the next step") ? 1 : 0;
+    EXPECT_GT(entry.seconds, 0) << entry.step.detail;
+  }
+  EXPECT_GE(fused_into_next, 1);
+}
+
 TEST(CpuDepthFirst, AStridedPlanarLinkStaysInsideItsWindow) {
   Rng rng(3);
   const Expr x = input("x", {1, 400, 18, 256});

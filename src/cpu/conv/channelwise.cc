@@ -14,7 +14,8 @@ struct Table {
   Staging layout = Staging::compact(geometry);
   Int channels = geometry.in.channels;
   Int lanes = simd::gemm_config<T>().lanes;
-  Int run = weighs && std::is_same_v<T, float> && staged(geometry).dilation[kWidth] == 1
+  Int run = weighs && std::is_same_v<T, float> && geometry.taps() > 0 &&
+                    staged(geometry).dilation[kWidth] == 1
                 ? simd::longest_run(geometry.kernel[kWidth], staged(geometry).stride[kWidth])
                 : 1;
 

@@ -49,19 +49,41 @@ class RewriteChecker {
     return evaluate(graph.outputs, graph.inputs, arguments_, visit);
   }
 
+  /// The original's results, with every rounded value moved at random by up to this share.
+  std::vector<Tensor> shaken_by(double share) const {
+    std::minstd_rand random(1);
+    std::bernoulli_distribution upwards;
+    std::uniform_real_distribution<double> part(0.5, 1);
+    std::vector<Tensor> results = values_of(subject_.graph, [&](const Expr& x, Tensor& value) {
+      const bool composite = !is_annotation(x) && x.node().op->expand(stand_ins(x.node()));
+      if (!is_float(x.dtype()) || (is_exact(x) && !composite)) return;
+      value = value.copy();
+      // With one amount for a whole node, the shakes of two nodes cancel at no element.
+      const double amount = share * part(random);
+      for (double& v : value.mutable_values<double>())
+        v = v * (upwards(random) ? 1 + amount : 1 - amount) + (v == 0 ? 0 : DBL_MIN);
+    });
+    for (Tensor& result : results) result = result.astype(DType::float64);
+    return results;
+  }
+
+  /// Whether rounding decides if the element is finite, as next to a pole or in the root of a
+  /// difference near zero. One of two opposite shakes then crosses that point.
+  bool is_singular(std::size_t k, Int i, double original) const {
+    if (shaken_.empty()) return false;
+    const double a = shaken_[k].values<double>()[i];
+    const double b = mirrored_[k].values<double>()[i];
+    const bool across_pole = a * b < 0 && std::max(std::abs(a), std::abs(b)) < std::abs(original);
+    return across_pole || std::isfinite(a) != std::isfinite(original) ||
+           std::isfinite(b) != std::isfinite(original);
+  }
+
   double noise(std::size_t k) {
     if (shaken_.empty()) {
-      std::minstd_rand random(1);
-      std::uniform_real_distribution<double> shake(1 - kShake, 1 + kShake);
-      shaken_ = values_of(subject_.graph, [&](const Expr& x, Tensor& value) {
-        const bool composite = !is_annotation(x) && x.node().op->expand(stand_ins(x.node()));
-        if (!is_float(x.dtype()) || (is_exact(x) && !composite)) return;
-        value = value.copy();
-        for (double& v : value.mutable_values<double>())
-          v = v * shake(random) + (v == 0 ? 0 : DBL_MIN);
-      });
+      shaken_ = shaken_by(kShake);
+      mirrored_ = shaken_by(-kShake);
     }
-    Tensor moved = shaken_[k].astype(DType::float64).copy();
+    Tensor moved = shaken_[k].copy();
     const Tensor before = original_[k].astype(DType::float64);
     const auto values = moved.mutable_values<double>();
     std::ranges::transform(values, before.values<double>(), values.begin(), std::minus{});
@@ -86,10 +108,7 @@ class RewriteChecker {
                                 ? std::isnan(got[i]) && std::isnan(wanted[i])
                                 : !std::isfinite(got[i]);
       if (!std::isfinite(wanted[i]) && (stabilised || lost_too)) continue;
-      // So close to a pole that the shaking crossed it, the original has no digit to compare.
-      if (!integers && !shaken_.empty() && std::isfinite(wanted[i]) &&
-          !std::isfinite(shaken_[k].values<double>()[i]))
-        continue;
+      if (is_singular(k, i, wanted[i])) continue;
       const Extents index = unravel(i, actual.shape());
       return Finding{.kind = "rewrite",
                      .name = {},
@@ -105,7 +124,7 @@ class RewriteChecker {
   }
 
   const Subject& subject_;
-  std::vector<Tensor> arguments_, original_, shaken_;
+  std::vector<Tensor> arguments_, original_, shaken_, mirrored_;
 };
 
 }  // namespace
