@@ -1,14 +1,14 @@
 # The library is made of two parts, one built for speed and one for size. The tests link their
 # objects directly, to reach what the shared library hides.
-file(GLOB fast CONFIGURE_DEPENDS graph/*.cc ops/*.cc functions/*.cc passes/*.cc runtime/*.cc
+file(GLOB fast CONFIGURE_DEPENDS graph/*.cc ops/*.cc passes/*.cc runtime/*.cc
      runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc io/file.cc io/atomic_file.cc)
 # These print kernels, build graphs and read headers.
-file(GLOB small CONFIGURE_DEPENDS devices/*.cc group/*.cc modules/*.cc gpu/*.cc gpu/conv/*.cc
-     gpu/kernels/*.cc selftest/*.cc)
+file(GLOB small CONFIGURE_DEPENDS functions/*.cc devices/*.cc group/*.cc modules/*.cc gpu/*.cc
+     gpu/conv/*.cc gpu/kernels/*.cc selftest/*.cc)
 if(NOT FALTUNG_KERNEL_TESTS_ONLY)
-  file(GLOB more CONFIGURE_DEPENDS io/*.cc onnx/*.cc)
+  file(GLOB more CONFIGURE_DEPENDS io/*.cc)
   list(APPEND fast ${more})
-  file(GLOB more CONFIGURE_DEPENDS train/*.cc onnx/operators/*.cc onnx/export/*.cc)
+  file(GLOB more CONFIGURE_DEPENDS train/*.cc onnx/*.cc onnx/operators/*.cc onnx/export/*.cc)
   list(APPEND small ${more})
 endif()
 list(REMOVE_DUPLICATES fast)

@@ -57,7 +57,7 @@ HWY_INLINE void for_each_tile(const Windows<T>& w, const F& f) {
     };
     // 7 sums, 7 weights and a pixel fit 16 registers.
     tiles(Constant<7>());
-    tiles(Constant<3>());
+    if constexpr (kCurrentTarget) tiles(Constant<3>());
     tiles(Constant<1>());
 #if HWY_TARGET > HWY_AVX2
     for (Int o = 0; o < w.width && whole < w.channels; ++o) {

@@ -29,8 +29,7 @@ struct FmaKernels {
   /// The tiles that do most of the work are worth more code.
   template <int Rows, int Vectors>
   static constexpr bool kHot =
-      (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) &&
-      Rows >= kRows - (Vectors == kVectors ? 1 : 0) && std::is_same_v<B, float>;
+      kCurrentTarget && Rows >= kRows - (Vectors == kVectors ? 1 : 0) && std::is_same_v<B, float>;
   template <int Rows, int Vectors>
   static constexpr auto kKernel =
       &multiply_tiles<T, Packed<T, B>, Rows, Vectors, kHot<Rows, Vectors>>;

@@ -23,6 +23,9 @@ namespace hn = hwy::HWY_NAMESPACE;
 template <class T>
 constexpr Int kLanes = hn::MaxLanes(hn::ScalableTag<T>());
 
+/// Whether today's CPUs run this target. The others get fewer special cases, to shorten the build.
+constexpr bool kCurrentTarget = HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON;
+
 template <int N>
 using Constant = std::integral_constant<int, N>;
 

@@ -188,8 +188,7 @@ void run_matrix(std::span<const VectorOp> code, const VectorOperand* operands, I
 void run_row(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int row,
              Int columns) {
   Int done = 0;
-  // Older targets do without, which shortens the build.
-  if constexpr (HWY_TARGET <= HWY_AVX2 || HWY_TARGET == HWY_NEON) {
+  if constexpr (kCurrentTarget) {
     done = columns - columns % (Block<Kind::flat>::kHeld * kWidth);
     run_blocks<Kind::flat>(code, operands.data(), row, row + 1, 0, done);
   }

@@ -24,70 +24,84 @@ constexpr auto kBT = WinogradMatrices<M>::input();
 template <int M>
 constexpr auto kA = WinogradMatrices<M>::output();
 
-/// The sum of coefficient[j] * x[j] over j = First, First + Step, ... below End.
-template <int First, int Step, int End, class D, class Coefficients>
-HWY_INLINE hn::Vec<D> weighted(D d, const Coefficients& coefficient, const hn::Vec<D>* x) {
+/// Calls f(Constant<i>) for i = First, First + Step, ... below End. The compiler would unroll a
+/// plain loop too, but only after inlining it everywhere, which is much slower to build.
+template <int First, int Step, int End, class F>
+HWY_INLINE void unrolled(const F& f) {
+  if constexpr (First < End) {
+    f(Constant<First>());
+    unrolled<First + Step, Step, End>(f);
+  }
+}
+
+/// The sum of Matrix[Row][j] * x[j] over j = First, First + Step, and so on.
+template <const auto& Matrix, int Row, int First = 0, int Step = 1, class D>
+HWY_INLINE hn::Vec<D> weighted(D d, const hn::Vec<D>* x) {
+  constexpr int kEnd = Matrix[Row].size();
   // A term with a coefficient of 1 starts the sum, and saves a multiplication.
-  int start = -1;
-#pragma GCC unroll 8
-  for (int j = First; j < End; j += Step) {
-    if (coefficient[j] == 1 || (start < 0 && coefficient[j] != 0)) start = j;
-  }
-  const auto factor = [&](int j)
-                          FALTUNG_INLINE { return hn::Set(d, static_cast<float>(coefficient[j])); };
-  auto sum = coefficient[start] == 1 ? x[start] : hn::Mul(factor(start), x[start]);
-#pragma GCC unroll 8
-  for (int j = First; j < End; j += Step) {
-    if (j == start || coefficient[j] == 0) continue;
-    if (coefficient[j] == 1) {
-      sum = hn::Add(sum, x[j]);
-    } else if (coefficient[j] == -1) {
-      sum = hn::Sub(sum, x[j]);
-    } else {
-      sum = hn::MulAdd(factor(j), x[j], sum);
+  constexpr int kStart = [] {
+    int start = -1;
+    for (int j = First; j < kEnd; j += Step) {
+      if (Matrix[Row][j] == 1 || (start < 0 && Matrix[Row][j] != 0)) start = j;
     }
-  }
+    return start;
+  }();
+  auto sum = x[kStart];
+  if constexpr (Matrix[Row][kStart] != 1)
+    sum = hn::Mul(hn::Set(d, static_cast<float>(Matrix[Row][kStart])), sum);
+  unrolled<First, Step, kEnd>([&](auto j) FALTUNG_INLINE {
+    constexpr auto kFactor = static_cast<float>(j == kStart ? 0 : Matrix[Row][j]);
+    if constexpr (kFactor == 1) {
+      sum = hn::Add(sum, x[j]);
+    } else if constexpr (kFactor == -1) {
+      sum = hn::Sub(sum, x[j]);
+    } else if constexpr (kFactor != 0) {
+      sum = hn::MulAdd(hn::Set(d, kFactor), x[j], sum);
+    }
+  });
   return sum;
 }
 
-/// One value for each point, y = matrix x, where the row for -p is that for +p with the odd
+/// One value for each point, y = Matrix x, where the row for -p is that for +p with the odd
 /// terms negated.
-template <int Tile, int Terms, class D, class Matrix>
-HWY_INLINE void to_points(D d, const Matrix& matrix, const hn::Vec<D>* x, hn::Vec<D>* y) {
-  y[0] = weighted<0, 1, Terms>(d, matrix[0], x);
-#pragma GCC unroll 4
-  for (int i = 1; i < Tile - 1; i += 2) {
-    const auto kept = weighted<0, 2, Terms>(d, matrix[i], x);
-    const auto negated = weighted<1, 2, Terms>(d, matrix[i], x);
+template <const auto& Matrix, class D>
+HWY_INLINE void to_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
+  constexpr int kLast = Matrix.size() - 1;
+  y[0] = weighted<Matrix, 0>(d, x);
+  unrolled<1, 2, kLast>([&](auto i) FALTUNG_INLINE {
+    const auto kept = weighted<Matrix, i, 0, 2>(d, x);
+    const auto negated = weighted<Matrix, i, 1, 2>(d, x);
     y[i] = hn::Add(kept, negated);
     y[i + 1] = hn::Sub(kept, negated);
-  }
-  y[Tile - 1] = weighted<0, 1, Terms>(d, matrix[Tile - 1], x);
+  });
+  y[kLast] = weighted<Matrix, kLast>(d, x);
 }
 
-/// y = the transposed matrix times x. Even outputs see the sum of each pair of points, and odd ones
-/// the difference.
+/// The transposed matrix, for the sum and the difference of each pair of points. Even outputs see
+/// the sum, and odd ones the difference.
+template <int M, int Terms, const auto& Matrix>
+constexpr auto kFolded = [] {
+  std::array<std::array<double, M + 2>, Terms> folded{};
+  for (int i = 0; i < Terms; ++i) {
+    folded[i][0] = Matrix[0][i];
+    for (int j = 1; j <= M; j += 2) folded[i][j + i % 2] = Matrix[j][i];
+    folded[i][M + 1] = Matrix[M + 1][i];
+  }
+  return folded;
+}();
+
+/// y = the transposed matrix times x.
 template <int M, int Terms, const auto& Matrix, class D>
 HWY_INLINE void from_points(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
-  static constexpr auto kFolded = [] {
-    std::array<std::array<double, M + 2>, Terms> folded{};
-    for (int i = 0; i < Terms; ++i) {
-      folded[i][0] = Matrix[0][i];
-      for (int j = 1; j <= M; j += 2) folded[i][j + i % 2] = Matrix[j][i];
-      folded[i][M + 1] = Matrix[M + 1][i];
-    }
-    return folded;
-  }();
   hn::Vec<D> paired[M + 2];
   paired[0] = x[0];
   paired[M + 1] = x[M + 1];
-#pragma GCC unroll 4
-  for (int j = 1; j <= M; j += 2) {
+  unrolled<1, 2, M>([&](auto j) FALTUNG_INLINE {
     paired[j] = hn::Add(x[j], x[j + 1]);
     paired[j + 1] = hn::Sub(x[j], x[j + 1]);
-  }
-#pragma GCC unroll 8
-  for (int i = 0; i < Terms; ++i) y[i] = weighted<0, 1, M + 2>(d, kFolded[i], paired);
+  });
+  unrolled<0, 1, Terms>(
+      [&](auto i) FALTUNG_INLINE { y[i] = weighted<kFolded<M, Terms, Matrix>, i>(d, paired); });
 }
 
 /// A transform along one axis, between `Side` pixels or taps and the points of F(M, 3).
@@ -98,7 +112,7 @@ struct Axis {
   template <class D>
   static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
     if constexpr (ToPoints) {
-      to_points<M + 2, Side>(d, Matrix, x, y);
+      to_points<Matrix>(d, x, y);
     } else {
       from_points<M, Side, Matrix>(d, x, y);
     }
@@ -143,7 +157,7 @@ struct Strided {
     template <class D>
     static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
       const hn::Vec<D> even[] = {x[0], x[2], x[4], x[6]};
-      to_points<4, 4>(d, kBT<2>, even, y);
+      to_points<kBT<2>>(d, even, y);
       for (int i = 0; i < 3; ++i) y[4 + i] = x[2 * i + 1];
     }
   };
@@ -152,7 +166,7 @@ struct Strided {
     template <class D>
     static HWY_INLINE void apply(D d, const hn::Vec<D>* x, hn::Vec<D>* y) {
       const hn::Vec<D> outer[] = {x[0], x[2]};
-      to_points<4, 2>(d, kOuterG, outer, y);
+      to_points<kOuterG>(d, outer, y);
       y[4] = y[5] = y[6] = x[1];
     }
   };
@@ -166,18 +180,29 @@ struct Strided {
   };
 };
 
-template <class Height, class Width, class D, class Load, class Store>
+/// Unrolling gains a few percent of a layer, for six times the code. That is worth it only for the
+/// whole vectors of inference, on current CPUs.
+template <int Count, bool Hot, class D, class F>
+HWY_INLINE void for_each_line(const F& f) {
+  if constexpr (Hot && kCurrentTarget && std::is_same_v<D, hn::ScalableTag<float>>) {
+#pragma GCC unroll 8
+    for (int i = 0; i < Count; ++i) f(i);
+  } else {
+#pragma GCC unroll 1
+    for (int i = 0; i < Count; ++i) f(i);
+  }
+}
+
+template <class Height, class Width, bool Hot, class D, class Load, class Store>
 HWY_INLINE void along_axes(D d, const Load& get, const Store& put) {
   hn::Vec<D> halfway[Height::kIn][Width::kOut];
-#pragma GCC unroll 8
-  for (int i = 0; i < Height::kIn; ++i) {
+  for_each_line<Height::kIn, Hot, D>([&](int i) FALTUNG_INLINE {
     hn::Vec<D> row[Width::kIn];
 #pragma GCC unroll 8
     for (int j = 0; j < Width::kIn; ++j) row[j] = get(i * Width::kIn + j);
     Width::apply(d, row, halfway[i]);
-  }
-#pragma GCC unroll 8
-  for (int j = 0; j < Width::kOut; ++j) {
+  });
+  for_each_line<Width::kOut, Hot, D>([&](int j) FALTUNG_INLINE {
     hn::Vec<D> column[Height::kIn];
     hn::Vec<D> result[Height::kOut];
 #pragma GCC unroll 8
@@ -185,25 +210,25 @@ HWY_INLINE void along_axes(D d, const Load& get, const Store& put) {
     Height::apply(d, column, result);
 #pragma GCC unroll 8
     for (int i = 0; i < Height::kOut; ++i) put(i * Width::kOut + j, result[i]);
-  }
+  });
 }
 
-template <class Height, class Width>
+template <class Height, class Width, bool Hot = false>
 void forward(const TileShape& /*shape*/, const float* const* pixels, Int offset, Int channels,
              float* transformed, Int pitch) {
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_axes<Height, Width>(
+    along_axes<Height, Width, Hot>(
         d, [&](int i) FALTUNG_INLINE { return load(d, pixels[i] + offset + c); },
         [&](int i, auto v) FALTUNG_INLINE { store(v, d, transformed + i * pitch + c); });
   });
 }
 
-template <class Height, class Width>
+template <class Height, class Width, bool Hot = false>
 void backward(const TileShape& /*shape*/, const float* transformed, Int pitch, Int channels,
               const Output<float>& output) {
   const Output<float> y = output;
   for_each_vector<float>(channels, [&](auto d, Int c) FALTUNG_INLINE {
-    along_axes<Height, Width>(
+    along_axes<Height, Width, Hot>(
         d, [&](int i) FALTUNG_INLINE { return load(d, transformed + i * pitch + c); },
         [&](int i, auto v) FALTUNG_INLINE {
           if (y.rows[i] >= 0) finish(d, v, y, y.rows[i], c);
@@ -215,10 +240,10 @@ template <int Height, int Width>
 Transforms transforms() {
   using H = Axes<Height>;
   using W = Axes<Width>;
-  return {.input = forward<typename H::Input, typename W::Input>,
+  return {.input = forward<typename H::Input, typename W::Input, true>,
           .weights = forward<typename H::Weights, typename W::Weights>,
           .output_grad = forward<typename H::OutputGrad, typename W::OutputGrad>,
-          .output = backward<typename H::Output, typename W::Output>,
+          .output = backward<typename H::Output, typename W::Output, true>,
           .weights_grad = backward<typename H::WeightsGrad, typename W::WeightsGrad>};
 }
 
@@ -229,10 +254,10 @@ Transforms transforms_for(std::size_t tile) {
 }
 
 Transforms strided_transforms() {
-  return {.input = forward<Strided::Input, Strided::Input>,
+  return {.input = forward<Strided::Input, Strided::Input, true>,
           .weights = forward<Strided::Weights, Strided::Weights>,
           .output_grad = nullptr,
-          .output = backward<Strided::Output, Strided::Output>,
+          .output = backward<Strided::Output, Strided::Output, true>,
           .weights_grad = nullptr};
 }
 
