@@ -34,9 +34,6 @@ constexpr int kNominalThreads = 2;
 constexpr double kTask = 500;
 /// Waking the other threads and waiting for them.
 constexpr double kDispatch = 5000;
-/// Cores differ in speed, as when one shares its hardware. So the last thread ends about this share
-/// of a task after the others, which speaks for smaller tasks.
-constexpr double kUneven = 0.3;
 /// The multiply-adds that are worth a task of a matrix product: a few microseconds.
 constexpr Int kLeastWork = 100000;
 /// Several tasks for each thread even out their speeds.

@@ -134,8 +134,7 @@ bool pays(const Bands& bands, std::span<const Link> links, int threads) {
     total += cycles;
     longest = std::max(longest, cycles);
   }
-  const double uneven = threads > 1 ? cost::kUneven / 2 * longest * threads : 0;
-  return std::max(total, longest * threads) + uneven < unfused;
+  return std::max(total, longest * threads) < unfused;
 }
 
 }  // namespace

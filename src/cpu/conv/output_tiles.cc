@@ -91,7 +91,7 @@ double OutputTiles::cycles(const Workload& workload, int threads) const {
   const double mean = spread * workload.cycles(typical, share) + cost::kTask;
   const double longest = workload.cycles(largest(), share) + cost::kTask;
   return static_cast<double>(ceil_div(tasks(), threads) - 1) * mean + longest +
-         (tasks() > 1 && threads > 1 ? cost::kDispatch + cost::kUneven * mean : 0);
+         (tasks() > 1 && threads > 1 ? cost::kDispatch : 0);
 }
 
 Dims OutputTiles::largest() const {
