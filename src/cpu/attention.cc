@@ -55,7 +55,9 @@ class Attend {
     const Panel panel = panel_at(gemm_, index % panels() * gemm_.panel_width, queries_);
     const Task t{take_buffers(scratch), launch, index / panels(), panel};
     start(t);
-    const Int end = op_.causal ? std::min(keys_, panel.first + panel.columns) : keys_;
+    // A narrowed panel reads as many keys as a whole one, or its bits would depend on the threads.
+    const Int seen = std::min(queries_, round_up(panel.first + panel.columns, whole_panel_));
+    const Int end = op_.causal ? std::min(keys_, seen) : keys_;
     for (Int first = 0; first < end; first += block_) {
       const Int keys = std::min(block_, end - first);
       score(t, first, keys);
@@ -188,6 +190,7 @@ class Attend {
   }
 
   simd::GemmConfig<float> gemm_ = simd::gemm_config<float>();
+  Int whole_panel_ = gemm_.panel_width;
   simd::SoftmaxKernels softmax_ = simd::softmax_kernels();
   simd::Loop add_ = map_loop(Scalar::add, DType::float32);
   simd::Loop where_ = simd::where_loop(sizeof(float));

@@ -100,7 +100,10 @@ class Cpu final : public Device {
     const bool is_loaded =
         fused != nullptr ? operand >= fused->first_program_operand() : region_of(node) != nullptr;
     if (is_loaded) {
-      Placement placement{.fixed = {}, .pitches = Extents(operand + 1)};
+      // The result may get a pitch too, and fewer regions can do with both.
+      Placement placement{.fixed = {},
+                          .pitches = Extents(operand + 1),
+                          .pitch = writes_pitched(node) ? any_pitch(node) : 0};
       placement.pitches[operand] = any_pitch(node.inputs[operand].node());
       return region_takes(node, placement);
     }

@@ -21,9 +21,9 @@ Kernel copy_kernel(const Request& request, const PlacedRegion& placed) {
 }  // namespace
 
 RegionRunner::RegionRunner(const PlacedRegion& placed) : vectors_(VectorProgram::of(placed)) {
-  // Strips store only compact results.
-  if (vectors_ && (vectors_->fills_vectors() || !is_compact(placed.stores[0], placed.shape)))
-    return;
+  const bool is_pitched = !placed.stores.empty() && !is_compact(placed.stores[0], placed.shape);
+  if (vectors_ && (vectors_->fills_vectors() || is_pitched)) return;
+  if (is_pitched) bug("strips store only compact results");
   vectors_.reset();
   strips_ = Program::of(placed);
 }

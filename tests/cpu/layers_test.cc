@@ -57,6 +57,26 @@ TEST_P(CpuLayers, Attention) {
   }
 }
 
+TEST_P(CpuLayers, CausalAttentionGivesTheSameBitsOnAnyThreadCount) {
+  const Extents shape{127, 16};
+  const Expr y = attention(random(shape), random(shape), random(shape), {.causal = true});
+  const Function alone = function(inputs, {y}, {.threads = 1});
+  const Function shared = function(inputs, {y}, {.threads = 16});
+  for (int trial = 0; trial < 50; ++trial) {
+    for (Tensor& argument : arguments) argument = random_tensor(rng, shape);
+    const Tensor wanted = alone(arguments)[0];
+    EXPECT_TRUE(close(shared(arguments)[0], wanted, 0));
+  }
+}
+
+TEST_P(CpuLayers, AStepMayReadFromOneConcatenationAndWriteIntoAnother) {
+  const Expr x = random({1, 3, 6, 20});
+  const Expr y = random({1, 6, 20});
+  const Expr one = conv(x, random({1, 3, 1, 1}));
+  const Expr joined = concat({one, conv(x, random({4, 3, 1, 1}))}, 1);
+  check({conv(joined, random({2, 5, 1, 1})), concat({one.reshape(y.shape()) * y, y}, 2)});
+}
+
 TEST_P(CpuLayers, Resize) {
   for (const Interpolation mode :
        {Interpolation::nearest, Interpolation::linear, Interpolation::cubic}) {
