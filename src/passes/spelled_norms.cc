@@ -91,7 +91,18 @@ std::optional<std::pair<Expr, Expr>> with_vector(const Expr& x, Scalar op, int a
   return {};
 }
 
-/// If x is the sum of squared distances from a centre, (a - centre) itself. Otherwise null.
+/// Whether `center` is computed from the sum of `a` over these axes, as a mean is.
+bool comes_from_sum(const Expr& center, const Expr& a, const Axes& axes) {
+  for (const Expr* x = &center; !x->is(a) && !x->node().inputs.empty();) {
+    const auto* op = as<Reduce>(*x);
+    if (op != nullptr && operand(*x).is(a)) return op->op == Scalar::add && op->axes == axes;
+    x = &operand(*x, is_map(*x, Scalar::multiply) && uniform_value(operand(*x)) ? 1 : 0);
+  }
+  return false;
+}
+
+/// If x is the sum of squared distances from a mean, (a - mean) itself. Otherwise null.
+/// Any other centre is exact, so going by way of the rounded mean would cost accuracy.
 Expr distances_of(const Expr& x) {
   const auto* op = as<Reduce>(x);
   if (op == nullptr || op->op != Scalar::add || x.dtype() != DType::float32 || op->axes.empty() ||
@@ -101,7 +112,9 @@ Expr distances_of(const Expr& x) {
   if (!distances || !is_map(distances, Scalar::subtract)) return {};
   const Expr& center = before_broadcast(operand(distances, 1));
   const auto is_constant = [&](int axis) { return center.shape(axis) == 1; };
-  return std::ranges::all_of(op->axes, is_constant) ? distances : Expr();
+  const bool is_mean = std::ranges::all_of(op->axes, is_constant) &&
+                       comes_from_sum(center, operand(distances), op->axes);
+  return is_mean ? distances : Expr();
 }
 
 }  // namespace
@@ -119,14 +132,15 @@ Exprs share_moments(const Exprs& outputs, const PassContext& context) {
     Expr y = with_inputs(x, std::move(operands));
     const auto* op = as<Reduce>(x);
     if (op == nullptr || op->op != Scalar::add) return y;
-    const Expr distances = distances_of(y);
-    const Node* source = &operand(distances ? distances_of(x) : x).node();
+    const Expr before = distances_of(x);
+    const Node* source = &operand(before ? before : x).node();
     if (!wanted.contains(source) || wanted.at(source).first != op->axes) return y;
+    const Expr distances = before ? squared(operand(y)) : Expr();
     Expr& moments = wanted[source].second;
     if (!moments) moments = make(Moments{op->axes}, {operand(distances ? distances : y)});
     Expr sums = make(Part{0, x.shape()}, {moments});
     if (!distances) return sums;
-    // The centre need not be the mean: in a group norm it is that of several channels.
+    // In a group norm the centre is the mean of several channels, and not this one's.
     const Size terms = element_count(permuted(distances.shape(), op->axes));
     const Expr offset = sums / terms - before_broadcast(operand(distances, 1));
     return make(Part{elements(x), x.shape()}, {moments}) + square(offset) * terms;

@@ -102,6 +102,10 @@ TEST_F(Spelled, AMeanAndItsVarianceTakeOnePass) {
        {group_norm(y, 4), group_norm(y + 10, 2), batch_norm(y), var(x, {.axis = 2})})
     EXPECT_THAT(ops({norm}), ::testing::Contains("moments").Times(1));
   EXPECT_SPARES("share_moments", {sum(square(x - q), {.axis = 2})});
+  EXPECT_SPARES("share_moments",
+                {sum(square(x - max(x, {.axis = 2, .keepdims = true})), {.axis = 2})});
+  EXPECT_SPARES("share_moments",
+                {sum(square(x - mean(q, {.axis = 2, .keepdims = true})), {.axis = 2})});
   EXPECT_SPARES("share_moments", {group_norm(y, 2)}, {.math = Math::strict});
 }
 
