@@ -28,13 +28,13 @@ Expr arange(const Size& start, const Size& stop, Int step) {
 
 Expr Expr::reshape(Shape shape) const {
   if (const auto open = std::ranges::find(shape, Size(-1)); open != shape.end()) {
-    const Shape asked = shape;
-    *open = 1;
+    Shape others = shape;
+    others[open - shape.begin()] = 1;
     const Size total = element_count(this->shape());
-    const Size rest = element_count(shape);
-    if (contains(shape, Size(-1))) fail<ShapeError>("reshape: {} has more than one -1", asked);
+    const Size rest = element_count(others);
+    if (contains(others, Size(-1))) fail<ShapeError>("reshape: {} has more than one -1", shape);
     if (rest == 0 || provably_differ(floor_divide(total, rest) * rest, total)) {
-      fail<ShapeError>("reshape: {} elements do not make the shape {} ({})", total, asked, *this);
+      fail<ShapeError>("reshape: {} elements do not make the shape {} ({})", total, shape, *this);
     }
     *open = floor_divide(total, rest);
   }
