@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "graph/walk.h"
+#include "onnx/constants.h"
 #include "onnx/model.h"
 
 namespace faltung {
@@ -60,6 +61,31 @@ class Proof {
 
 bool gives(const onnx::Node& node, std::string_view op, const onnx::Names& values) {
   return node.op == op && !node.outputs.empty() && values.contains(node.outputs[0]);
+}
+
+/// Whether the elements are 0, 1, 2 and so on.
+bool counts_up(const Tensor& indices) {
+  Int next = 0;
+  return std::ranges::all_of(indices.values<Int>(), [&](Int index) { return index == next++; });
+}
+
+/// Rewrites as a Reshape each Gather that takes all of a vector in order. PyTorch exports
+/// `as_strided` that way, and uses `as_strided` to pool a channels-last tensor.
+void reshape_gathers(Model::Impl& model, const onnx::Names& active) {
+  for (onnx::Node& node : model.nodes) {
+    if (!gives(node, "Gather", active) || node.inputs.size() != 2 ||
+        !model.weights.values.contains(node.inputs[1])) {
+      continue;
+    }
+    const Tensor indices = onnx::constant_value(model.weights.values.at(node.inputs[1]).expr());
+    if (!indices || !counts_up(indices.astype(DType::int64)) ||
+        onnx::build_as_declared(model, {node.inputs[0]})[0].shape() != Shape{indices.size()}) {
+      continue;
+    }
+    node.op = "Reshape";
+    node.attributes.clear();
+    onnx::store_sizes(model, node.inputs[1], node.outputs[0] + ".shape", indices.shape());
+  }
 }
 
 /// Rewrites each Reshape to leave its first size open.
@@ -168,6 +194,7 @@ Model::Impl freed(Model::Impl model) {
   onnx::Names inputs;
   for (const Model::Value& input : model.inputs) inputs.insert(input.name);
   const onnx::Names active = onnx::computed_from(model, inputs);
+  reshape_gathers(model, active);
   open_reshapes(model, active);
   open_resizes(model);
   open_concats(model, active);

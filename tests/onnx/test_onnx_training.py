@@ -214,6 +214,7 @@ SAMPLEWISE = {
     "CumSum": [node("CumSum", "x axis")],
     "TopK": [node("TopK", "x two", "y i")],
     "embedding": [node("ArgMax", "x", "i", axis=1), node("Gather", "four i")],
+    "as_strided": [node("Reshape", "x flat", "v"), node("Gather", "v in_order")],
     "class token": [node("Concat", "token x token", axis=1)],
     "attention": [
         node("Reshape", "x heads", "h"),
@@ -228,6 +229,7 @@ SAMPLEWISE = {
 def test_the_batch_is_freed_through(kind, load, random, tmp_path):
     stored = {"six": random(6), "four": random(4), "token": random(1, 1, 6), "heads": [1, 2, 2, 6]}
     stored |= {"low": np.float32(-1), "high": np.float32(0.5), "axis": 2, "two": [2]}
+    stored |= {"flat": [-1], "in_order": np.arange(24).reshape(1, 24, 1, 1)}
     proto, x = model(SAMPLEWISE[kind], {"x": (1, 4, 6)}, stored, opset=21), random(3, 4, 6)
     expected = np.concat([run_onnxruntime(proto, x=sample[None])[0] for sample in x])
     loaded = load(proto)
@@ -247,6 +249,8 @@ def test_the_batch_is_freed_through(kind, load, random, tmp_path):
         ([node("LayerNormalization", "x gain", axis=0)], "sum does not"),
         ([node("Transpose", "x")], "does not start with the batch"),
         ([node("Transpose", "x", "t"), node("Reshape", "t same")], "reshape does not"),
+        ([node("Reshape", "x flat", "v"), node("Gather", "v shuffled")], "does not treat"),
+        ([node("Reshape", "x flat", "v"), node("Gather", "v first")], "does not treat"),
         ([node("Gemm", "x x", transB=1)], "matmul does not"),
         ([node("Squeeze", "x")], "Squeeze"),
         (
@@ -257,6 +261,7 @@ def test_the_batch_is_freed_through(kind, load, random, tmp_path):
 )
 def test_a_batch_that_matters_stays_fixed(nodes, cause, load, random):
     stored = {"zero": [0], "one": [1], "same": [1, 4], "gain": random(1, 4)}
+    stored |= {"flat": [-1], "shuffled": [[0, 2, 1, 3]], "first": [[0, 1, 2]]}
     loaded = load(model(nodes, {"x": (1, 4)}, stored))
     assert not loaded.takes_any_batch
     with pytest.raises(ft.ShapeError, match=rf"\[3,4\], but the model takes \[1,4\].*{cause}"):
