@@ -44,7 +44,7 @@ def test_a_result_outlives_its_function():
 def test_refusals():
     with pytest.raises(BufferError, match="detach"):
         ft.from_dlpack(sample(2).requires_grad_())
-    with pytest.raises((BufferError, RuntimeError), match="dtype"):
+    with pytest.raises(TypeError, match="complex64"):
         ft.from_dlpack(sample(2).to(torch.complex64))
 
 
