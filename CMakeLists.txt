@@ -27,6 +27,7 @@ add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${FALTUNG_WERROR}>:-Werror
 
 include(GNUInstallDirs)
 include(cmake/dependencies.cmake)
+include(cmake/build_small.cmake)
 include(cmake/share_headers.cmake)
 
 function(faltung_limit_exports target)

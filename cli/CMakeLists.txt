@@ -6,5 +6,4 @@ target_link_libraries(faltung_cli PRIVATE faltung CLI11::CLI11 fmt::fmt
                                           nlohmann_json::nlohmann_json Threads::Threads
                                           ${UTF8PROC})
 faltung_share_headers(faltung_cli)
-# The library does the work, so the command is built to be small.
-target_compile_options(faltung_cli PRIVATE $<$<CONFIG:Release>:-Os>)
+faltung_build_small(faltung_cli)

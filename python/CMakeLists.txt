@@ -29,6 +29,7 @@ target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_S
 target_link_libraries(_core PRIVATE faltung fmt::fmt)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
                                        INSTALL_RPATH $ORIGIN/${CMAKE_INSTALL_LIBDIR})
+faltung_build_small(_core)
 faltung_limit_exports(_core)
 # A RUNPATH, unlike an RPATH, hides the interpreter's own. Under conda that would load the system's
 # C++ runtime, which is too old for a PyTorch that is imported later.
