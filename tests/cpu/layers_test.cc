@@ -47,7 +47,7 @@ TEST_P(CpuLayers, Norms) {
 
 TEST_P(CpuLayers, Attention) {
   for (const auto& [queries, keys, depth] :
-       {std::array{1, 1, 1}, {5, 97, 3}, {67, 7, 33}, {130, 200, 8}}) {
+       {std::array{1, 1, 1}, {5, 97, 3}, {67, 7, 33}, {130, 200, 8}, {535, 250, 5}}) {
     const Expr q = random({2, queries, depth});
     const Expr k = random({2, keys, depth});
     const Expr v = random({2, keys, depth + 2});
