@@ -5,6 +5,7 @@
 // panel that the second product needs, and no maximum or sum runs across lanes.
 #include "functions/attention.h"
 
+#include "cpu/cost_model.h"
 #include "cpu/kernels.h"
 #include "cpu/panels.h"
 #include "cpu/simd/normalize.h"
@@ -17,8 +18,8 @@ namespace {
 constexpr Int kMostKeys = 96;
 // This many queries pay for bringing a block of keys and values into the cache.
 constexpr Int kQueriesPerTask = 64;
+// It bounds the array of a task's panels.
 constexpr Int kMostPanels = 8;
-constexpr Int kTasksPerThread = 4;
 
 /// The matrices of an operand or of the result.
 struct Matrices {
@@ -41,7 +42,7 @@ class Attend {
         matrices_(product(stored) / (queries_ * value_depth_)),
         y_(viewed.result(stored)) {
     // A smaller task is a little slower, but better than an idle thread.
-    while (tasks() < kTasksPerThread * threads && together_ > 1) together_ /= 2;
+    while (tasks() < cost::kTasksPerThread * threads && together_ > 1) together_ /= 2;
     while (tasks() < threads && gemm_.panel_width > gemm_.lanes) gemm_.panel_width /= 2;
     for (std::size_t i = 0; i < viewed.views.size(); ++i)
       in_.emplace_back(i == Attention::kScale ? Strided::compact({1, 1}) : viewed.views[i]);
