@@ -1,7 +1,7 @@
 # The library is made of two parts, one built for speed and one for size. The tests link their
 # objects directly, to reach what the shared library hides.
 file(GLOB fast CONFIGURE_DEPENDS graph/*.cc ops/*.cc passes/*.cc runtime/*.cc
-     runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/simd/*.cc io/file.cc io/atomic_file.cc)
+     runtime/verify/*.cc cpu/*.cc cpu/conv/*.cc cpu/int8/*.cc cpu/simd/*.cc io/file.cc io/atomic_file.cc)
 # These print kernels, build graphs and read headers.
 file(GLOB small CONFIGURE_DEPENDS functions/*.cc devices/*.cc group/*.cc modules/*.cc gpu/*.cc
      gpu/conv/*.cc gpu/kernels/*.cc selftest/*.cc)

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "cpu/kernels.h"
+#include "cpu/simd/bytes.h"
 
 namespace faltung::cpu {
 namespace {
@@ -20,6 +21,8 @@ void copy_elements(const void* source, void* target, CopyAxis outer, CopyAxis in
     Word* to = static_cast<Word*>(target) + i * outer.to;
     if (inner.from == 1 && inner.to == 1) {
       std::memcpy(to, from, inner.size * sizeof(Bits));
+    } else if (inner.from == 0 && inner.to == 1 && sizeof(Bits) == 1) {
+      std::memset(to, static_cast<int>(*from), inner.size);
     } else if (inner.from == 0 && inner.to == 1) {
       const Bits value = *from;
       for (Int j = 0; j < inner.size; ++j) to[j] = value;
@@ -63,6 +66,11 @@ void copy_matrix(Int item, const void* from, void* to, CopyAxis a, CopyAxis b) {
     const simd::Copies copies = simd::copies();
     (b.from == 0 ? copies.repeat : copies.copy)(static_cast<const float*>(from), a.from,
                                                 static_cast<float*>(to), a.to, a.size, b.size);
+    return;
+  }
+  if (item == 1 && b.from == 1 && b.to == 1 && b.size >= 8 && b.size <= kShortCopy) {
+    simd::byte_loops().copy(static_cast<const std::uint8_t*>(from), a.from,
+                            static_cast<std::uint8_t*>(to), a.to, a.size, b.size);
     return;
   }
   // A handful of elements is not worth an inner loop.

@@ -153,6 +153,18 @@ constexpr Int kGradTiles = 56, kLargeGradTiles = 128, kGradOverflow = 24;
 constexpr Int kChannelGradPosition = 4;
 constexpr Int kChannelGradTiles = 4;
 
+// Integer products.
+
+/// Turning a vector of sums into bytes, and copying one input, or one pair for a depthwise product.
+constexpr double kRequantize = 3, kStageByte = 0.1, kStagePair = 0.2;
+/// Most activations lie near their zero point. Up to this one, two of them seldom add up to more
+/// than 255. Beyond it, a product on limited pairs is this much slower.
+constexpr double kLowZero = 48, kManyExcesses = 3;
+/// The bytes of the pairs that a depthwise product copies at a time.
+constexpr Int kPairBytes = 64 << 10;
+/// One position of an integer Winograd tile, for a vector of inputs and for one of sums.
+constexpr double kIntegerInput = 2.5, kIntegerOutput = 2;
+
 }  // namespace cost
 
 /// The iterations of a loop over this many channels: whole vectors, then fours, then ones. AVX-512

@@ -5,8 +5,10 @@
 #include <fstream>
 
 #include "cpu/conv/choice.h"
+#include "cpu/int8/choice.h"
 #include "cpu/kernels.h"
 #include "cpu/region.h"
+#include "functions/integer_product.h"
 #include "functions/pool.h"
 #include "functions/prob_max_pool.h"
 #include "ops/conv.h"
@@ -16,6 +18,7 @@
 #include "ops/philox.h"
 #include "ops/ranking.h"
 #include "ops/reduce.h"
+#include "passes/byte_ops.h"
 #include "runtime/kernel_table.h"
 
 namespace faltung::cpu {
@@ -36,6 +39,10 @@ Kernel any_conv_kernel(const Request& request) {
              : conv_kernel(request, choose_conv(request));
 }
 
+Kernel integer_product_kernel(const Request& request) {
+  return integer_kernel(request, integer_choices(request)[0]);
+}
+
 /// Every kernel.
 constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_one_of<Conv>, any_conv_kernel},
@@ -50,6 +57,12 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {suits_layer_norm, layer_norm_kernel},
     {suits_moments, moments_kernel},
     {suits_resample, resample_kernel},
+    {is_one_of<IntegerProduct>, integer_product_kernel},
+    {suits_quantize, quantize_kernel},
+    {is_one_of<Lookup>, lookup_kernel},
+    {is_one_of<ByteMap>, byte_map_kernel},
+    {is_one_of<ByteSum>, byte_sum_kernel},
+    {suits_byte_pool, byte_pool_kernel},
     {is_one_of<Philox>, random_kernel},
     {is_one_of<Concat>, concat_kernel},
     {is_one_of<Pad>, pad_kernel},
@@ -68,10 +81,17 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
 Layouts window_layouts(const Node& node) {
   if (const auto* pool = as<Pool>(node)) return pool->layouts;
   const auto* fused = as<WithEpilogue>(node);
-  const auto* conv = fused != nullptr ? as<Conv>(*fused->product) : as<Conv>(node);
+  const auto* integers = as<IntegerProduct>(node);
+  const auto* conv = as<Conv>(fused != nullptr      ? *fused->product
+                              : integers != nullptr ? *integers->product
+                                                    : *node.op);
   if (conv == nullptr || conv->pass == ConvPass::weight_grad) return {};
   return conv->pass == ConvPass::forward ? conv->layouts
                                          : Layouts{conv->layouts.y, conv->layouts.x};
+}
+
+bool maps_bytes(const Node& node) {
+  return is_one_of<Lookup, ByteMap>(node) && !node.type.shape.empty();
 }
 
 /// Whether a kernel can do with a pitch does not depend on its size.
@@ -89,13 +109,14 @@ class Cpu final : public Device {
   }
 
   bool writes_pitched(const Node& node) const override {
-    if (as<Concat>(node) || resamples_rows(node)) return true;
+    if (as<Concat>(node) || resamples_rows(node) || maps_bytes(node)) return true;
     if (!as<Region>(node) && window_layouts(node).y != Channels::last) return false;
     return region_takes(node, {.fixed = {}, .pitches = {}, .pitch = any_pitch(node)});
   }
 
   bool reads_pitched(const Node& node, std::size_t operand) const override {
     if (as<Concat>(node)) return true;
+    if (maps_bytes(node)) return operand == 0 || as<ByteMap>(node);
     const auto* fused = as<WithEpilogue>(node);
     const bool is_loaded =
         fused != nullptr ? operand >= fused->first_program_operand() : region_of(node) != nullptr;

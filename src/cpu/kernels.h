@@ -40,6 +40,11 @@ Kernel scatter_kernel(const Request& request);
 Kernel iota_kernel(const Request& request);
 Kernel top_k_kernel(const Request& request);
 Kernel non_max_suppression_kernel(const Request& request);
+Kernel quantize_kernel(const Request& request);
+Kernel lookup_kernel(const Request& request);
+Kernel byte_map_kernel(const Request& request);
+Kernel byte_sum_kernel(const Request& request);
+Kernel byte_pool_kernel(const Request& request);
 
 // Whether one of those serves a node. A composite that none serves is expanded.
 bool suits_attention(const Node& node);
@@ -47,6 +52,8 @@ bool suits_softmax(const Node& node);
 bool suits_layer_norm(const Node& node);
 bool suits_moments(const Node& node);
 bool suits_resample(const Node& node);
+bool suits_quantize(const Node& node);
+bool suits_byte_pool(const Node& node);
 /// Whether the node resamples another axis than the last, and so moves whole rows.
 bool resamples_rows(const Node& node);
 

@@ -10,6 +10,7 @@ using Access = PlacedRegion::Access;
 /// Changes an access to a compact array into one to rows that lie `pitch` apart. False if some axis
 /// walks from one row into the next.
 bool spread_rows(Access& access, const Extents& shape, Int width, Int pitch) {
+  if (width == 0) return false;
   Int column = access.offset % width;
   access.offset = access.offset / width * pitch + column;
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {

@@ -5,7 +5,8 @@
 namespace faltung::cpu {
 
 bool suits_resample(const Node& node) {
-  return as<Resample>(node) && node.type.dtype == DType::float32;
+  const bool picks_bytes = node.type.dtype == DType::uint8 && node.inputs.size() == 2;
+  return as<Resample>(node) && (node.type.dtype == DType::float32 || picks_bytes);
 }
 
 bool resamples_rows(const Node& node) {
@@ -29,6 +30,21 @@ Kernel resample_kernel(const Request& request) {
   const Int rows = n.inner / width;
   const Int from_pitch = std::max(width, placement.pitch_of(0));
   const Int to_pitch = std::max(width, placement.pitch);
+
+  if (request.dtype() == DType::uint8) {
+    const auto pick = [=](const Launch& launch, Int begin, Int end) {
+      for (Int i = begin; i < end; ++i) {
+        const Int source = i / n.length * size + launch.in[1].as<const Int>()[i % n.length];
+        copy_matrix(launch.in[0].as<const std::uint8_t>() + source * rows * from_pitch,
+                    launch.out.as<std::uint8_t>() + i * rows * to_pitch,
+                    {rows, from_pitch, to_pitch}, {width, 1, 1});
+      }
+    };
+    return {[=, threads = request.threads](const Launch& launch) {
+      threads.for_runs(n.outer * n.length, n.inner / 4 + 32,
+                       std::bind_front(pick, std::cref(launch)));
+    }};
+  }
 
   const auto positions = [=, blend = simd::blend_loop()](const Launch& launch, Int begin, Int end) {
     const auto* indices = launch.in[1].as<const Int>();

@@ -3,6 +3,7 @@
 
 #include <numbers>
 
+#include "functions/clip.h"
 #include "functions/promote.h"
 #include "functions/uint64.h"
 #include "ops/map.h"
@@ -79,25 +80,6 @@ Expr power(const Operand& a, const Operand& b) { return apply(Scalar::power, {a,
 Expr minimum(const Operand& a, const Operand& b) { return apply(Scalar::minimum, {a, b}); }
 Expr maximum(const Operand& a, const Operand& b) { return apply(Scalar::maximum, {a, b}); }
 Expr squared_difference(const Operand& a, const Operand& b) { return square(a - b); }
-
-namespace {
-
-/// Between two numbers, as in ReLU6. As with ReLU, the gradient reads only the result, and is 0 at
-/// a bound.
-struct Clip {
-  double low, high;
-
-  static std::string name() { return "clip"; }
-  std::string attributes() const { return text("{} to {}", low, high); }
-  static Type infer(Operands in) { return type_of(in[0]); }
-  static constexpr auto along = same_axis;
-  Exprs gradient(const Expr& y, const Expr& g) const {
-    return {where(less_equal(y, low), 0, where(less_equal(high, y), 0, g))};
-  }
-  Expr expand(Operands in) const { return minimum(maximum(in[0], low), high); }
-};
-
-}  // namespace
 
 Expr clip(const Operand& x, const Operand& min, const Operand& max) {
   const auto number = [](const Operand& bound) -> std::optional<double> {

@@ -14,7 +14,7 @@ namespace {
 /// Whether the operator only passes values on, or its result depends on their having 16 bits.
 bool sees_16_bits(std::string_view op) {
   return op == "Identity" || op == "If" || op == "Loop" || op.starts_with("Cast") ||
-         op.starts_with("Random") || op.ends_with("uantizeLinear") ||
+         op.starts_with("Random") || op.ends_with("uantizeLinear") || op.starts_with("QLinear") ||
          op.find("Sequence") != std::string_view::npos;
 }
 
@@ -67,6 +67,20 @@ Shape Call::sizes(std::size_t i) {
 }
 
 Tensor Call::evaluate(const Expr& x) { return interpreter_.evaluate(x); }
+
+Expr Call::delegate(const std::string& op, Int opset, const std::vector<Expr>& inputs) {
+  Node other{op, "", node_.name, {}, node_.outputs, {}, opset};
+  for (const auto& [name, attribute] : node_.attributes) {
+    if (attributes_read_.insert(name).second) other.attributes[name] = attribute;
+  }
+  std::vector<std::optional<Value>> values;
+  for (const Expr& x : inputs) {
+    other.inputs.push_back(x ? text("input {}", values.size()) : "");
+    values.push_back(x ? std::optional(Value(x)) : std::nullopt);
+  }
+  Call call(other, interpreter_, std::move(values));
+  return call.finish(operator_of(other).convert(call).values)[0].expr();
+}
 
 void Call::unroll(Int steps) { interpreter_.count_nodes(steps); }
 

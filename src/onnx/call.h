@@ -47,6 +47,8 @@ class Call {
 
   /// A subgraph's outputs.
   std::vector<Value> run(const Graph& subgraph, const std::vector<Value>& inputs);
+  /// The result of one of ONNX's own operators with this node's unread attributes, on these inputs.
+  Expr delegate(const std::string& op, Int opset, const std::vector<Expr>& inputs);
   /// Counts the steps that an operator unrolls toward the limit on nodes.
   void unroll(Int steps);
   /// Where to keep those that are still needed after the next `evaluate` or `run`.
@@ -90,6 +92,8 @@ class Call {
   }
 
  private:
+  Call(const Node& node, Interpreter& interpreter, std::vector<std::optional<Value>> inputs)
+      : node_(node), interpreter_(interpreter), inputs_(std::move(inputs)) {}
   const Attribute* read(const std::string& name);
 
   const Node& node_;

@@ -231,8 +231,11 @@ class Flattener {
       fail<ModelError>(R"(the function "{}" has {} inputs and {} outputs, but node "{}" has more)",
                        call.op, function.inputs.size(), function.outputs.size(), call.name);
     }
-    // A model that only calls functions need not import ONNX's own domain.
-    if (function.opsets.contains("")) main_.header.opsets.emplace("", function.opsets.at(""));
+    // A model that only calls functions need not import the domains of their operators.
+    for (const char* domain : {"", "com.microsoft"}) {
+      if (function.opsets.contains(domain))
+        main_.header.opsets.emplace(domain, function.opsets.at(domain));
+    }
     Scope scope = enter(*frame.caller, nullptr, frame);
     for (std::size_t i = 0; i < function.inputs.size(); ++i) {
       scope.names[copied(function.inputs[i], scope)] = i < call.inputs.size() ? call.inputs[i] : "";

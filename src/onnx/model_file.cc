@@ -116,14 +116,17 @@ onnx::Graph graph_of(const Model::Impl& model) {
   onnx::Names used(model.output_names.begin(), model.output_names.end());
   for (const onnx::Node* node : onnx::all_nodes(model.nodes)) {
     used.insert(node->inputs.begin(), node->inputs.end());
-    if (const onnx::Int opset = model.header.opsets.at(""); node->opset != opset) {
+    if (const onnx::Int opset = model.header.opsets.at(node->domain); node->opset != opset) {
       fail<ModelError>("node \"{}\" is from a function at opset {}, and cannot be written at {}",
                        node->name, node->opset, opset);
     }
   }
   for (const auto& [name, value] : model.weights.values) {
     if (!used.contains(name)) continue;
-    const onnx::StoredTensor stored = [held = stored_value(value.expr().node())] { return held; };
+    // Quantised weights are computed from their parameters.
+    const Expr x = value.expr();
+    const Tensor held = is_stored(x.node()) ? stored_value(x.node()) : function({}, {x})({})[0];
+    const onnx::StoredTensor stored = [held] { return Tensor(held); };
     if (model.weights.from_nodes.contains(name)) {
       graph.nodes.push_back({"Constant", "", name, {}, {name}, {{"value", stored}}});
     } else {

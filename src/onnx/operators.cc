@@ -10,9 +10,10 @@ const std::map<std::string_view, Operator>& table() {
     std::map<std::string_view, Operator> all;
     for (const auto family :
          {activation_operators, control_operators, detection_operators, elementwise_operators,
-          indexing_operators, loss_operators, network_operators, quantizing_operators,
-          random_operators, rearranging_operators, recurrent_operators, resize_operators,
-          scatter_operators, reduction_operators, shape_operators, window_operators}) {
+          indexing_operators, integer_operators, loss_operators, network_operators,
+          quantizing_operators, random_operators, rearranging_operators, recurrent_operators,
+          resize_operators, scatter_operators, reduction_operators, shape_operators,
+          window_operators}) {
       for (const Operator& row : family()) all.emplace(row.name, row);
     }
     return all;
@@ -20,13 +21,19 @@ const std::map<std::string_view, Operator>& table() {
   return rows;
 }
 
+std::string qualified_name(const Node& node) {
+  return node.domain.empty() ? node.op : text("{}.{}", node.domain, node.op);
+}
+
 /// The node's operator as a message names it, if it is not supported.
 std::optional<std::string> unsupported(const Node& node) {
   std::string note;
-  if (node.domain.empty() && table().contains(node.op)) {
-    const Int since = std::max(operator_of(node).since, kOldestOpset);
-    if (node.opset >= since && node.opset <= kNewestOpset) return std::nullopt;
-    note = text(", supported at opsets {} to {}", since, kNewestOpset);
+  if (node.op.find('.') == std::string::npos && table().contains(qualified_name(node))) {
+    // The only other domain in the table has one version.
+    const Int since = node.domain.empty() ? std::max(operator_of(node).since, kOldestOpset) : 1;
+    const Int newest = node.domain.empty() ? kNewestOpset : 1;
+    if (node.opset >= since && node.opset <= newest) return std::nullopt;
+    note = text(", supported at opsets {} to {}", since, newest);
   }
   return text("{} (domain {}, opset {}{})", node.op, node.domain.empty() ? "ai.onnx" : node.domain,
               node.opset, note);
@@ -51,6 +58,6 @@ void check_operators(const Graph& graph) {
   throw ModelError(message);
 }
 
-const Operator& operator_of(const Node& node) { return table().at(node.op); }
+const Operator& operator_of(const Node& node) { return table().at(qualified_name(node)); }
 
 }  // namespace faltung::onnx

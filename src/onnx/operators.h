@@ -33,6 +33,7 @@ enum class Role : char {
 struct Operator {
   using Convert = std::function<Outputs(Call&)>;
 
+  /// After its domain and a dot, unless it is one of ONNX's own.
   std::string_view name;
   Int since;  ///< the first opset that has it
   /// A Role for each input. The last also stands for any further ones.
@@ -48,6 +49,7 @@ Operators control_operators();
 Operators detection_operators();
 Operators elementwise_operators();
 Operators indexing_operators();
+Operators integer_operators();
 Operators loss_operators();
 Operators network_operators();
 Operators quantizing_operators();

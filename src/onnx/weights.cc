@@ -152,12 +152,31 @@ Parameter adopt(const Tensor& value) {
   return Parameter(make(State{std::make_shared<Variable>(value)}));
 }
 
+/// The DequantizeLinear nodes that alone read a stored tensor and give weights, by that tensor.
+std::map<std::string, const Node*> quantized_weights(const Graph& graph, const Uses& uses,
+                                                     const Store& store) {
+  std::map<std::string, const Node*> found;
+  std::map<std::string, int> readers;
+  for (const Node* node : all_nodes(graph.nodes)) {
+    for (const std::string& name : node->inputs) ++readers[name];
+    if (node->op != "DequantizeLinear" || node->inputs.empty()) continue;
+    const auto stored = store.find(node->inputs[0]);
+    if (stored != store.end() &&
+        (any_in(node->outputs, uses.weights) ||
+         (any_in(node->outputs, uses.operands) && stored->second.is_initializer)))
+      found[stored->first] = node;
+  }
+  std::erase_if(found, [&](const auto& each) { return readers[each.first] > 1; });
+  return found;
+}
+
 }  // namespace
 
 Weights take_weights(Graph& graph) {
   Store store = take_stored(graph);
   const Uses uses = find_uses(graph, store);
   const Names statistics = untie(graph, uses, store);
+  const std::map<std::string, const Node*> quantized = quantized_weights(graph, uses, store);
   Names used;
   for (const Node* node : all_nodes(graph.nodes)) {
     used.insert(node->inputs.begin(), node->inputs.end());
@@ -183,6 +202,7 @@ Weights take_weights(Graph& graph) {
     }
     if (stored.origin != name) weights.origins[name] = stored.origin;
   }
+  for (const auto& [name, node] : quantized) add_master_weight(*node, weights);
   return weights;
 }
 

@@ -18,4 +18,8 @@ struct Weights {
 /// Takes from a sorted graph its initializers, its Constant nodes, and each Identity of those.
 Weights take_weights(Graph& graph);
 
+/// Integers cannot take small steps. So this gives the stored weight that a DequantizeLinear reads
+/// a parameter of floats, from which it is then computed. It does nothing unless that is exact.
+void add_master_weight(const Node& dequantize, Weights& weights);
+
 }  // namespace faltung::onnx

@@ -37,6 +37,15 @@ struct StopGradient {
   static Expr expand(Operands in) { return in[0]; }
 };
 
+/// (value, surrogate). The gradient goes to the surrogate, whose own value is not computed.
+struct WithGradientOf {
+  static std::string name() { return "with_gradient_of"; }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static constexpr auto along = same_axis;
+  static Exprs gradient(const Expr& /*y*/, const Expr& g) { return {Expr(), g}; }
+  static Expr expand(Operands in) { return in[0]; }
+};
+
 /// A check of sizes that has to wait for the call.
 struct ExpectShape {
   Shape shape;
@@ -61,7 +70,8 @@ struct ExpectShape {
 };
 
 inline bool is_annotation(const Expr& x) {
-  return as<WithUpdate>(x) || as<WithUpdatesOf>(x) || as<StopGradient>(x) || as<ExpectShape>(x);
+  return as<WithUpdate>(x) || as<WithUpdatesOf>(x) || as<StopGradient>(x) ||
+         as<WithGradientOf>(x) || as<ExpectShape>(x);
 }
 
 }  // namespace faltung

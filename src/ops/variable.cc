@@ -40,9 +40,13 @@ Variable::~Variable() {
 }
 
 Tensor Variable::load() const {
-  const std::scoped_lock lock(mutex);
-  if (current == nullptr || version_ <= current->version_) return value_;
-  return current->replaced_.at(this).value;
+  Tensor value;
+  {
+    const std::scoped_lock lock(mutex);
+    const bool is_newest = current == nullptr || version_ <= current->version_;
+    value = is_newest ? value_ : current->replaced_.at(this).value;
+  }
+  return value || !initial_ ? value : initial_();
 }
 
 std::int64_t Variable::version() const {

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <map>
 
 namespace faltung {
@@ -15,6 +16,8 @@ class Variable {
   using Stores = std::vector<std::pair<Variable*, Tensor>>;
 
   explicit Variable(Tensor value) : value_(std::move(value)) {}
+  /// Until the first store, each load computes the value again, so that it takes no memory.
+  explicit Variable(std::function<Tensor()> initial) : initial_(std::move(initial)) {}
   ~Variable();
   Variable(const Variable&) = delete;
   Variable& operator=(const Variable&) = delete;
@@ -28,6 +31,7 @@ class Variable {
   static void store(Stores stores);
 
  private:
+  std::function<Tensor()> initial_;
   Tensor value_;
   std::atomic<std::int64_t> version_ = 0;
 };

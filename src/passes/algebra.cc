@@ -14,6 +14,17 @@
 
 namespace faltung::rules {
 
+bool narrow_bounds(const Expr& x, double& low, double& high) {
+  const bool is_relu = is_map(x, Scalar::relu);
+  const bool raises = is_relu || is_map(x, Scalar::maximum);
+  if (!raises && !is_map(x, Scalar::minimum)) return false;
+  const std::optional<double> bound = is_relu ? 0 : uniform_value(operand(x, 1));
+  if (!bound || std::isnan(*bound)) return false;
+  for (double* limit : {&low, &high})
+    *limit = raises ? std::max(*limit, *bound) : std::min(*limit, *bound);
+  return true;
+}
+
 Expr drop_annotation(const Expr& x, const Facts& /*facts*/) {
   return is_annotation(x) ? operand(x) : Expr();
 }

@@ -77,15 +77,9 @@ Expr fuse_bias(const Expr& x, const Facts& facts) { return fuse_add(x, facts, tr
 Expr fuse_residual(const Expr& x, const Facts& facts) { return fuse_add(x, facts, false); }
 
 Expr fuse_clamp(const Expr& x, const Facts& facts) {
-  const bool is_relu = is_map(x, Scalar::relu);
-  const bool raises = is_relu || is_map(x, Scalar::maximum);
-  if ((!raises && !is_map(x, Scalar::minimum)) || facts.free_in_regions(x)) return {};
+  if (!as<Map>(x) || facts.free_in_regions(x)) return {};
   Host host = Host::read_once(operand(x), facts);
-  const std::optional<double> bound = is_relu ? 0 : uniform_value(operand(x, 1));
-  if (!host || !bound || std::isnan(*bound)) return {};
-  for (double* limit : {&host.op.low, &host.op.high}) {
-    *limit = raises ? std::max(*limit, *bound) : std::min(*limit, *bound);
-  }
+  if (!host || !rules::narrow_bounds(x, host.op.low, host.op.high)) return {};
   return host.build().reshape(x.shape());
 }
 
@@ -106,7 +100,7 @@ Expr read_channels_first(const Expr& x, const Facts& /*facts*/) {
     in[i] = operand(operand(x, i));
     return true;
   };
-  if (const auto* pool = as<Pool>(x)) {
+  if (const auto* pool = as<Pool>(x); pool != nullptr && is_float(x.dtype())) {
     Pool op = *pool;
     return absorb(0, op.layouts.x) ? make(op, in) : Expr();
   }
@@ -125,7 +119,8 @@ Expr read_channels_first(const Expr& x, const Facts& /*facts*/) {
 }
 
 Expr write_channels_first(const Expr& x, const Facts& facts) {
-  if (!is_transpose(x, Channels::first) || !facts.read_once(operand(x))) return {};
+  if (!is_transpose(x, Channels::first) || !facts.read_once(operand(x)) || !is_float(x.dtype()))
+    return {};
   const Expr& source = operand(x);
   if (const auto* pool = as<Pool>(source); pool != nullptr && pool->layouts.y == Channels::last) {
     Pool op = *pool;

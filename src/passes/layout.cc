@@ -3,10 +3,12 @@
 // transposes remain only where a network starts and ends, or is reshaped.
 #include <faltung/array.h>
 
+#include "functions/integer_product.h"
 #include "functions/pool.h"
 #include "functions/resize.h"
 #include "ops/conv.h"
 #include "ops/movement.h"
+#include "passes/byte_ops.h"
 #include "passes/passes.h"
 
 namespace faltung {
@@ -29,9 +31,15 @@ Exprs all_as(const std::vector<Held>& operands, Channels layout) {
   return result;
 }
 
+const Conv* integer_conv(const Expr& x) {
+  const auto* op = as<IntegerProduct>(x);
+  return op != nullptr ? as<Conv>(*op->product) : nullptr;
+}
+
 /// The body of a loop may hold weights that have been through this pass.
 bool is_placed(const Expr& x) {
   if (const auto* conv = as<Conv>(x)) return conv->layouts.x == Channels::last;
+  if (const Conv* conv = integer_conv(x)) return conv->layouts.x == Channels::last;
   const auto* gradient = as<MaxPoolGrad>(x);
   const Pool* pool = gradient != nullptr ? &gradient->pool : as<Pool>(x);
   return pool != nullptr && pool->layouts.x == Channels::last;
@@ -46,6 +54,15 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     const bool gives_weights = op.pass == ConvPass::weight_grad;
     return {make(op, {in[0].as(last), in[1].as(gives_weights ? last : first)}),
             gives_weights ? first : last};
+  }
+  if (const Conv* conv = integer_conv(x)) {
+    Conv product = *conv;
+    product.layouts = {last, last};
+    IntegerProduct op = *as<IntegerProduct>(x);
+    op.product = make_op(product);
+    Exprs operands = all_as(in, first);
+    operands[0] = in[0].as(last);
+    return {make(op, operands), last};
   }
   if (const auto* pool = as<Pool>(x)) {
     Pool op = *pool;
@@ -62,6 +79,7 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     operands[0] = in[0].value;
     return {make(Resample{moved(op->axis, channels_last_order(x.ndim()))}, operands), last};
   }
+  if (as<Lookup>(x)) return {make(Lookup{}, {in[0].value, in[1].value}), in[0].layout};
   // Regrouping the pixels, as where an image becomes a list of tokens.
   if (as<Reshape>(x) && in[0].layout == last && x.ndim() > 2 && x.shape(0) == operand(x).shape(0) &&
       x.shape(1) == operand(x).shape(1)) {
@@ -102,7 +120,7 @@ std::optional<Held> place_shuffle(const Expr& x, const NodeMap<Held>& held) {
 
 Exprs choose_layout(const Exprs& outputs, const PassContext& context) {
   const Exprs order = topological_order(outputs);
-  const auto slides = [](const Expr& x) { return as<Conv>(x) || as<Pool>(x); };
+  const auto slides = [](const Expr& x) { return as<Conv>(x) || as<Pool>(x) || integer_conv(x); };
   if (std::ranges::none_of(order, slides) || !context.trace.allow("channels_last")) return outputs;
   NodeMap<Held> held(order.size());
   for (const Expr& x : order) {

@@ -87,7 +87,7 @@ Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const P
                                {"spelled_layer_norm", rules::spelled_layer_norm},
                                {"bias_into_layer_norm", rules::bias_into_layer_norm}});
   }
-  Exprs graph = simplify(chain_group_means(outputs), context, first);
+  Exprs graph = simplify(use_integers(chain_group_means(outputs), context), context, first);
   graph = expand_composites(graph, has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   if (on_cpu) graph = nest_concats(share_moments(graph, context), context);

@@ -24,6 +24,9 @@ Exprs fuse_kernels(const Exprs& outputs, const PassContext& context);
 
 /// Applies the rules of rules.h.
 Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const Rule> extra = {});
+/// Turns the float layers between Dequantize and Quantize nodes into steps on 8-bit integers, and
+/// notes why any convolution or matrix product stays in float.
+Exprs use_integers(const Exprs& outputs, const PassContext& context);
 /// Replaces each composite that has no kernel by its expansion.
 Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel);
 /// Makes convolutions and pools channels-last, and moves the transposes toward the graph's edges.

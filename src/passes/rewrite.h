@@ -24,6 +24,9 @@ class Trace {
   const std::vector<Entry>& entries() const { return entries_; }
   /// How often each rewrite was applied.
   std::map<std::string, int> counts() const;
+  /// Leaves a remark for `explain` to show beside the layer of this name.
+  void note(const std::string& node, const std::string& remark) { notes_[node] = remark; }
+  const std::map<std::string, std::string>& notes() const { return notes_; }
   /// Keeps only the counts of the entries so far, which are much cheaper to copy.
   void summarize();
 
@@ -31,6 +34,7 @@ class Trace {
   std::size_t limit_;
   std::vector<Entry> entries_;
   std::map<std::string, int> earlier_;
+  std::map<std::string, std::string> notes_;
 };
 
 /// What every pass of one compilation shares.

@@ -55,6 +55,17 @@ Expr fold_column_scale(const Expr& x, const Facts& facts);
 Expr fold_padding(const Expr& x, const Facts& facts);
 Expr fold_slice(const Expr& x, const Facts& facts);
 
+// byte_steps.cc and integer_layers.cc, which make up `use_integers`.
+Expr unsigned_activations(const Expr& x, const Facts& facts);
+Expr dequantize_later(const Expr& x, const Facts& facts);
+Expr quantize_earlier(const Expr& x, const Facts& facts);
+Expr drop_requantizing(const Expr& x, const Facts& facts);
+Expr tabulate(const Expr& x, const Facts& facts);
+Expr map_bytes(const Expr& x, const Facts& facts);
+Expr sum_bytes(const Expr& x, const Facts& facts);
+
+/// If x is a ReLU, or a minimum or maximum with a number, narrows the bounds as it does.
+bool narrow_bounds(const Expr& x, double& low, double& high);
 /// The matrix product whose rows x only regroups, if nothing else reads it; otherwise x.
 Expr before_batch_reshape(const Expr& x, const Facts& facts);
 /// What x repeats if it is a broadcast, and otherwise x.

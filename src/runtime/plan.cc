@@ -6,7 +6,9 @@
 #include <unordered_set>
 
 #include "graph/host_limits.h"
+#include "ops/conv.h"
 #include "ops/map.h"
+#include "ops/matmul.h"
 #include "passes/fused.h"
 #include "passes/passes.h"
 #include "runtime/interrupt.h"
@@ -109,6 +111,7 @@ Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> 
       device_(std::move(device)),
       arenas_(std::move(arenas)),
       rewrites_(trace.counts()),
+      notes_(trace.notes()),
       schedule_(schedule(graph_, device_, math, frugal)) {
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
@@ -247,6 +250,9 @@ std::vector<Step> Plan::steps() const {
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
     if (const auto* joint = as<JointRegion>(task.node)) details.push_back(joint->attributes());
+    const Op& op = bare_op(task.node.node());
+    if (notes_.contains(step.name) && (as<Conv>(op) || as<Matmul>(op)))
+      details.push_back(notes_.at(step.name));
     if (task.fused_into_next) details.emplace_back("in bands with the next step");
     std::erase(details, "");
     step.detail = join(details, "; ");

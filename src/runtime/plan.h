@@ -51,6 +51,7 @@ class Plan final : public Executable {
   DevicePtr device_;
   std::shared_ptr<ArenaPool> arenas_;
   std::map<std::string, int> rewrites_;
+  std::map<std::string, std::string> notes_;
   Schedule schedule_;
   /// Null unless the device can repeat these tasks.
   std::unique_ptr<Replay> replay_;

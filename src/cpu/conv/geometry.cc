@@ -9,7 +9,7 @@ DenseConv side_by_side(DenseConv depthwise) {
   return depthwise;
 }
 
-std::vector<Phase> input_grad_phases(const DenseConv& forward) {
+std::vector<Phase> input_grad_phases(const DenseConv& forward, bool joins_phases) {
   const ConvGeometry& f = forward.geometry;
   const DenseConv reversed = forward.transposed();
   Dims phases{};
@@ -38,7 +38,7 @@ std::vector<Phase> input_grad_phases(const DenseConv& forward) {
       filter.offset += last * filter.tap_stride[axis];
       filter.tap_stride[axis] *= -spacing;
     }
-    if (phase[kWidth] > 0 && f.in.channels == 1 && f.in.stride[kWidth] == 1 &&
+    if (joins_phases && phase[kWidth] > 0 && f.in.channels == 1 && f.in.stride[kWidth] == 1 &&
         f.dilation[kWidth] == 1) {
       DenseConv& run = result.back().conv;
       if (run.geometry.kernel == geometry.kernel && run.geometry.before == geometry.before &&

@@ -35,8 +35,8 @@ struct Phase {
 
 /// The input gradient of a convolution, as convolutions of stride 1 from dy to dx. So no zero is
 /// ever inserted or multiplied. If dx has one channel, a run of phases that read the same pixels of
-/// dy is one convolution, with a channel for each.
-std::vector<Phase> input_grad_phases(const DenseConv& forward);
+/// dy is one convolution, with a channel for each, if `joins_phases`.
+std::vector<Phase> input_grad_phases(const DenseConv& forward, bool joins_phases = true);
 
 /// A convolution of stride 1, as undilated ones on the interleaved grids of its height and width.
 std::vector<DenseConv> dilation_phases(const DenseConv& dilated);

@@ -73,6 +73,23 @@ HWY_INLINE void for_each_vector(Int count, const F& f) {
 #endif
 }
 
+/// Calls f(d, i) for whole vectors while they fit in `count`, then for a half and a quarter of one,
+/// and then for single elements. It needs no masks, which AVX2 lacks for narrow types.
+template <class T, class F>
+HWY_INLINE void for_each_piece(Int count, const F& f) {
+  Int i = 0;
+  for (; i + kLanes<T> <= count; i += kLanes<T>) f(hn::ScalableTag<T>(), i);
+  if constexpr (kLanes<T> >= 8) {
+    if (i + kLanes<T> / 2 <= count)
+      f(hn::CappedTag<T, kLanes<T> / 2>(), std::exchange(i, i + kLanes<T> / 2));
+  }
+  if constexpr (kLanes<T> >= 16) {
+    if (i + kLanes<T> / 4 <= count)
+      f(hn::CappedTag<T, kLanes<T> / 4>(), std::exchange(i, i + kLanes<T> / 4));
+  }
+  for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
+}
+
 /// Calls f(i, lanes) for whole vectors of floats while they fit in `count`, and once for the rest.
 template <class F>
 HWY_INLINE void for_each_part(Int count, const F& f) {

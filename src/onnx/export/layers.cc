@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <cmath>
 
+#include "functions/integer_product.h"
 #include "functions/norm.h"
 #include "functions/pool.h"
+#include "functions/quantize.h"
 #include "functions/softmax.h"
 #include "onnx/export/exporter.h"
 #include "ops/conv.h"
@@ -166,9 +168,32 @@ std::string export_mean(Exporter& out, const Expr& total, const Expr& divisor) {
                   {{"keepdims", Int{keeps ? 1 : 0}}});
 }
 
+/// Nothing unless the scales and the zero points both are one number, or both run along one axis.
+std::string export_quantizing(Exporter& out, const Expr& y) {
+  const Expr& scale = operand(y, 1);
+  Expr zero = operand(y, 2);
+  const auto is_long = [](const Size& size) { return size != 1; };
+  if (scale.dtype() != DType::float32 || !is_8_bit(zero.dtype()) ||
+      std::ranges::count_if(scale.shape(), is_long) != (scale.ndim() > 0 ? 1 : 0) ||
+      (zero.ndim() > 0 && zero.shape() != scale.shape()))
+    return {};
+  const Shape flat = scale.ndim() > 0 ? Shape{elements(scale)} : Shape{};
+  const Int axis = std::ranges::find_if(scale.shape(), is_long) - scale.shape().begin();
+  zero = broadcast_to(zero, scale.shape());
+  return out.emit(
+      as<Quantize>(y) ? "QuantizeLinear" : "DequantizeLinear",
+      {out.value(operand(y)), out.value(scale.reshape(flat)), out.value(zero.reshape(flat))},
+      {{"axis", axis}});
+}
+
 }  // namespace
 
 std::string export_layer(Exporter& out, const Expr& y) {
+  if (as<Quantize>(y) || as<Dequantize>(y)) return export_quantizing(out, y);
+  if (const auto* op = as<IntegerProduct>(y); op != nullptr && as<Conv>(*op->product)) {
+    fail<ModelError>("an integer convolution can be written only by the model's own save(){}",
+                     in_node(y.name()));
+  }
   const Exprs& in = y.node().inputs;
   if (as<Conv>(y)) return export_conv(out, y);
   if (as<Matmul>(y)) return export_product(out, y);

@@ -220,7 +220,7 @@ ErrorBound bound_node(const Expr& x, const ErrorBounds& in, const Kernel& kernel
   } else if (is_elementwise(x)) {
     if (!exact_operands) y.radius = swing(x, in, y.value);
     if (!is_exact(x)) y.radius = rounded(x, y);
-  } else if (as<Conv>(x) && tile_error(kernel) > 0) {
+  } else if (as<Conv>(x) && x.dtype() == DType::float32 && tile_error(kernel) > 0) {
     y.radius = mapped(tile_magnitude(x, values), [&](double size) {
       // The transforms scale values up by a few thousand at most.
       return size < FLT_MAX / 1e4 ? tile_error(kernel) * size + FLT_MIN : HUGE_VAL;
