@@ -43,6 +43,7 @@ struct Command {
 
 Command run_command();
 Command train_command();
+Command quantize_command();
 Command bench_command();
 Command explain_command();
 Command verify_command();

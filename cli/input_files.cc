@@ -131,6 +131,11 @@ Option preprocess_option(std::string& preprocess) {
           .choices = {"imagenet"}};
 }
 
+Tensor read_picture(const std::string& path, const Model& model, const Input& input,
+                    const std::string& preprocess) {
+  return read_image(path, input, preprocess == "imagenet" || stores_imagenet_preprocessing(model));
+}
+
 Function::Arguments read_arguments(const CallFiles& files, const Model& model,
                                    const std::string& preprocess) {
   const std::vector<Input>& inputs = model.inputs();
@@ -140,8 +145,7 @@ Function::Arguments read_arguments(const CallFiles& files, const Model& model,
     arguments.push_back(about(files[i], [&] {
       if (is_image(files[i])) {
         has_image = true;
-        const bool imagenet = preprocess == "imagenet" || stores_imagenet_preprocessing(model);
-        return read_image(files[i], inputs[i], imagenet);
+        return read_picture(files[i], model, inputs[i], preprocess);
       }
       const Tensor array = load_npy_as_stored(files[i]);
       if (!fits(array.shape(), inputs[i])) {

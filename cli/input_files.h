@@ -21,8 +21,12 @@ std::string describe_call(const std::string& model, const CallFiles& files);
 /// The --preprocess option.
 Option preprocess_option(std::string& preprocess);
 
-/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape. Without
-/// `preprocess`, images get the preprocessing that the model's metadata names.
+/// A JPEG or PNG file as this input of the model. Without `preprocess`, it gets the preprocessing
+/// that the model's metadata names.
+Tensor read_picture(const std::string& path, const Model& model, const Input& input,
+                    const std::string& preprocess);
+
+/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape.
 Function::Arguments read_arguments(const CallFiles& files, const Model& model,
                                    const std::string& preprocess);
 

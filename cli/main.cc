@@ -68,8 +68,8 @@ void add_command(CLI::App& parent, const Command& command, Status& status) {
 
 Status parse_and_run(int argc, char** argv) {
   const std::vector<Command> commands = {
-      run_command(),    train_command(),    bench_command(),   explain_command(),
-      verify_command(), selftest_command(), devices_command(),
+      run_command(),     train_command(),  quantize_command(), bench_command(),
+      explain_command(), verify_command(), selftest_command(), devices_command(),
   };
   CLI::App app("Runs and trains convolutional networks from ONNX files.", "faltung");
   app.set_version_flag("--version", "faltung " + version());

@@ -6,9 +6,11 @@ file(GLOB fast CONFIGURE_DEPENDS graph/*.cc ops/*.cc passes/*.cc runtime/*.cc
 file(GLOB small CONFIGURE_DEPENDS functions/*.cc devices/*.cc group/*.cc modules/*.cc gpu/*.cc
      gpu/conv/*.cc gpu/kernels/*.cc selftest/*.cc)
 if(NOT FALTUNG_KERNEL_TESTS_ONLY)
-  file(GLOB more CONFIGURE_DEPENDS io/*.cc)
+  file(GLOB more CONFIGURE_DEPENDS io/*.cc quantize/calibrate.cc quantize/rounding.cc)
   list(APPEND fast ${more})
-  file(GLOB more CONFIGURE_DEPENDS train/*.cc onnx/*.cc onnx/operators/*.cc onnx/export/*.cc)
+  file(GLOB more CONFIGURE_DEPENDS train/*.cc onnx/*.cc onnx/operators/*.cc onnx/export/*.cc
+       quantize/*.cc)
+  list(REMOVE_ITEM more ${fast})
   list(APPEND small ${more})
 endif()
 list(REMOVE_DUPLICATES fast)
@@ -30,7 +32,8 @@ target_compile_definitions(
 set_source_files_properties(devices/devices.cc PROPERTIES
                             COMPILE_DEFINITIONS FALTUNG_VERSION="${PROJECT_VERSION}")
 # Loops over elements want the vectoriser; the rest is smaller and builds faster without it.
-file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc)
+file(GLOB loops CONFIGURE_DEPENDS cpu/simd/*.cc cpu/scalar_loops.cc graph/dtype.cc ops/conv.cc
+     quantize/rounding.cc)
 set_source_files_properties(${loops} PROPERTIES COMPILE_OPTIONS "-O3;-fno-math-errno"
                                                 SKIP_PRECOMPILE_HEADERS ON)
 

@@ -28,6 +28,7 @@ ALLOWED = {
     "src/selftest/": CORE,
     "src/train/": ["graph/", "ops/leaves.h", "io/"],
     "src/onnx/": [*CORE, "io/"],
+    "src/quantize/": [*CORE, "onnx/"],
     "src/group/": [*CORE, "modules/"],
     "src/devices/": [*CORE, "cpu/", "gpu/", "selftest/"],
     "python/src/": ["graph/check.h", "graph/element_types.h", "runtime/float_mode.h"],

@@ -13,8 +13,8 @@
 #include "metadata.h"
 #include "model_options.h"
 #include "output_files.h"
+#include "progress.h"
 #include "train/checkpoint.h"
-#include "train/progress.h"
 
 namespace faltung::cli {
 namespace {

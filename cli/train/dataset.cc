@@ -1,19 +1,14 @@
 #include "train/dataset.h"
 
 #include <faltung/io.h>
-#include <utf8proc.h>
 
 #include <algorithm>
-#include <cctype>
-#include <cerrno>
-#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <memory>
 #include <string_view>
-#include <system_error>
 
+#include "folders.h"
 #include "json.h"
 #include "train/draws.h"
 #include "train/parallel.h"
@@ -27,63 +22,6 @@ constexpr Int kImagesPerValidationImage = 5;
 
 std::uint64_t combine(std::uint64_t a, std::uint64_t b) {
   return Draws{static_cast<Int>(a), static_cast<Int>(b)}.next();
-}
-
-std::ifstream open_file(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  if (!file) fail("{}: cannot read it: {}", path.string(), std::generic_category().message(errno));
-  return file;
-}
-
-/// A file's name in Unicode's composed form, since macOS stores an accent apart from its letter.
-std::string composed_name(const fs::path& path) {
-  const std::string name = path.filename();
-  const std::unique_ptr<utf8proc_uint8_t, decltype(&std::free)> composed(
-      utf8proc_NFC(reinterpret_cast<const utf8proc_uint8_t*>(name.c_str())), std::free);
-  return composed ? reinterpret_cast<const char*>(composed.get()) : name;  // Null if not UTF-8.
-}
-
-/// What a folder holds, sorted, without hidden entries such as .DS_Store and ._photo.jpg.
-std::vector<fs::path> list(const fs::path& folder) {
-  std::error_code error;
-  std::vector<std::pair<std::string, fs::path>> named;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    std::string name = composed_name(entry.path());
-    if (!name.starts_with('.')) named.emplace_back(std::move(name), entry.path());
-  }
-  if (error) fail("{}: cannot read this folder: {}", folder.string(), error.message());
-  std::ranges::sort(named);
-  std::vector<fs::path> paths;
-  for (auto& [name, path] : named) paths.push_back(std::move(path));
-  return paths;
-}
-
-std::string lower_extension(const fs::path& path) {
-  std::string extension = path.extension();
-  for (char& c : extension) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  return extension;
-}
-
-/// By name or by content: an empty "cat.jpg" is a damaged image, and a JPEG "cat" is a good one.
-bool is_image(const fs::path& path) {
-  if (fs::is_other(path)) return false;  // Reading a pipe would never end.
-  const std::string extension = lower_extension(path);
-  if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return true;
-  std::string start(4, '\0');
-  open_file(path).read(start.data(), std::ssize(start));
-  return start.starts_with("\xff\xd8\xff") || start == "\x89PNG";
-}
-
-/// Adds each file at any depth below a folder to `images` or to `others`.
-void find_images(const fs::path& folder, std::vector<std::string>& images,
-                 std::vector<std::string>& others) {
-  for (const fs::path& path : list(folder)) {
-    if (fs::is_directory(path)) {
-      find_images(path, images, others);
-    } else {
-      (is_image(path) ? images : others).push_back(path);
-    }
-  }
 }
 
 void add_class(Dataset& data, const fs::path& folder, const std::vector<std::string>& images,
@@ -142,9 +80,9 @@ std::uint64_t check_images(const Dataset& data, int threads) {
 /// A data set that is already split would otherwise teach the model to tell "train" from "val".
 void refuse_splits(const std::string& directory) {
   const auto holds_classes = [](const fs::path& path) {
-    return fs::is_directory(path) && std::ranges::count_if(list(path), [](const fs::path& p) {
-                                       return fs::is_directory(p);
-                                     }) > 1;
+    return fs::is_directory(path) &&
+           std::ranges::count_if(list_folder(path),
+                                 [](const fs::path& p) { return fs::is_directory(p); }) > 1;
   };
   for (const char* name : {"train", "Train", "training", "Training"}) {
     const fs::path split = fs::path(directory) / name;
@@ -172,7 +110,7 @@ Dataset read_dataset(const std::string& directory, Int seed, int threads) {
   refuse_splits(directory);
   Dataset data;
   std::vector<std::string> others;
-  for (const fs::path& path : list(directory)) {
+  for (const fs::path& path : list_folder(directory)) {
     if (!fs::is_directory(path)) {
       others.push_back(path);
       continue;

@@ -20,7 +20,8 @@ struct ApplyOptions {
   /// The names of the values to return, which may be interior ones. By default, the model's
   /// outputs.
   std::vector<std::string> outputs{};
-  /// Batch norms use the batch's statistics and update their running ones, and dropouts drop.
+  /// Batch norms use the batch's statistics and update their running ones, dropouts drop, and
+  /// gradients pass straight through QuantizeLinear.
   bool training = false;
   /// What dropouts draw from. By default, the model's own source, whose seed is 0.
   std::optional<Random> rng{};
@@ -32,6 +33,50 @@ struct SaveOptions {
   /// Puts the weights in a file beside the model, even where they would fit in its 2 GB.
   bool external_data = false;
 };
+
+struct QuantizeOptions {
+  /// The names of the Conv, ConvTranspose, Gemm and MatMul nodes to leave in float.
+  std::vector<std::string> keep_float{};
+  /// Leaves the costliest layers in float too, until no output's relative error is above this.
+  std::optional<double> max_error{};
+  /// The samples to measure the error on. By default, every eighth sample is kept back for that.
+  std::vector<Function::Arguments> validation{};
+  /// What errors call the samples, such as the names of their files. By default, their numbers.
+  std::vector<std::string> sample_names{};
+  /// By default, as many as the affinity mask and the CPU quota allow.
+  std::optional<int> threads{};
+  /// Called now and then with the steps that are done, their total, and what is being done.
+  std::function<void(std::int64_t, std::int64_t, const std::string&)> progress{};
+};
+
+/// What quantising did to a model.
+struct QuantizeReport {
+  /// One of the model's outputs.
+  struct Output {
+    std::string name;  ///< as the model declares it
+    /// The norm of its difference from the float model's, over the norm of that. For an output of
+    /// integers, the share of them that differ.
+    double error;
+  };
+  /// A convolution or a matrix product with stored weights.
+  struct Layer {
+    std::string name;      ///< of its node
+    std::int64_t weights;  ///< how many it has
+    bool is_quantized;     ///< whether they have 8 bits
+    /// The relative error that it alone causes in the last layers' results, estimated from
+    /// gradients.
+    double error;
+  };
+  std::int64_t calibrated_on = 0;  ///< how many samples set the scales
+  std::int64_t checked_on = 0;     ///< how many others the errors were measured on
+  std::vector<Output> outputs{};   ///< empty if there were no others
+  std::vector<Layer> layers{};     ///< the costliest first
+  double share_in_8_bits = 0;      ///< of the weights, from 0 to 1
+  double float_seconds = 0;        ///< a call of the float model on one sample
+  double seconds = 0;              ///< the same for the quantised model
+};
+/// The report as text.
+std::string to_string(const QuantizeReport& report);
 
 /// A loaded model. Copies share its parameters.
 class Model {
@@ -68,6 +113,8 @@ class Model {
   const std::map<std::string, std::string>& metadata() const;
   /// Whether it has a batch norm or a dropout for `training` to switch.
   bool has_training_mode() const;
+  /// Whether it has a QuantizeLinear, a DequantizeLinear or an operator on quantised values.
+  bool is_quantized() const;
 
   /// The model's outputs as expressions of these inputs. Further ones replace the initializers of
   /// their names, where the file lists those as inputs too. The batch may have another size than
@@ -89,6 +136,13 @@ class Model {
   Head head() const;
   /// The model with a head of random weights for this many classes. It shares the other parameters.
   Model with_head(std::int64_t classes, std::uint64_t seed = 0) const;
+
+  /// The model with 8-bit weights and activations, in ONNX's QDQ form. Each sample has an array for
+  /// each input, and a few dozen typical ones are enough. It shares no parameter with this one.
+  Model quantize(const std::vector<Function::Arguments>& samples,
+                 const QuantizeOptions& options = {}) const;
+  /// What `quantize` measured, for a model that it returned.
+  const std::optional<QuantizeReport>& quantize_report() const;
 
   /// Writes the graph with the current weights and statistics. A failure leaves the old file whole.
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;

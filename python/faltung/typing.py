@@ -1,6 +1,6 @@
 """What Faltung's functions accept, for type annotations."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, Protocol, TypeAlias
 
 import numpy.typing
@@ -13,6 +13,7 @@ class SupportsDLPack(Protocol):
 
 
 ArrayLike: TypeAlias = numpy.typing.ArrayLike | SupportsDLPack | Tensor
+Sample: TypeAlias = ArrayLike | tuple[ArrayLike, ...] | Mapping[str, ArrayLike]
 DTypeLike: TypeAlias = numpy.typing.DTypeLike
 ExprLike: TypeAlias = Expr | Size | ArrayLike
 SizeLike: TypeAlias = int | str | Size

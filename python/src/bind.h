@@ -35,6 +35,7 @@ void bind_selftest(nb::module_& m);
 void bind_function(nb::module_& m);
 void bind_checkpoint(nb::module_& m);
 void bind_model(nb::module_& m);
+void bind_quantize(nb::module_& m, nb::class_<Model>& model);
 void bind_nn(nb::module_ m);
 void bind_optim(nb::module_ m);
 

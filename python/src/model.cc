@@ -13,7 +13,7 @@ using Metadata = std::map<std::string, std::string>;
 std::vector<Expr> apply_model(const Model& self, const nb::args& inputs, bool training,
                               const std::optional<std::vector<std::string>>& outputs,
                               const std::optional<Random>& rng) {
-  if (training && !self.has_training_mode()) {
+  if (training && !self.has_training_mode() && !self.is_quantized()) {
     nb::module_::import_("warnings")
         .attr("warn")(
             "training=True changes nothing: the model has no BatchNormalization or Dropout. "
@@ -43,6 +43,7 @@ void bind_model(nb::module_& m) {
       .def_prop_ro("statistics", &Model::statistics, doc("Model.statistics"))
       .def_prop_ro("metadata", &Model::metadata, doc("Model.metadata"))
       .def_prop_ro("has_training_mode", &Model::has_training_mode, doc("Model.has_training_mode"))
+      .def_prop_ro("is_quantized", &Model::is_quantized, doc("Model.is_quantized"))
       .def_prop_ro("takes_any_batch", &Model::takes_any_batch, doc("Model.takes_any_batch"))
       .def("with_free_batch", &Model::with_free_batch, doc("Model.with_free_batch"))
       .def(
@@ -70,6 +71,7 @@ void bind_model(nb::module_& m) {
                    "outputs: collections.abc.Iterable[str] | None = None, "
                    "rng: faltung._core.Random | None = None) -> list[faltung._core.Expr]"),
            doc("Model.operator()"));
+  bind_quantize(m, model);
   def_compile<Model>(
       model, "compile",
       [](const Model& self, const FunctionOptions& options) {

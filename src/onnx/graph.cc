@@ -155,6 +155,14 @@ void sort_nodes(Graph& graph) {
   sort_level(graph);
 }
 
+Names all_names(const Graph& graph) {
+  Names names = defined_names(graph.nodes);
+  for (const Node* node : all_nodes(graph.nodes)) names.insert(node->name);
+  for (const Declaration& input : graph.inputs) names.insert(input.name);
+  for (const auto& [name, unused] : graph.initializers) names.insert(name);
+  return names;
+}
+
 void check_limits(const Shape& shape) {
   if (shape.size() > kMostAxes) {
     fail<ShapeError>("a tensor has {} axes, but the limit is {}", shape.size(), kMostAxes);

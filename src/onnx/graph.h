@@ -110,6 +110,9 @@ void flatten_graph(Graph& graph);
 /// sources.
 void sort_nodes(Graph& graph);
 
+/// Rewrites a flat, sorted graph from an older opset. A ModelError names a node that it cannot.
+void upgrade_to_opset_13(Graph& graph);
+
 /// Brings the nodes' `captures` up to date.
 void find_captures(std::vector<Node>& nodes);
 
@@ -119,6 +122,9 @@ std::vector<Node*> all_nodes(std::vector<Node>& nodes);
 
 /// The names that the nodes and their subgraphs define.
 Names defined_names(const std::vector<Node>& nodes);
+
+/// Those of a flat graph's nodes, inputs and initializers.
+Names all_names(const Graph& graph);
 
 /// Refuses a shape with too many axes or elements.
 void check_limits(const Shape& shape);

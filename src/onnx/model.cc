@@ -183,6 +183,13 @@ bool Model::has_training_mode() const {
                              [](const onnx::Node* node) { return onnx::has_modes(*node); });
 }
 
+bool Model::is_quantized() const {
+  return std::ranges::any_of(onnx::all_nodes(impl_->nodes), [](const onnx::Node* node) {
+    return node->op.starts_with('Q') || node->op.find("uantize") != std::string::npos ||
+           node->op.find("Integer") != std::string::npos;
+  });
+}
+
 std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
                                     const ApplyOptions& options) const {
   const Random rng = options.rng.value_or(impl_->rng);

@@ -18,9 +18,15 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
   std::vector<Value> optional_inputs;
   std::vector<std::string> output_names;
   Random rng{0, "dropout"};
+  std::optional<QuantizeReport> quantize_report;
 };
 
 namespace onnx {
+
+/// `file` is what errors call it.
+Model::Impl read_model(Graph graph, const std::string& file);
+/// The reverse. The tensors are shared, not copied.
+Graph graph_of(const Model::Impl& model);
 
 /// The values named in `wanted`, built on inputs as the model declares them.
 std::vector<Expr> build_as_declared(const Model::Impl& model,

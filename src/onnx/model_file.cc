@@ -65,7 +65,9 @@ void leave_training_mode(Model::Impl& model) {
   }
 }
 
-Model::Impl read_model(onnx::Graph graph, const std::string& file) {
+}  // namespace
+
+Model::Impl onnx::read_model(onnx::Graph graph, const std::string& file) {
   onnx::flatten_graph(graph);
   onnx::check_operators(graph);
   onnx::sort_nodes(graph);
@@ -104,8 +106,7 @@ Model::Impl read_model(onnx::Graph graph, const std::string& file) {
   return model;
 }
 
-/// The reverse of read_model. The tensors are shared, not copied.
-onnx::Graph graph_of(const Model::Impl& model) {
+onnx::Graph onnx::graph_of(const Model::Impl& model) {
   onnx::Graph graph;
   graph.header = model.header;
   const auto declaration = [](const Model::Value& value) {
@@ -144,9 +145,11 @@ onnx::Graph graph_of(const Model::Impl& model) {
   return graph;
 }
 
+namespace {
+
 Model load_from(const std::string& file, const std::function<onnx::Graph()>& read) {
   try {
-    return Model(std::make_shared<const Model::Impl>(read_model(read(), file)));
+    return Model(std::make_shared<const Model::Impl>(onnx::read_model(read(), file)));
   } catch (const Error& error) {
     fail<ModelError>("{}: {}", file, error.what());
   } catch (const std::filesystem::filesystem_error& error) {
@@ -167,7 +170,7 @@ Model load_bytes(std::string_view bytes) {
 void Model::save(const std::filesystem::path& path, const SaveOptions& options) const {
   in_context(path.string(), [&] {
     const Snapshot moment;
-    onnx::Graph graph = graph_of(*impl_);
+    onnx::Graph graph = onnx::graph_of(*impl_);
     for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
     onnx::write_graph(graph, path, options.external_data);
   });

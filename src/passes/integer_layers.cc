@@ -183,9 +183,16 @@ Expr clamp_sums(const Expr& x, const Facts& facts) {
 
 Expr requantize_sums(const Expr& x, const Facts& facts) {
   if (!as<Quantize>(x) || x.dtype() != DType::uint8) return {};
-  auto sums = Sums::read_once(operand(x), DType::float32, facts);
-  if (!sums || !is_scaled_along(x, sums->axis) || !are_usual_scales(operand(x, 1))) return {};
-  const Expr step = sums->spread(operand(x, 1));
+  // A quantiser may even out the channels' ranges after the clamp.
+  const Expr& source = operand(x);
+  const bool evens = is_map(source, Scalar::multiply) && facts.read_once(source) &&
+                     are_usual_scales(operand(source, 1));
+  auto sums = Sums::read_once(evens ? operand(source) : source, DType::float32, facts);
+  if (!sums || !is_scaled_along(x, sums->axis) || !are_usual_scales(operand(x, 1)) ||
+      (evens && !runs_along(operand(source, 1), sums->axis)))
+    return {};
+  Expr step = sums->spread(operand(x, 1));
+  if (evens) step = step / sums->spread(before_broadcast(operand(source, 1)));
   const Expr zero = sums->spread(operand(x, 2)).astype(DType::float32);
   const auto in_steps = [&](double bound) {
     if (std::isinf(bound)) return (bound < 0 ? 0 : 255) - zero;

@@ -1,4 +1,4 @@
-// How far training is, on standard error.
+// How far a long job is, on standard error.
 #pragma once
 
 #include <chrono>

@@ -1,0 +1,189 @@
+// faltung quantize
+#include <faltung/io.h>
+#include <faltung/model.h>
+
+#include <algorithm>
+#include <memory>
+
+#include "command.h"
+#include "folders.h"
+#include "input_files.h"
+#include "json.h"
+#include "output_files.h"
+#include "progress.h"
+
+namespace faltung::cli {
+namespace {
+
+constexpr int kDefaultSamples = 128;
+
+struct QuantizeFlags {
+  std::string model, data, output, preprocess;
+  std::vector<std::string> keep_float;
+  double max_error = 0;
+  std::optional<int> samples, threads;
+  bool json = false;
+};
+
+/// The pictures and .npy files at any depth below a folder.
+std::vector<std::string> sample_files(const std::filesystem::path& folder) {
+  std::vector<std::string> files;
+  std::vector<std::string> others;
+  find_images(folder, files, others);
+  const auto skipped = std::ranges::stable_partition(
+      others, [](const std::string& path) { return lower_extension(path) == ".npy"; });
+  files.insert(files.end(), others.begin(), skipped.begin());
+  if (files.empty()) fail("{}: it holds no samples: no JPEG, PNG or .npy file", folder.string());
+  if (!skipped.empty()) {
+    report(fmt::format("skipped {}{}: not a JPEG, PNG or .npy file", skipped[0],
+                       skipped.size() > 1 ? fmt::format(" and {} more", skipped.size() - 1) : ""));
+  }
+  return files;
+}
+
+/// Several inputs each have a folder of their name, with files of the same names.
+std::vector<CallFiles> find_calls(const std::string& folder, const std::vector<Input>& inputs) {
+  if (inputs.empty()) fail("the model takes no input, so there is nothing to calibrate");
+  std::map<std::filesystem::path, CallFiles> by_name;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const std::filesystem::path own = inputs.size() > 1 ? folder + "/" + inputs[i].name : folder;
+    if (inputs.size() > 1 && !std::filesystem::is_directory(own))
+      fail("{}: there is no such folder; each input needs its own, and {}", own.string(),
+           describe(inputs));
+    for (const std::string& file : sample_files(own)) {
+      std::filesystem::path name = std::filesystem::path(file).lexically_relative(own);
+      CallFiles& call = by_name[inputs.size() > 1 ? name.replace_extension() : name];
+      call.resize(inputs.size());
+      if (!call[i].empty()) fail("{} and {} are both given for one sample", call[i], file);
+      call[i] = file;
+    }
+  }
+  std::vector<CallFiles> calls;
+  for (const auto& [name, files] : by_name) {
+    if (const auto missing = std::ranges::find(files, ""); missing != files.end())
+      fail("the sample \"{}\" has no file for {}", name.string(),
+           describe(inputs[missing - files.begin()]));
+    calls.push_back(files);
+  }
+  return calls;
+}
+
+/// An array may hold a batch of any size, or lack the batch axis, so the library checks its shape.
+Function::Arguments read_sample(const CallFiles& files, const Model& model,
+                                const std::string& preprocess) {
+  Function::Arguments sample;
+  for (const Input& input : model.inputs()) {
+    const std::string& file = files[sample.size()];
+    sample.push_back(about(file, [&] {
+      return is_picture(file) ? read_picture(file, model, input, preprocess)
+                              : load_npy_as_stored(file);
+    }));
+  }
+  return sample;
+}
+
+Json to_json(const QuantizeFlags& flags, const QuantizeReport& report) {
+  std::vector<Json> outputs;
+  for (const auto& [name, error] : report.outputs)
+    outputs.push_back(Json::object({{"name", name}, {"error", error}}));
+  std::vector<Json> layers;
+  for (const QuantizeReport::Layer& layer : report.layers) {
+    layers.push_back(Json::object({{"name", layer.name},
+                                   {"weights", layer.weights},
+                                   {"is_quantized", layer.is_quantized},
+                                   {"error", layer.error}}));
+  }
+  return Json::object({{"model", flags.model},
+                       {"output", flags.output},
+                       {"calibrated_on", report.calibrated_on},
+                       {"checked_on", report.checked_on},
+                       {"share_in_8_bits", report.share_in_8_bits},
+                       {"outputs", outputs},
+                       {"float_ms", report.float_seconds * 1000},
+                       {"ms", report.seconds * 1000},
+                       {"layers", layers}});
+}
+
+Status quantize(const QuantizeFlags& flags) {
+  const Model model = load(flags.model);
+  check_writable(flags.output, flags.model);
+  const std::vector<CallFiles> calls = find_calls(flags.data, model.inputs());
+  const auto has_picture = [](const CallFiles& files) {
+    return std::ranges::any_of(files, is_picture);
+  };
+  if (!flags.preprocess.empty() && std::ranges::none_of(calls, has_picture))
+    fail("{}: --preprocess applies to JPEG and PNG files, and it holds only arrays", flags.data);
+
+  QuantizeOptions options{.keep_float = flags.keep_float, .threads = flags.threads};
+  if (flags.max_error > 0) options.max_error = flags.max_error;
+  // Spread evenly, since a folder is often sorted by class.
+  const std::size_t wanted =
+      std::min<std::size_t>(flags.samples.value_or(kDefaultSamples), calls.size());
+  if (wanted < calls.size())
+    report(fmt::format("using {} of the {} samples", wanted, calls.size()));
+  std::vector<Function::Arguments> samples;
+  for (std::size_t i = 0; i < wanted; ++i) {
+    const CallFiles& files = calls[i * calls.size() / wanted];
+    samples.push_back(read_sample(files, model, flags.preprocess));
+    std::string& name = options.sample_names.emplace_back();
+    for (const std::string& file : files) name += (name.empty() ? "" : ", ") + file;
+  }
+
+  std::optional<Progress> progress;
+  options.progress = [&](Int done, Int total, const std::string& stage) {
+    if (!progress) progress.emplace(0, total);
+    progress->show(done, stage);
+  };
+  const Model quantized = model.quantize(samples, options);
+  progress.reset();
+  quantized.save(flags.output);
+  if (flags.json) {
+    to_json(flags, *quantized.quantize_report()).print();
+  } else {
+    fmt::print("{}saved {}\n", to_string(*quantized.quantize_report()), flags.output);
+  }
+  return Status::done;
+}
+
+}  // namespace
+
+Command quantize_command() {
+  const auto flags = std::make_shared<QuantizeFlags>();
+  return {
+      .name = "quantize",
+      .summary = "Give a model 8-bit weights and activations, calibrated on samples",
+      .example = "faltung quantize resnet18.onnx --data photos --preprocess imagenet -o int8.onnx",
+      .options =
+          {{.names = "MODEL", .target = &flags->model, .help = "An ONNX file", .required = true},
+           {.names = "--data",
+            .target = &flags->data,
+            .help = "A folder of typical inputs: JPEG, PNG or .npy files",
+            .placeholder = "DIR",
+            .required = true},
+           {.names = "-o,--output",
+            .target = &flags->output,
+            .help = "Where to write the quantised model",
+            .placeholder = "FILE",
+            .required = true},
+           preprocess_option(flags->preprocess),
+           {.names = "--samples",
+            .target = &flags->samples,
+            .help = fmt::format("The most files to use (default: {})", kDefaultSamples),
+            .placeholder = "N"},
+           {.names = "--keep-float",
+            .target = &flags->keep_float,
+            .help = "A layer to leave in float; may be repeated",
+            .placeholder = "NODE"},
+           {.names = "--max-error",
+            .target = &flags->max_error,
+            .help = "Leave layers in float until no output's relative error is above this",
+            .placeholder = "ERROR"},
+           {.names = "--threads",
+            .target = &flags->threads,
+            .help = "CPU threads (default: all that this process may use)",
+            .placeholder = "N"},
+           json_option(flags->json)},
+      .run = [flags] { return quantize(*flags); }};
+}
+
+}  // namespace faltung::cli
