@@ -42,6 +42,7 @@ std::vector<KernelCase> kernel_cases() {
   add_scalar_cases(cases);
   add_array_cases(cases);
   add_layer_cases(cases);
+  add_integer_cases(cases);
   return cases;
 }
 

@@ -48,5 +48,6 @@ std::vector<KernelCase> kernel_cases();
 void add_scalar_cases(std::vector<KernelCase>& cases);
 void add_array_cases(std::vector<KernelCase>& cases);
 void add_layer_cases(std::vector<KernelCase>& cases);
+void add_integer_cases(std::vector<KernelCase>& cases);
 
 }  // namespace faltung
