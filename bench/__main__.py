@@ -1,7 +1,9 @@
-"""Measures Faltung, in float32, and prints Markdown. With no argument, it runs every benchmark.
+"""Measures Faltung, and prints Markdown. With no argument, it runs every benchmark.
 
   deployed [NETWORK...]   networks that people deploy, beside ONNX Runtime and OpenVINO
-  kinds [NETWORK...]      their time by kind of step, against each kind's limit; no peer
+  int8 [NETWORK...]       the same in 8 bits, and beside Faltung's own float32
+  accuracy [NETWORK...]   the error that quantising adds, beside ONNX Runtime's quantiser and NNCF
+  kinds [NETWORK...]      deployed networks' time by kind of step, against each kind's limit; no peer
   widths                  a text recogniser on 100 new widths, beside ONNX Runtime
   attention               its time and memory at two lengths; no peer
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
@@ -36,6 +38,8 @@ from .timing import Settings
 # when needed, since some need the peers.
 BENCHMARKS = {
     "deployed": ("deployed.run", ["deployed_networks.DEPLOYED"]),
+    "int8": ("int8.run", ["deployed_networks.DEPLOYED"]),
+    "accuracy": ("accuracy.run", ["accuracy.PRETRAINED"]),
     "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
     "widths": ("sizes.new_widths", []),
     "attention": ("sizes.long_attention", []),

@@ -11,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 import skimage.data
 import torch
 
 from .deployed_networks import DEPLOYED, Packaged
 from .models import BUILD, MOMENTUM, RATE, Model, cached
 from .networks import NETWORKS, export, without_dropout
+from .quantizers import as_written
 from .report import progress
 
 
@@ -90,10 +90,7 @@ def write_deployed(name: str, folder: Path) -> None:
         rows, columns = network.shape[2:]
         x = np.broadcast_to(np.tile(page, (4, 4))[:rows, :columns], network.shape).copy()
         shutil.copy(network.path, model.onnx)
-        plain = onnxruntime.SessionOptions()
-        plain.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        session = onnxruntime.InferenceSession(model.onnx, plain)
-        expected = session.run(None, {session.get_inputs()[0].name: x})[0]
+        (expected,) = as_written(model.onnx, [x])
     else:
         module, sample = network.seeded(), torch.randn(1, *network.shape)
         with warnings.catch_warnings(), torch.no_grad():

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <vector>
 
+#include "cpu/simd/integer_gemm.h"
 #include "cpu/simd/kernels.h"
 
 namespace {
@@ -14,10 +15,23 @@ using namespace faltung;
 
 constexpr Int kDepth = 96;
 
-template <class A, class B, class C>
-double gflops(const simd::GemmConfig<A, B, C>& config, Int rows, Int columns) {
+/// In billions of operations a second.
+template <class Work>
+double best_rate(Int operations, const Work& work) {
   constexpr int kRounds = 20;
   constexpr int kCalls = 1000;
+  double best = 0;
+  for (int round = 0; round < kRounds; ++round) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int call = 0; call < kCalls; ++call) work();
+    const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
+    best = std::max(best, static_cast<double>(operations * kCalls) / taken.count());
+  }
+  return best;
+}
+
+template <class A, class B, class C>
+double gflops(const simd::GemmConfig<A, B, C>& config, Int rows, Int columns) {
   const std::vector<A> a(rows * kDepth);
   const std::vector<B> b(kDepth * config.panel_width);
   const std::vector<C> scales(config.panel_width);
@@ -36,15 +50,7 @@ double gflops(const simd::GemmConfig<A, B, C>& config, Int rows, Int columns) {
                                     .b = b.data(),
                                     .c = {c.data(), c_rows.data()},
                                     .scales = scales.data()};
-  double best = 0;
-  for (int round = 0; round < kRounds; ++round) {
-    const auto start = std::chrono::steady_clock::now();
-    for (int call = 0; call < kCalls; ++call) config.gemm(product);
-    const std::chrono::duration<double, std::nano> taken = std::chrono::steady_clock::now() - start;
-    best =
-        std::max(best, static_cast<double>(2 * rows * columns * kDepth * kCalls) / taken.count());
-  }
-  return best;
+  return best_rate(2 * rows * columns * kDepth, [&] { config.gemm(product); });
 }
 
 template <class Config>
@@ -61,11 +67,32 @@ void measure(const Config& config) {
   }
 }
 
+/// For integers, the figure counts a multiplication and an addition as two operations too.
+void measure(const simd::IntegerGemmConfig& config) {
+  const std::vector<std::byte> a(config.tile_rows * kDepth * 4);
+  const std::vector<std::byte> b(kDepth * config.panel_width * 4);
+  std::vector<std::int32_t> sums(config.tile_rows * config.panel_width);
+  std::vector<Int> starts;
+  for (Int i = 0; i < config.tile_rows; ++i) starts.push_back(i * kDepth * 4);
+  fmt::print("{}\t{}\t{}", simd::target_name(), config.name, config.panel_width);
+  for (Int rows = 1; rows <= config.tile_rows; ++rows) {
+    const simd::IntegerGemm product{
+        rows,          config.panel_width, 1,       kDepth,      a.data(),          starts.data(),
+        starts.data(), b.data(),           nullptr, sums.data(), config.panel_width};
+    fmt::print("\t{}", best_rate(2 * rows * config.panel_width * kDepth * config.group(),
+                                 [&] { config.gemm(product); }));
+  }
+  fmt::print("\n");
+}
+
 }  // namespace
 
 int main() {  // NOLINT(bugprone-exception-escape)
   for (const std::int64_t target : hwy::SupportedAndGeneratedTargets()) {
     hwy::SetSupportedTargetsForTest(target);
     std::apply([](const auto&... configs) { (measure(configs), ...); }, simd::gemm_configs());
+    for (const simd::IntegerGemmConfig& config : simd::integer_gemm_configs()) {
+      if (!std::string_view(config.name).ends_with("plain")) measure(config);
+    }
   }
 }

@@ -113,6 +113,7 @@ std::string encode(const Node& node, const std::string& name) {
     for (const std::string& output : node.outputs) out.add_string(field::output, output);
     out.add_string(field::name, name);
     out.add_string(field::op, node.op);
+    if (!node.domain.empty()) out.add_string(field::domain, node.domain);
     for (const auto& each : node.attributes) {
       out.add_bytes(field::attribute, message([&](Writer& attribute) {
                       attribute.add_string(schema::attribute::name, each.first);

@@ -138,7 +138,14 @@ Expr dequantize_later(const Expr& x, const Facts& /*facts*/) {
     return with_inputs(source, in);
   }
   const std::optional<Quantization> from = Quantization::of(source);
-  if (!from) return {};
+  if (!from) {
+    const int added = x.ndim() - source.ndim();
+    if (!as<Reshape>(x) || added < 1 ||
+        !std::equal(source.shape().begin(), source.shape().end(), x.shape().begin() + added))
+      return {};
+    for (Expr& each : in) each = each.ndim() > 0 ? expand_dims(each, axis_range(0, added)) : each;
+    return with_inputs(source, in);
+  }
   if (as<Pad>(x) && uniform_value(operand(x, 1)) == 0)
     return from->dequantize(make_node(x.node().op, {in[0], in[2]}));
   const bool are_alike = picks_only(x, [&](const Expr& y) { return dequantized_by(y) == from; });

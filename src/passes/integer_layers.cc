@@ -85,6 +85,20 @@ Expr scaled_sums(const Expr& sums, const Expr& scales) {
   return make(op, in);
 }
 
+// A factor that a batch shares is repeated as bytes.
+Expr dequantize_after_repeating(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Matmul>(x)) return {};
+  Exprs factors = x.node().inputs;
+  for (Expr& factor : factors) {
+    if (!as<Broadcast>(factor) || !as<Dequantize>(operand(factor))) continue;
+    Exprs in = operand(factor).node().inputs;
+    in[0] = with_inputs(factor, {in[0]});
+    factor = make(Dequantize{}, in);
+    return with_inputs(x, factors);
+  }
+  return {};
+}
+
 Expr integer_layer(const Expr& x, const Facts& facts) {
   if (!is_layer(x) || facts.fixed(x) || !obstacle(x).empty()) return {};
   const Exprs& a = operand(x, 0).node().inputs;
@@ -111,8 +125,10 @@ Expr integer_pool(const Expr& x, const Facts& /*facts*/) {
     return {};
   const Conv op{ConvPass::forward, pool->window, x.shape(1), false, Algorithm::automatic};
   const Shape filters = Activation{x.shape(1), 1, to_shape(pool->kernel)}.shape(Channels::first);
-  const Expr sums = make(IntegerProduct{make_op(op)},
-                         {operand(source), ones(filters, DType::int8), operand(source, 2)});
+  Tensor ones = Tensor::empty(DType::int8, to_extents(filters));
+  std::ranges::fill(ones.mutable_values<std::int8_t>(), 1);
+  const Expr sums =
+      make(IntegerProduct{make_op(op)}, {operand(source), constant(ones), operand(source, 2)});
   return scaled_sums(sums, operand(source, 1));
 }
 
@@ -245,7 +261,8 @@ Exprs use_integers(const Exprs& outputs, const PassContext& context) {
     graph = rewrite(graph, all, context);
     all.push_back({"tabulate", tabulate});
     graph = rewrite(graph, all, context);
-    all.insert(all.end(), {{"integer_layer", integer_layer},
+    all.insert(all.end(), {{"dequantize_after_repeating", dequantize_after_repeating},
+                           {"integer_layer", integer_layer},
                            {"integer_pool", integer_pool},
                            {"convert_sums", convert_sums},
                            {"scale_sums", scale_sums},

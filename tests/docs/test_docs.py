@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,8 @@ import pytest
 from huggingface_hub import hf_hub_download
 from onnx import numpy_helper, parser
 from PIL import Image
+
+import faltung as ft
 
 ROOT = Path(__file__).parents[2]
 
@@ -72,6 +75,25 @@ def readme_commands():
 def test_the_readmes_first_commands():
     printed = run_as_in_the_checkout([*readme_commands()[0], "faltung --version"])
     assert float(re.findall(r"accuracy ([\d.]+)%", printed)[-1]) > 90
+
+
+def test_the_demos_model_keeps_its_accuracy_in_8_bits():
+    read = runpy.run_path(ROOT / "examples/fashion_mnist.py")["read"]
+    data = Path("/usr/share/datasets/fashion-mnist")
+    if not (path := ROOT / "build/demo/fashion.onnx").exists():
+        run("make", "-C", ROOT, "demo")
+    original, (images, labels) = ft.load(path), read(data, "t10k")
+    quantized = original.quantize(read(data, "train")[0][:128])
+    before, after = (
+        np.mean(
+            [f(batch)[0].argmax(axis=1) for batch in np.split(images, 100)]
+            == labels.reshape(100, -1)
+        )
+        for f in (original.compile(), quantized.compile())
+    )
+    print(f"float32 {before:.2%}, int8 {after:.2%}")
+    assert before - after <= 0.002
+    assert quantized.quantize_report.share_in_8_bits == 1
 
 
 def test_the_readmes_commands_on_a_pretrained_model():

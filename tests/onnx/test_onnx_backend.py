@@ -17,6 +17,7 @@ from faltung import backend
 OPERATORS = """
 Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
 CastLike Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum
+ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul
 DepthToSpace DequantizeLinear Div Dropout Einsum Elu Equal Erf Exp Expand Flatten Floor Gather
 GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual
 GridSample GroupNormalization GRU HardSigmoid HardSwish Identity If InstanceNormalization IsInf
