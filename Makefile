@@ -6,6 +6,7 @@
 # make cuda-check compile the cuda module, and its kernels for sm_80 and sm_90; this needs no GPU
 # make bundle     pack the command and its checks in build/bundle, to be copied to a GPU machine
 # make test-arm   cross-compile the kernel tests for AArch64, and run them under qemu-user
+# make test-x86   run the integer kernels' tests on emulated CPUs with AVX-512 and VNNI
 # make demo       train on Fashion-MNIST, save the model as ONNX, then run and verify that file
 # make demo-photo classify a photo with a pretrained ResNet-18
 # make lint       check formatting, clang-tidy, ruff and mypy;  `make format` mends formatting
@@ -32,6 +33,7 @@ SYSTEM_PYTHON ?= /usr/bin/python3
 PEER_PYTHON ?= build/peers/bin/python
 TARGETS := all
 GRAPHS ?= 150
+EMULATED_TESTS ?= *CpuIntegers*/AVX*
 FUZZ_TARGETS ?= npy checkpoint onnx
 FUZZ_SECONDS ?= 600
 PEER_ENV := PYTHONPATH="$(CURDIR)/$(BUILD)/python"
@@ -43,9 +45,9 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 # ccache needs these to work with a precompiled header.
 export CCACHE_SLOPPINESS ?= pch_defines,time_macros
 
-.PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm demo demo-photo \
-  lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel install-test fresh-test peers \
-  peer-test bench clean
+.PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm test-x86 demo \
+  demo-photo lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel \
+  install-test fresh-test peers peer-test bench clean
 .DELETE_ON_ERROR:
 
 build: setup
@@ -105,6 +107,14 @@ test-arm: packages $(ARM)/sysroot/installed
 	cmake --build $(ARM) --parallel $(JOBS)
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
 	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuDepthFirst.*'
+	qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
+	  --gtest_filter='*CpuIntegers*/NEON'
+
+# The three CPUs have AVX-512 with both kinds of VNNI, AVX-512 alone, and AVX-VNNI alone.
+test-x86: build
+	set -e; for cpu in sapphire_rapids corei7_skylake_x arrow_lake; do \
+	  CPU=$$cpu JOBS=$(JOBS) tools/run-emulated build/emulator $(BUILD)/bin/faltung_tests \
+	    --gtest_filter='$(EMULATED_TESTS)'; done
 
 # A newcomer need not wait for the tests and the examples in C++.
 demo demo-photo: TARGETS := product

@@ -68,6 +68,11 @@ void copy_matrix(Int item, const void* from, void* to, CopyAxis a, CopyAxis b) {
                                                 static_cast<float*>(to), a.to, a.size, b.size);
     return;
   }
+  if (item == 1 && a.from == 1 && b.to == 1 && b.from > 1 && a.size >= 16) {
+    simd::byte_loops().transpose(static_cast<const std::uint8_t*>(from), b.from,
+                                 static_cast<std::uint8_t*>(to), a.to, b.size, a.size);
+    return;
+  }
   if (item == 1 && b.from == 1 && b.to == 1 && b.size >= 8 && b.size <= kShortCopy) {
     simd::byte_loops().copy(static_cast<const std::uint8_t*>(from), a.from,
                             static_cast<std::uint8_t*>(to), a.to, a.size, b.size);

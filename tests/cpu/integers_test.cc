@@ -176,6 +176,18 @@ TEST_P(CpuIntegers, ATableIsLookedUpAtEveryIndexAndLength) {
   }
 }
 
+TEST_P(CpuIntegers, BytesAreTransposedAtEverySize) {
+  Rng rng(6);
+  for (const Extents& shape : {Extents{3, 53}, Extents{16, 16}, Extents{37, 70}, Extents{5, 9}}) {
+    const Tensor x = integers(rng, shape, DType::uint8, 0, 255);
+    Tensor y = Tensor::empty(DType::uint8, {shape[1], shape[0]});
+    simd::byte_loops().transpose(x.values<std::uint8_t>().data(), shape[1],
+                                 y.mutable_values<std::uint8_t>().data(), shape[0], shape[0],
+                                 shape[1]);
+    EXPECT_TRUE(close(y, evaluate(constant(x).transpose()), 0));
+  }
+}
+
 TEST_P(CpuIntegers, RequantizingRoundsTheProductAndThenTheSum) {
   Rng rng(5);
   constexpr Int kColumns = 61, kRows = 400;

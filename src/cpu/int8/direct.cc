@@ -21,7 +21,7 @@ struct DirectPlan {
   /// Bytes are multiplied as they are, and each column starts at -zero times the sum of its
   /// weights.
   bool keeps_zero = config.a != DType::int16;
-  bool limits_pairs = config.add_excess != nullptr && segments > 0;
+  bool limits_pairs = config.needs_limited_pairs && segments > 0;
   Int column_bytes = segments * depth * config.group_bytes_of_b() + (keeps_zero ? 4 : 0);
 
   ConvGeometry of_one_group(ConvGeometry geometry) const {
@@ -111,21 +111,35 @@ struct DirectPlan {
     }
   }
 
-  /// Adds to the sums of some rows what was taken off their inputs.
-  void add_excesses(const Buffers& buffers, Int first, Int rows, const std::byte* b,
-                    Int width) const {
-    if (!limits_pairs || buffers.excesses[0].at == INT32_MAX) return;
-    for (Int s = 0; s < segments; ++s) {
-      for (Int i = 0; i < rows; ++i) {
-        const Int start = buffers.rows[first + i] + buffers.shifts[s];
+  /// What was taken off the inputs of each chunk of kSumRows rows. It is seldom much, but could be
+  /// several times the input, so it is not reserved in the scratch.
+  struct Extras {
+    std::vector<simd::ExtraGroup> groups;
+    std::vector<std::size_t> ends;
+
+    std::span<const simd::ExtraGroup> of_chunk(std::size_t i) const {
+      if (groups.empty()) return {};
+      return std::span(groups).first(ends[i]).subspan(i > 0 ? ends[i - 1] : 0);
+    }
+  };
+  Extras list_extras(const Buffers& buffers, Int pixels) const {
+    Extras extras;
+    if (!limits_pairs || buffers.excesses[0].at == INT32_MAX) return extras;
+    for (Int row = 0; row < pixels; ++row) {
+      for (Int s = 0; s < segments; ++s) {
+        const Int start = buffers.rows[row] + buffers.shifts[s];
         const simd::Excess* excess = buffers.excesses + buffers.excess_index[start >> 6];
         for (; excess->at < start + 4 * depth; ++excess) {
           if (excess->at < start) continue;
-          config.add_excess(excess->bytes, s * depth + (excess->at - start) / 4, b,
-                            segments * depth, width, buffers.sums + i * width);
+          extras.groups.push_back({static_cast<std::int32_t>(row % kSumRows),
+                                   static_cast<std::int32_t>(s * depth + (excess->at - start) / 4),
+                                   excess->bytes});
         }
       }
+      if ((row + 1) % kSumRows == 0 || row + 1 == pixels)
+        extras.ends.push_back(extras.groups.size());
     }
+    return extras;
   }
 
   /// One group's A.
@@ -146,7 +160,8 @@ struct DirectPlan {
     return buffers.bytes;
   }
 
-  void multiply(const IntegerJob& job, Int block, const void* a, const Buffers& buffers) const {
+  void multiply(const IntegerJob& job, Int block, const void* a, const Extras& extras,
+                const Buffers& buffers) const {
     const Int columns = blocks.columns(block);
     const Int width = round_up(columns, config.lanes);
     const std::byte* b = job.weights + block_offset(block);
@@ -176,8 +191,8 @@ struct DirectPlan {
                    .sums = buffers.sums,
                    .pitch = width,
                    .ahead = next + row * ahead,
-                   .ahead_bytes = rows * ahead});
-      add_excesses(buffers, row, rows, b, width);
+                   .ahead_bytes = rows * ahead,
+                   .extras = extras.of_chunk(row / kSumRows)});
       job.store(conv, loops, block / blocks.per_group(), block % blocks.per_group() * blocks.width,
                 columns, row, rows, buffers.sums, width);
     }
@@ -188,10 +203,13 @@ struct DirectPlan {
     const Buffers buffers = take(job.scratch, tile);
     locate(tile, buffers);
     const void* a = nullptr;
+    Extras extras;
     for (Int block = job.first_block; block < job.end_block; ++block) {
-      if (a == nullptr || block % blocks.per_group() == 0)
+      if (a == nullptr || block % blocks.per_group() == 0) {
         a = stage(tile, job.x + block / blocks.per_group() * conv.x_step, job.zeros[0], buffers);
-      multiply(job, block, a, buffers);
+        extras = list_extras(buffers, tile.out.pixels());
+      }
+      multiply(job, block, a, extras, buffers);
     }
   }
 

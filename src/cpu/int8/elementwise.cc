@@ -116,40 +116,58 @@ Kernel quantize_kernel(const Request& request) {
       loops.dequantize(launch.in[0].as<const Byte>() + at, rows, launch.out.as<float>() + at);
     }
   };
-  const auto run = [=, threads = request.threads](const Launch& launch) {
-    const auto* scales = launch.in[1].as<const float>();
-    auto* zeros = launch.scratch.as<std::int32_t>();
+  const auto widen_zeros = [=](const Launch& launch) {
     for (Int i = 0; i < n.length; ++i) {
       const Byte bits = launch.in[2].as<const Byte>()[i * zero_step];
-      zeros[i] = is_signed && bits >= 128 ? bits - 256 : bits;
+      launch.scratch.as<std::int32_t>()[i] = is_signed && bits >= 128 ? bits - 256 : bits;
     }
-    if (n.inner == 1) {
-      threads.for_runs(n.outer, n.length, [&](Int begin, Int end) {
-        convert(launch, begin * n.length, {end - begin, n.length, scales, zeros, true, is_signed});
-      });
-      return;
-    }
-    threads.for_runs(n.outer * n.length * n.inner, 1, [&](Int begin, Int end) {
-      for (Int stop = 0; begin < end; begin = stop) {
-        stop = std::min(end, (begin / n.inner + 1) * n.inner);
-        const Int i = begin / n.inner % n.length;
-        convert(launch, begin, {1, stop - begin, scales + i, zeros + i, false, is_signed});
-      }
-    });
   };
+  // Scales along the last axis are applied to whole rows.
+  const Int unit = n.inner == 1 ? n.length : 1;
+  const auto convert_units = [=](const Launch& launch, Int begin, Int end) {
+    const auto* scales = launch.in[1].as<const float>();
+    const auto* zeros = launch.scratch.as<const std::int32_t>();
+    if (n.inner == 1)
+      return convert(launch, begin * unit, {end - begin, unit, scales, zeros, true, is_signed});
+    for (Int stop = 0; begin < end; begin = stop) {
+      stop = std::min(end, (begin / n.inner + 1) * n.inner);
+      const Int i = begin / n.inner % n.length;
+      convert(launch, begin, {1, stop - begin, scales + i, zeros + i, false, is_signed});
+    }
+  };
+  const auto run = [=, threads = request.threads](const Launch& launch) {
+    widen_zeros(launch);
+    threads.for_runs(n.outer * n.length * n.inner / unit, unit,
+                     std::bind_front(convert_units, std::cref(launch)));
+  };
+  RowKernel in_bands =
+      row_kernel(request, unit, unit, [=](const Launch& launch, Int begin, Int end) {
+        widen_zeros(launch);
+        convert_units(launch, begin, end);
+      });
+  in_bands.scratch_bytes = bytes_for<std::int32_t>(n.length);
   return {.run = run,
           .detail = text("from {}", request.node.inputs[0].dtype()),
-          .scratch_bytes = bytes_for<std::int32_t>(n.length)};
+          .scratch_bytes = in_bands.scratch_bytes,
+          .row_kernel = in_bands};
 }
 
 Kernel lookup_kernel(const Request& request) {
-  const auto run = [strips = ByteStrips(request, 1), threads = request.threads,
-                    lookup = simd::byte_loops().lookup](const Launch& launch) {
+  const auto lookup = simd::byte_loops().lookup;
+  const auto run = [=, strips = ByteStrips(request, 1),
+                    threads = request.threads](const Launch& launch) {
     strips.run(threads, launch, [&](const auto& in, Byte* y, Int count) {
       lookup(launch.in[1].as<const Byte>(), in[0], y, count);
     });
   };
-  return {.run = run, .detail = "from uint8"};
+  Kernel kernel{.run = run, .detail = "from uint8"};
+  if (request.placement.pitch == 0 && request.placement.pitch_of(0) == 0) {
+    kernel.row_kernel = row_kernel(request, 1, 1, [=](const Launch& launch, Int begin, Int end) {
+      lookup(launch.in[1].as<const Byte>(), launch.in[0].as<const Byte>() + begin,
+             launch.out.as<Byte>() + begin, end - begin);
+    });
+  }
+  return kernel;
 }
 
 Kernel byte_map_kernel(const Request& request) {

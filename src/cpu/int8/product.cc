@@ -1,4 +1,5 @@
 // An IntegerProduct: choosing a method, and the kernel that runs a choice.
+#include "cpu/conv/rows.h"
 #include "cpu/int8/algorithm.h"
 #include "cpu/int8/choice.h"
 #include "functions/integer_product.h"
@@ -47,7 +48,7 @@ bool is_depthwise(const IntegerConv& conv) {
 bool serves(IntegerMethod method, const simd::IntegerGemmConfig& config, const IntegerConv& conv) {
   if (conv.weight_type == DType::int16 && config.b != DType::int16) return false;
   // The list of excesses is in whole groups, with 32-bit places.
-  if (config.add_excess != nullptr &&
+  if (config.needs_limited_pairs &&
       (conv.filter.inputs % 4 != 0 || conv.filter.inputs * conv.geometry.taps() > 1 << 20))
     return false;
   // Only the depthwise method takes a zero point for each channel.
@@ -123,7 +124,7 @@ std::vector<IntegerChoice> integer_choices(const Request& request) {
         const TimedTiling best = rank_tilings(conv.geometry.out.size, algorithm.blocks.count(),
                                               algorithm.workload, threads)[0];
         const Int packed_at_call = request.placement.fixed[1] ? 0 : algorithm.packed_bytes;
-        const bool often_exceeds = config.add_excess != nullptr && !has_low_zero;
+        const bool often_exceeds = config.needs_limited_pairs && !has_low_zero;
         cycles += best.cycles * (often_exceeds ? cost::kManyExcesses : 1) +
                   cost::kPack * static_cast<double>(packed_at_call) / threads;
         choice.tilings.push_back(best.tiling);
@@ -162,7 +163,8 @@ Kernel integer_kernel(const Request& request, const IntegerChoice& choice) {
                                     .high = static_cast<float>(op.high),
                                     .y = nullptr,
                                     .rows = nullptr};
-  const auto run = [=, has_one_zero = count(in[2]) == 1](const Launch& launch) {
+  const bool has_one_zero = count(in[2]) == 1;
+  const auto run = [=](const Launch& launch) {
     for (const IntegerPart& part : *parts) {
       threads.for_each(part.tiles.tasks(), [&](Int task, int worker) {
         part.run(launch, part.tiles[task], launch.scratch + worker * each, output, has_one_zero);
@@ -180,12 +182,34 @@ Kernel integer_kernel(const Request& request, const IntegerChoice& choice) {
     }
   };
   const IntegerAlgorithm& first = parts->front().algorithm;
-  return {
+  Kernel kernel{
       .run = run,
       .algorithm = first.kind,
       .detail = text("{} by {} with int32 sums; {}", in[0].dtype(), in[1].dtype(), first.detail),
       .scratch_bytes = each * workers,
       .packing = Packing{1, format, packed_bytes, pack}};
+  const auto* conv = as<Conv>(*op.product);
+  if (conv == nullptr || conv->pass != ConvPass::forward) return kernel;
+
+  const ConvGeometry& geometry = parts->front().conv.geometry;
+  const Rows rows(geometry, first.workload.granule);
+  std::vector<bool> in_order(in.size());
+  in_order[0] = geometry.in.is_compact();
+  const auto run_rows = [=](const Launch& launch, Run wanted) {
+    const IntegerPart& part = parts->front();
+    rows.for_each_output_tile(wanted, part.tiles.largest(),
+                              [&](const Dims& origin, const Dims& size) {
+                                part.run(launch, {origin, size, 0, part.algorithm.blocks.count()},
+                                         launch.scratch, output, has_one_zero);
+                              });
+  };
+  kernel.row_kernel = {.writes_in_order = geometry.out.is_compact(),
+                       .reads_in_order = in_order,
+                       .cover = std::bind_front(&Rows::cover, rows),
+                       .reads = std::bind_front(&Rows::reads, rows),
+                       .run = run_rows,
+                       .scratch_bytes = each};
+  return kernel;
 }
 
 }  // namespace faltung::cpu

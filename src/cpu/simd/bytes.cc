@@ -66,6 +66,12 @@ HWY_INLINE void store_codes(I first, I second, Byte* to) {
   const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words, words),
                                                     _mm256_setr_epi32(0, 4, 1, 5, 0, 0, 0, 0));
   _mm_storeu_si128(reinterpret_cast<__m128i*>(to), _mm256_castsi256_si128(bytes));
+#elif HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  const __m512i words = _mm512_packus_epi32(first.raw, second.raw);
+  const __m512i order = _mm512_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13, 0, 0, 0, 0, 0, 0, 0, 0);
+  const hn::Vec512<int32_t> bytes{_mm512_packus_epi16(words, words)};
+  const auto ordered = hn::TableLookupLanes(bytes, hn::Indices512<int32_t>{order});
+  hn::StoreU(hn::LowerHalf(ordered), hn::Full256<int32_t>(), reinterpret_cast<int32_t*>(to));
 #else
   store_codes(first, to);
   store_codes(second, to + kLanes<int32_t>);
@@ -387,9 +393,42 @@ void copy(const Byte* from, Int from_pitch, Byte* to, Int to_pitch, Int rows, In
   }
 }
 
+void transpose(const Byte* from, Int from_pitch, Byte* to, Int to_pitch, Int rows, Int columns) {
+  Int whole_rows = 0;
+  Int whole_columns = 0;
+#if HWY_TARGET != HWY_SCALAR
+  const hn::Full128<Byte> d;
+  whole_columns = columns / 16 * 16;
+  whole_rows = rows == 3 && to_pitch == 3 ? 3 : rows / 16 * 16;
+  // Three rows are the colours of a picture.
+  for (Int j = 0; j < whole_columns && whole_rows == 3; j += 16) {
+    hn::StoreInterleaved3(hn::LoadU(d, from + j), hn::LoadU(d, from + from_pitch + j),
+                          hn::LoadU(d, from + 2 * from_pitch + j), d, to + 3 * j);
+  }
+  for (Int i = 0; i + 16 <= whole_rows; i += 16) {
+    for (Int j = 0; j < whole_columns; j += 16) {
+      // Four perfect shuffles of 16 rows transpose them.
+      std::array<hn::Vec<decltype(d)>, 16> block, shuffled;
+      for (int k = 0; k < 16; ++k) block[k] = hn::LoadU(d, from + (i + k) * from_pitch + j);
+      for (int round = 0; round < 4; ++round, block = shuffled) {
+        for (std::size_t k = 0; k < 8; ++k) {
+          shuffled[2 * k] = hn::InterleaveLower(d, block[k], block[k + 8]);
+          shuffled[2 * k + 1] = hn::InterleaveUpper(d, block[k], block[k + 8]);
+        }
+      }
+      for (int k = 0; k < 16; ++k) hn::StoreU(block[k], d, to + (j + k) * to_pitch + i);
+    }
+  }
+#endif
+  for (Int i = 0; i < rows; ++i) {
+    for (Int j = i < whole_rows ? whole_columns : 0; j < columns; ++j)
+      to[j * to_pitch + i] = from[i * from_pitch + j];
+  }
+}
+
 ByteLoops all_byte_loops() {
-  return {requantize, quantize,  dequantize,  lookup, combine,     maximum,
-          sum,        flip_sign, limit_pairs, widen,  widen_pairs, copy};
+  return {requantize, quantize,    dequantize, lookup,      combine, maximum,  sum,
+          flip_sign,  limit_pairs, widen,      widen_pairs, copy,    transpose};
 }
 
 }  // namespace

@@ -75,6 +75,9 @@ struct ByteLoops {
                       const Byte* zeros, std::int16_t* y, Int pitch);
   /// Copies a matrix whose rows are too short to be worth a call to memcpy.
   void (*copy)(const Byte* from, Int from_pitch, Byte* to, Int to_pitch, Int rows, Int columns);
+  /// to[j][i] = from[i][j].
+  void (*transpose)(const Byte* from, Int from_pitch, Byte* to, Int to_pitch, Int rows,
+                    Int columns);
 };
 ByteLoops byte_loops();
 

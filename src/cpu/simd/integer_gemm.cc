@@ -44,19 +44,6 @@ class Family {
     return result;
   }
 
-  static void add_excess(std::int32_t excess, Int group, const std::byte* b, Int groups,
-                         Int columns, std::int32_t* sums) {
-    const hn::ScalableTag<std::int32_t> d;
-    for (; columns > 0;
-         columns -= kPanelVectors * kSums, b += groups * kPanelVectors * kVectorOfB) {
-      const Int vectors = std::min<Int>(kPanelVectors, columns / kSums);
-      for (Int j = 0; j < vectors; ++j, sums += kSums) {
-        const Sums weights = load_b(b + (group * vectors + j) * kVectorOfB);
-        hn::StoreU(Dot(hn::LoadU(d, sums), hn::Set(d, excess), weights), d, sums);
-      }
-    }
-  }
-
  private:
   /// Weights that are stored narrower than A take half the memory, and are widened here.
   HWY_INLINE static Sums load_b(const std::byte* from) {
@@ -138,6 +125,21 @@ class Family {
     return row;
   }
 
+  template <int Vectors>
+  HWY_INLINE static void add_extras(const PanelWork& work) {
+    const hn::ScalableTag<std::int32_t> d;
+    std::int32_t* const first = work.g.sums + work.column;
+    const Int pitch = work.g.pitch;
+    const std::byte* const b = work.b;
+    for (const ExtraGroup extra : work.g.extras) {
+      for (int j = 0; j < Vectors; ++j) {
+        std::int32_t* sums = first + extra.row * pitch + j * kSums;
+        const Sums weights = load_b(b + (extra.group * Vectors + j) * kVectorOfB);
+        hn::StoreU(Dot(hn::LoadU(d, sums), hn::Set(d, extra.bytes), weights), d, sums);
+      }
+    }
+  }
+
   template <bool Depthwise, int Vectors = kPanelVectors>
   HWY_INLINE static void multiply_panel(PanelWork& work) {
     if constexpr (Vectors > 1) {
@@ -145,8 +147,9 @@ class Family {
         return multiply_panel<Depthwise, Vectors - 1>(work);
     }
     Int row = multiply_tiles<Depthwise, kTileRows, Vectors>(work, 0);
-    if (row + 2 <= work.g.row_count) row = multiply_tiles<Depthwise, 2, Vectors>(work, row);
+    if (row + 4 <= work.g.row_count) row = multiply_tiles<Depthwise, 4, Vectors>(work, row);
     if (row < work.g.row_count) multiply_tiles<Depthwise, 1, Vectors>(work, row);
+    if constexpr (std::is_same_v<A, std::uint8_t>) add_extras<Vectors>(work);
   }
 
   template <bool Depthwise>
@@ -175,9 +178,8 @@ std::vector<IntegerGemmConfig> integer_configs() {
       Family<uint8_t, int8_t, plain_dot<uint8_t>>::config("uint8, plain", kTwin),
       Family<int8_t, int8_t, plain_dot<int8_t>>::config("int8, plain", kTwin)};
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
-  using LimitedPairs = Family<uint8_t, int8_t, dot_limited_pairs>;
-  all.push_back(LimitedPairs::config("uint8, limited pairs", 2.1));
-  all.back().add_excess = LimitedPairs::add_excess;
+  all.push_back(Family<uint8_t, int8_t, dot_limited_pairs>::config("uint8, limited pairs", 2.1));
+  all.back().needs_limited_pairs = true;
   static const bool vnni = has_vnni();
   if (vnni) {
     all.push_back(Family<uint8_t, int8_t, vnni_bytes>::config("uint8, VNNI", 1));

@@ -3,11 +3,17 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "cpu/simd/gemm.h"
 
 namespace faltung::simd {
+
+/// Four more bytes for one group of terms of one row of A.
+struct ExtraGroup {
+  std::int32_t row, group, bytes;
+};
 
 /// sums = start + A B. The instructions multiply a group of neighbouring terms at once, so A is
 /// read in groups of 4 bytes: segment s of row i is `depth` groups at a + rows[i] + shifts[s].
@@ -27,6 +33,8 @@ struct IntegerGemm {
   /// Memory to fetch meanwhile, such as the next weights.
   const std::byte* ahead = nullptr;
   Int ahead_bytes = 0;
+  /// Further terms: what was taken off A to limit its pairs.
+  std::span<const ExtraGroup> extras{};
 };
 
 struct IntegerGemmConfig : TileSize {
@@ -39,10 +47,8 @@ struct IntegerGemmConfig : TileSize {
   /// The same, but each column has its own A, and these lie side by side. The depth is 1. It is
   /// null unless A and B are int16.
   void (*depthwise)(const IntegerGemm&) = nullptr;
-  /// If given, A must have been through ByteLoops::limit_pairs. This then adds to one row of sums
-  /// what that took off one group. B has `groups` groups in each column.
-  void (*add_excess)(std::int32_t excess, Int group, const std::byte* b, Int groups, Int columns,
-                     std::int32_t* sums) = nullptr;
+  /// Whether A must have been through ByteLoops::limit_pairs.
+  bool needs_limited_pairs = false;
 
   Int group() const { return 4 / item_size(a); }
   Int group_bytes_of_b() const { return group() * item_size(b); }

@@ -73,21 +73,12 @@ HWY_INLINE void for_each_vector(Int count, const F& f) {
 #endif
 }
 
-/// Calls f(d, i) for whole vectors while they fit in `count`, then for a half and a quarter of one,
-/// and then for single elements. It needs no masks, which AVX2 lacks for narrow types.
-template <class T, class F>
-HWY_INLINE void for_each_piece(Int count, const F& f) {
-  Int i = 0;
-  for (; i + kLanes<T> <= count; i += kLanes<T>) f(hn::ScalableTag<T>(), i);
-  if constexpr (kLanes<T> >= 8) {
-    if (i + kLanes<T> / 2 <= count)
-      f(hn::CappedTag<T, kLanes<T> / 2>(), std::exchange(i, i + kLanes<T> / 2));
-  }
-  if constexpr (kLanes<T> >= 16) {
-    if (i + kLanes<T> / 4 <= count)
-      f(hn::CappedTag<T, kLanes<T> / 4>(), std::exchange(i, i + kLanes<T> / 4));
-  }
-  for (; i < count; ++i) f(hn::CappedTag<T, 1>(), i);
+/// Calls f(d, i) for whole vectors while they fit in `count`, then for ever smaller ones down to
+/// four lanes, and then for single elements. It needs no masks, which AVX2 lacks for narrow types.
+template <class T, Int Lanes = kLanes<T>, class F>
+HWY_INLINE void for_each_piece(Int count, const F& f, Int i = 0) {
+  for (; i + Lanes <= count; i += Lanes) f(hn::CappedTag<T, Lanes>(), i);
+  if constexpr (Lanes > 1) for_each_piece<T, (Lanes > 4 ? Lanes / 2 : 1)>(count, f, i);
 }
 
 /// Calls f(i, lanes) for whole vectors of floats while they fit in `count`, and once for the rest.
