@@ -22,7 +22,7 @@ struct QuantizeFlags {
   std::vector<std::string> keep_float;
   double max_error = 0;
   std::optional<int> samples, threads;
-  bool json = false;
+  bool reduce_range = false, json = false;
 };
 
 /// The pictures and .npy files at any depth below a folder.
@@ -97,6 +97,7 @@ Json to_json(const QuantizeFlags& flags, const QuantizeReport& report) {
                        {"output", flags.output},
                        {"calibrated_on", report.calibrated_on},
                        {"checked_on", report.checked_on},
+                       {"used_gradients", report.used_gradients},
                        {"share_in_8_bits", report.share_in_8_bits},
                        {"outputs", outputs},
                        {"float_ms", report.float_seconds * 1000},
@@ -114,7 +115,8 @@ Status quantize(const QuantizeFlags& flags) {
   if (!flags.preprocess.empty() && std::ranges::none_of(calls, has_picture))
     fail("{}: --preprocess applies to JPEG and PNG files, and it holds only arrays", flags.data);
 
-  QuantizeOptions options{.keep_float = flags.keep_float, .threads = flags.threads};
+  QuantizeOptions options{
+      .keep_float = flags.keep_float, .reduce_range = flags.reduce_range, .threads = flags.threads};
   if (flags.max_error > 0) options.max_error = flags.max_error;
   // Spread evenly, since a folder is often sorted by class.
   const std::size_t wanted =
@@ -178,6 +180,9 @@ Command quantize_command() {
             .target = &flags->max_error,
             .help = "Leave layers in float until no output's relative error is above this",
             .placeholder = "ERROR"},
+           {.names = "--reduce-range",
+            .target = &flags->reduce_range,
+            .help = "7-bit weights, for other runtimes on x86 CPUs without VNNI"},
            {.names = "--threads",
             .target = &flags->threads,
             .help = "CPU threads (default: all that this process may use)",

@@ -39,6 +39,8 @@ struct QuantizeOptions {
   std::vector<std::string> keep_float{};
   /// Leaves the costliest layers in float too, until no output's relative error is above this.
   std::optional<double> max_error{};
+  /// Gives the weights 7 bits. Other runtimes' sums saturate with 8 on x86 CPUs without VNNI.
+  bool reduce_range = false;
   /// The samples to measure the error on. By default, every eighth sample is kept back for that.
   std::vector<Function::Arguments> validation{};
   /// What errors call the samples, such as the names of their files. By default, their numbers.
@@ -71,9 +73,11 @@ struct QuantizeReport {
   std::int64_t checked_on = 0;     ///< how many others the errors were measured on
   std::vector<Output> outputs{};   ///< empty if there were no others
   std::vector<Layer> layers{};     ///< the costliest first
-  double share_in_8_bits = 0;      ///< of the weights, from 0 to 1
-  double float_seconds = 0;        ///< a call of the float model on one sample
-  double seconds = 0;              ///< the same for the quantised model
+  /// False if the graph depends on data. The scales and the layers' errors are then cruder.
+  bool used_gradients = true;
+  double share_in_8_bits = 0;  ///< of the weights, from 0 to 1
+  double float_seconds = 0;    ///< a call of the float model on one sample
+  double seconds = 0;          ///< the same for the quantised model
 };
 /// The report as text.
 std::string to_string(const QuantizeReport& report);

@@ -45,13 +45,15 @@ void draw_bar(const nb::object& stream, std::int64_t done, std::int64_t total,
   stream.attr("flush")();
 }
 
-Model quantize(const Model& self, nb::handle samples,
-               const std::optional<std::vector<std::string>>& keep_float,
-               std::optional<double> max_error, nb::handle validation, std::optional<int> threads,
-               nb::handle progress) {
-  QuantizeOptions options{.keep_float = keep_float.value_or(std::vector<std::string>()),
-                          .max_error = max_error,
-                          .threads = threads};
+Model quantize(const Model& self, nb::handle samples, nb::handle keep_float,
+               std::optional<double> max_error, bool reduce_range, nb::handle validation,
+               std::optional<int> threads, nb::handle progress) {
+  QuantizeOptions options{.max_error = max_error, .reduce_range = reduce_range, .threads = threads};
+  if (nb::isinstance<nb::str>(keep_float)) {
+    options.keep_float = {load<std::string>(keep_float)};
+  } else if (!keep_float.is_none()) {
+    options.keep_float = load_each<std::string>(keep_float);
+  }
   const std::vector<Function::Arguments> given = load_samples(self, samples);
   if (!validation.is_none()) {
     options.validation = load_samples(self, validation);
@@ -91,6 +93,7 @@ void bind_quantize(nb::module_& m, nb::class_<Model>& model) {
   field("checked_on", &QuantizeReport::checked_on);
   field("outputs", &QuantizeReport::outputs);
   field("layers", &QuantizeReport::layers);
+  field("used_gradients", &QuantizeReport::used_gradients);
   field("share_in_8_bits", &QuantizeReport::share_in_8_bits);
   field("float_seconds", &QuantizeReport::float_seconds);
   field("seconds", &QuantizeReport::seconds);
@@ -98,11 +101,11 @@ void bind_quantize(nb::module_& m, nb::class_<Model>& model) {
 
   model.def(
       "quantize", &quantize, "samples"_a, nb::kw_only(), "keep_float"_a = nb::none(),
-      "max_error"_a = nb::none(), "validation"_a = nb::none(), "threads"_a = nb::none(),
-      "progress"_a = nb::none(),
+      "max_error"_a = nb::none(), "reduce_range"_a = false, "validation"_a = nb::none(),
+      "threads"_a = nb::none(), "progress"_a = nb::none(),
       nb::sig("def quantize(self, samples: collections.abc.Iterable[faltung.typing.Sample], *, "
               "keep_float: collections.abc.Iterable[str] | None = None, "
-              "max_error: float | None = None, "
+              "max_error: float | None = None, reduce_range: bool = False, "
               "validation: collections.abc.Iterable[faltung.typing.Sample] | None = None, "
               "threads: int | None = None, "
               "progress: bool | collections.abc.Callable[[int, int, str], object] | None = None"

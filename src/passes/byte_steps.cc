@@ -75,6 +75,8 @@ struct Clamped {
 /// so that the table does not depend on a CPU's approximations.
 class Tabulator {
  public:
+  explicit Tabulator(const Facts& facts) : facts_(facts) {}
+
   /// The results, or null if x is no such function.
   Expr operator()(const Expr& x) {
     const auto is_outside = [](const Expr& y) { return !is_elementwise(y); };
@@ -100,31 +102,37 @@ class Tabulator {
     if (const Expr* known = values_.find(&x.node())) return *known;
     if (const std::optional<double> value = uniform_value(x))
       return full({256}, *value, DType::float64).astype(wide(x));
-    const std::optional<Quantization> from = dequantized_by(x);
+    const std::optional<Quantization> from = dequantized_by(before_broadcast(x));
     if (!from) return {};
-    const Expr& q = operand(x);
+    const Expr& q = operand(before_broadcast(x));
+    const auto real = [&](const Expr& codes) {
+      return (codes.astype(DType::float64) - from->zero) * from->scale;
+    };
+    // A quantiser gives even a number in a formula its 8 bits.
+    if (facts_.fixed(q) && elements(q) == 1) return broadcast_to(real(q.reshape({})), {256});
+    if (as<Broadcast>(x)) return {};
     const Expr& source = as<Lookup>(q) ? operand(q) : q;
     if (source_ && !source_.is(source)) return {};
     source_ = source;
-    const Expr codes = as<Lookup>(q) ? operand(q, 1) : arange(256);
-    return (codes.astype(DType::float64) - from->zero) * from->scale;
+    return real(as<Lookup>(q) ? operand(q, 1) : arange(256));
   }
 
+  const Facts& facts_;
   NodeMap<Expr> values_;
   Expr source_;
 };
 
 }  // namespace
 
-// Fixed values stay as they are, since weights are signed.
+// Weights are flipped too, and flipped back when their zero point is taken off.
 Expr unsigned_activations(const Expr& x, const Facts& facts) {
   const auto is_flip = [](const Expr& y) { return as<FlipSign>(y) != nullptr; };
   if (is_flip(x)) return is_flip(operand(x)) ? operand(operand(x)) : Expr();
   if (x.dtype() == DType::int8 && picks_only(x, is_flip))
     return flip_sign(picking_from(x, first_operand_of));
   const Exprs& in = x.node().inputs;
-  if ((!as<Quantize>(x) && !as<Dequantize>(x)) || in[2].dtype() != DType::int8 || facts.fixed(x))
-    return {};
+  if ((!as<Quantize>(x) && !as<Dequantize>(x)) || in[2].dtype() != DType::int8) return {};
+  if (as<Quantize>(x) && facts.fixed(x)) return {};
   if (as<Quantize>(x)) return flip_sign(make(Quantize{}, {in[0], in[1], flip_sign(in[2])}));
   return make(Dequantize{}, {flip_sign(in[0]), in[1], flip_sign(in[2])});
 }
@@ -143,7 +151,9 @@ Expr dequantize_later(const Expr& x, const Facts& /*facts*/) {
     if (!as<Reshape>(x) || added < 1 ||
         !std::equal(source.shape().begin(), source.shape().end(), x.shape().begin() + added))
       return {};
-    for (Expr& each : in) each = each.ndim() > 0 ? expand_dims(each, axis_range(0, added)) : each;
+    in[0] = in[0].reshape(x.shape());
+    for (Expr& each : std::span(in).subspan(1))
+      each = each.ndim() > 0 ? expand_dims(each, axis_range(0, added)) : each;
     return with_inputs(source, in);
   }
   if (as<Pad>(x) && uniform_value(operand(x, 1)) == 0)
@@ -174,14 +184,14 @@ Expr drop_requantizing(const Expr& x, const Facts& facts) {
   return to->quantize(minimum(maximum(operand(q), low), high));
 }
 
-Expr tabulate(const Expr& x, const Facts& /*facts*/) {
+Expr tabulate(const Expr& x, const Facts& facts) {
   if (as<Lookup>(x) && as<Lookup>(operand(x))) {
     const Expr& inner = operand(x);
     const Expr both = Lookup::expand(Exprs{operand(inner, 1), operand(x, 1)});
     return make(Lookup{}, {operand(inner), both});
   }
   const std::optional<Quantization> to = quantized_by(x);
-  Tabulator tabulator;
+  Tabulator tabulator(facts);
   const Expr results = to ? tabulator(operand(x)) : Expr();
   if (!results) return {};
   const Expr steps = (results / to->scale).astype(DType::float32);

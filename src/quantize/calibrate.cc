@@ -8,6 +8,8 @@
 #include <random>
 
 #include "graph/walk.h"
+#include "onnx/interpreter.h"
+#include "onnx/model.h"
 
 namespace faltung::quantizer {
 namespace {
@@ -32,7 +34,7 @@ void for_each_channel_run(const Tensor& x, int axis, Int channels, const F& f) {
   for (Int run = 0; run < n.outer * n.length; ++run) f(run % n.length, run * n.inner, n.inner);
 }
 
-void widen_range(ValueStatistics& stats, const Tensor& x, int axis, const std::string& name) {
+void widen_range(ValueStatistics& stats, const Tensor& x, int axis) {
   if (stats.lowest.empty()) stats.lowest.resize(std::max<Int>(around_channels(x, axis).length, 1));
   stats.highest.resize(stats.lowest.size());
   const std::span<const float> values = x.values<float>();
@@ -48,7 +50,7 @@ void widen_range(ValueStatistics& stats, const Tensor& x, int axis, const std::s
     stats.lowest[c] = low;
     stats.highest[c] = high;
   });
-  if (poison != 0) fail("the float model gives NaN or Inf in \"{}\"", name);
+  stats.is_finite &= poison == 0;
 }
 
 void add_sensitivity(ValueStatistics& stats, const Tensor& x, const Tensor& g, int axis,
@@ -174,114 +176,137 @@ class Deviation {
   double sum_ = 0, squares_ = 0, count_ = 0;
 };
 
+/// The model with these values as its outputs.
+Model with_outputs(Model::Impl model, const std::vector<std::string>& names) {
+  model.output_names = names;
+  model.outputs.clear();
+  for (const std::string& name : names) model.outputs.push_back({name, DType::float32, {}});
+  return Model(std::make_shared<const Model::Impl>(std::move(model)));
+}
+
 class Calibrator {
  public:
-  Calibrator(const Model& model, const Network& network, const Samples& samples,
+  Calibrator(const Model::Impl& model, const Network& network, const Samples& samples,
              const FunctionOptions& options, const Advance& advance)
-      : model_(model), network_(network), samples_(samples), options_(options), advance_(advance) {
-    for (const std::string& value : network.points({}).values)
-      result_.values[{value, Calibration::axis_of(network, value)}];
-    for (const Layer& layer : network.layers()) result_.values[{layer.output, layer.axis}];
-    for (const auto& [key, unused] : result_.values) {
-      if (places_.emplace(key.first, names_.size()).second) names_.push_back(key.first);
-    }
-  }
+      : network_(network),
+        samples_(samples),
+        options_(options),
+        advance_(advance),
+        model_(with_outputs(model, list_values())),
+        plain_(model_.compile(options)) {}
 
   Calibration run() && {
-    const std::vector<double> deviations = measure_values();
-    measure_gradients(deviations);
+    measure_values();
+    for (const Function::Arguments& sample : samples_) {
+      const std::vector<Tensor> results = values_and_gradients(sample);
+      for (auto& [key, stats] : result_.values) {
+        const std::size_t place = places_.at(key.first);
+        if (stats.is_finite)
+          add_sensitivity(stats, results[place], results[places_.size() + place], key.second,
+                          1.0 / static_cast<double>(samples_.size()));
+      }
+      advance_("measuring sensitivity");
+    }
     return std::move(result_);
   }
 
  private:
-  /// Calls `use` with what `build` makes of the measured values, for each sample.
-  void for_each_sample(const std::string& stage, const std::function<Exprs(const Exprs&)>& build,
-                       const std::function<void(const std::vector<Tensor>&)>& use) const {
-    std::optional<Function> compiled;
-    for (const Function::Arguments& sample : samples_) {
-      const auto fits = [](const Expr& x, const Tensor& value) {
-        return extents(x) == value.shape();
-      };
-      if (!compiled || !std::ranges::equal(compiled->inputs(), sample, fits)) {
-        Exprs inputs;
-        for (const Model::Value& declared : model_.inputs())
-          inputs.push_back(
-              input(declared.name, to_shape(sample[inputs.size()].shape()), declared.dtype));
-        compiled = function(inputs, build(model_(inputs, {.outputs = names_})), options_);
-      }
-      use((*compiled)(sample));
-      advance_(stage);
+  /// Gives each value that is measured its entry and its place.
+  std::vector<std::string> list_values() {
+    for (const std::string& value : network_.points({}).values)
+      result_.values[{value, Calibration::axis_of(network_, value)}];
+    for (const Layer& layer : network_.layers()) result_.values[{layer.output, layer.axis}];
+    std::vector<std::string> names;
+    for (const auto& [key, unused] : result_.values) {
+      if (places_.emplace(key.first, names.size()).second) names.push_back(key.first);
     }
+    return names;
   }
 
-  /// Returns the deviations of the last layers' outputs.
-  std::vector<double> measure_values() {
+  void measure_values() {
+    const std::vector<Layer>& layers = network_.layers();
     std::vector<Moments> moments;
-    for (const Layer& layer : network_.layers())
-      moments.emplace_back(layer, std::ssize(samples_), options_);
-    std::vector<Deviation> deviations(last_.size());
-    for_each_sample("measuring ranges", std::identity(), [&](const std::vector<Tensor>& values) {
+    for (const Layer& layer : layers) moments.emplace_back(layer, std::ssize(samples_), options_);
+    deviations_.resize(places_.size());
+    for (const Function::Arguments& sample : samples_) {
+      const std::vector<Tensor> values = plain_(sample);
       for (auto& [key, stats] : result_.values)
-        widen_range(stats, values[places_.at(key.first)], key.second, key.first);
-      for (std::size_t i = 0; i < moments.size(); ++i)
-        moments[i].add(values[places_.at(network_.layers()[i].input)]);
-      for (std::size_t i = 0; i < last_.size(); ++i)
-        deviations[i].add(values[places_.at(last_[i]->output)]);
-    });
+        widen_range(stats, values[places_.at(key.first)], key.second);
+      for (std::size_t i = 0; i < layers.size(); ++i) {
+        if (!result_.at(network_, layers[i].input).is_finite ||
+            !result_.values.at({layers[i].output, layers[i].axis}).is_finite)
+          fail("the float model gives NaN or Inf at the layer \"{}\"", layers[i].name);
+        moments[i].add(values[places_.at(layers[i].input)]);
+      }
+      for (const std::string& name : results_)
+        deviations_[places_.at(name)].add(values[places_.at(name)]);
+      advance_("measuring ranges");
+    }
     for (Moments& each : moments) result_.layers.push_back(std::move(each).finish());
-    std::vector<double> result;
-    std::ranges::transform(deviations, std::back_inserter(result), &Deviation::value);
-    return result;
   }
 
-  void measure_gradients(const std::vector<double>& deviations) {
-    const Random random(0);
-    const auto with_gradients = [&](const Exprs& values) {
-      Exprs outputs;
-      Exprs directions;
-      for (std::size_t i = 0; i < last_.size(); ++i) {
-        const Expr& y = outputs.emplace_back(values[places_.at(last_[i]->output)]);
-        const auto terms = static_cast<double>(std::max<Int>(count(y), 1) * std::ssize(last_));
-        directions.push_back((random.bernoulli(y.shape()) * 2 - 1) /
-                             (deviations[i] * std::sqrt(terms)));
-      }
-      Exprs results = values;
-      Exprs reached;
-      std::ranges::copy_if(values, std::back_inserter(reached), reaches(outputs));
-      const Exprs gradients = vjp(outputs, reached, directions);
-      for (std::size_t i = 0, next = 0; i < values.size(); ++i) {
-        const bool has_one = next < reached.size() && reached[next].is(values[i]);
-        results.push_back(has_one ? gradients[next++] : zeros_like(values[i]));
-      }
-      return results;
+  /// The measured values, and then their gradients.
+  Function differentiated(const Function::Arguments& sample) const {
+    Exprs inputs;
+    for (const Model::Value& declared : model_.inputs())
+      inputs.push_back(
+          input(declared.name, to_shape(sample[inputs.size()].shape()), declared.dtype));
+    Exprs values = model_(inputs);
+    Exprs outputs;
+    Exprs directions;
+    for (const std::string& name : results_) {
+      const Expr& y = outputs.emplace_back(values[places_.at(name)]);
+      const auto terms = static_cast<double>(std::max<Int>(count(y), 1) * std::ssize(results_));
+      const double unit = deviations_[places_.at(name)].value() * std::sqrt(terms);
+      directions.push_back((random_.bernoulli(y.shape()) * 2 - 1) / unit);
+    }
+    NodeSet graph;
+    for (const Expr& x : topological_order(outputs)) graph.insert(&x.node());
+    const auto is_read = [&](const Expr& x) { return graph.contains(&x.node()); };
+    Exprs read;
+    std::ranges::copy_if(values, std::back_inserter(read), is_read);
+    const Exprs gradients = vjp(outputs, read, directions);
+    for (std::size_t i = 0, next = 0; i < places_.size(); ++i)
+      values.push_back(is_read(values[i]) ? gradients[next++] : zeros_like(values[i]));
+    return function(inputs, values, options_);
+  }
+
+  std::vector<Tensor> values_and_gradients(const Function::Arguments& sample) {
+    const auto fits = [](const Expr& x, const Tensor& value) {
+      return extents(x) == value.shape();
     };
-    const double share = 1.0 / static_cast<double>(samples_.size());
-    for_each_sample("measuring sensitivity", with_gradients,
-                    [&](const std::vector<Tensor>& results) {
-                      for (auto& [key, stats] : result_.values) {
-                        const std::size_t place = places_.at(key.first);
-                        add_sensitivity(stats, results[place], results[names_.size() + place],
-                                        key.second, share);
-                      }
-                    });
+    try {
+      if (result_.has_gradients &&
+          (!compiled_ || !std::ranges::equal(compiled_->inputs(), sample, fits)))
+        compiled_ = differentiated(sample);
+    } catch (const onnx::Undecided&) {
+      result_.has_gradients = false;
+    }
+    if (result_.has_gradients) return (*compiled_)(sample);
+    std::vector<Tensor> results = plain_(sample);
+    for (std::size_t i = 0; i < places_.size(); ++i) {
+      Deviation deviation;
+      deviation.add(results[i]);
+      const double gradient = 1 / (deviation.value() * std::sqrt(results[i].size() + 1));
+      Tensor& gradients = results.emplace_back(Tensor::empty(DType::float32, results[i].shape()));
+      std::ranges::fill(gradients.mutable_values<float>(), static_cast<float>(gradient));
+    }
+    return results;
   }
 
-  /// Tells whether the outputs are computed from a value.
-  static std::function<bool(const Expr&)> reaches(const Exprs& outputs) {
-    const auto graph = std::make_shared<NodeSet>();
-    for (const Expr& x : topological_order(outputs)) graph->insert(&x.node());
-    return [graph](const Expr& x) { return graph->contains(&x.node()); };
-  }
-
-  const Model& model_;
   const Network& network_;
   const Samples& samples_;
   const FunctionOptions& options_;
   const Advance& advance_;
-  std::vector<const Layer*> last_ = network_.last_layers();
-  std::vector<std::string> names_;
+  std::vector<std::string> results_ = network_.results();
   std::map<std::string, std::size_t> places_;
   Calibration result_;
+  Model model_;
+  Function plain_;
+  std::optional<Function> compiled_;
+  /// By place, but only for the results.
+  std::vector<Deviation> deviations_;
+  Random random_{0};
 };
 
 }  // namespace
@@ -295,7 +320,7 @@ int Calibration::axis_of(const Network& network, const std::string& value) {
   return layer != nullptr ? layer->axis : 1;
 }
 
-Calibration calibrate(const Model& model, const Network& network, const Samples& samples,
+Calibration calibrate(const Model::Impl& model, const Network& network, const Samples& samples,
                       const FunctionOptions& options, const Advance& advance) {
   return Calibrator(model, network, samples, options, advance).run();
 }

@@ -1,7 +1,7 @@
 // Measuring a float model on samples.
 //
 // An error in a value matters as far as it moves the results. So each value is measured together
-// with its gradient g, for a random projection of the last layers' outputs, each in units of its
+// with its gradient g, for a random projection of Network::results, each in units of its
 // own deviation. Independent errors e then add about the sum of (g e)^2 to the squared relative
 // error of those outputs. That sum is what a "cost" means in this folder.
 #pragma once
@@ -26,6 +26,8 @@ struct ValueStatistics {
   std::vector<double> histogram;
   /// In a mean sample.
   double elements = 0;
+  /// If not, as after adding a mask, the rest says nothing.
+  bool is_finite = true;
 
   double low() const { return std::ranges::min(lowest); }
   double high() const { return std::ranges::max(highest); }
@@ -45,6 +47,9 @@ struct Calibration {
   std::map<std::pair<std::string, int>, ValueStatistics> values;
   /// In the order of the network's layers.
   std::vector<LayerStatistics> layers;
+  /// False if the graph depends on data, and so has no gradients. Every value's error is then taken
+  /// to matter alike, in units of its own deviation.
+  bool has_gradients = true;
 
   /// The axis along which a value is measured as a point.
   static int axis_of(const Network& network, const std::string& value);
@@ -54,7 +59,7 @@ struct Calibration {
 };
 
 /// `model` is the network's. Advances twice for each sample.
-Calibration calibrate(const Model& model, const Network& network, const Samples& samples,
+Calibration calibrate(const Model::Impl& model, const Network& network, const Samples& samples,
                       const FunctionOptions& options, const Advance& advance);
 
 }  // namespace faltung::quantizer

@@ -209,21 +209,22 @@ std::vector<std::string> Network::data_inputs(std::size_t node) const {
   return inputs;
 }
 
-std::vector<const Layer*> Network::last_layers() const {
+std::vector<std::string> Network::results() const {
   Names reach;
   for (const onnx::Declaration& output : graph_.outputs) reach.insert(output.name);
-  std::vector<const Layer*> last;
+  std::vector<std::string> results;
   for (std::size_t i = graph_.nodes.size(); i-- > 0;) {
     const onnx::Node& node = graph_.nodes[i];
     const auto is_reached = [&](const std::string& name) { return reach.contains(name); };
     if (node.op == "Shape" || std::ranges::none_of(node.outputs, is_reached)) continue;
-    if (role(i) == Role::layer) {
-      last.push_back(layer_at(i));
-    } else {
-      std::ranges::copy(node.reads(), std::inserter(reach, reach.end()));
+    const auto is_layer = [&](std::size_t other) { return role(other) == Role::layer; };
+    for (const std::string& output : node.outputs) {
+      if (is_reached(output) && (is_layer(i) || std::ranges::any_of(readers(output), is_layer)))
+        results.push_back(output);
     }
+    if (!is_layer(i)) std::ranges::copy(node.reads(), std::inserter(reach, reach.end()));
   }
-  return last;
+  return results;
 }
 
 }  // namespace faltung::quantizer

@@ -66,8 +66,10 @@ class Network {
   /// A node's inputs that depend on the model's inputs and are not sizes or indices.
   std::vector<std::string> data_inputs(std::size_t node) const;
 
-  /// The layers from which an output is reached without passing another.
-  std::vector<const Layer*> last_layers() const;
+  /// The outputs and inputs of layers from which an output of the model is reached without passing
+  /// a layer. They are a better measure than the model's outputs, where a softmax hides errors and
+  /// a detector's coordinates dwarf its scores.
+  std::vector<std::string> results() const;
 
   struct Points {
     /// In the graph's order, the values that may get a QuantizeLinear.

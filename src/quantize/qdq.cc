@@ -24,14 +24,13 @@ class QdqWriter {
     for (const onnx::Declaration& input : graph_.inputs) add_pair(input.name);
     for (std::size_t i = 0; i < nodes.size(); ++i) {
       onnx::Node& node = nodes[i];
-      const bool is_quantized = weights.contains(i);
       for (std::string& input : node.inputs) {
-        const bool reads_pair =
-            dequantized_.contains(input) && (is_quantized || (ranges_.at(input).factors.empty() &&
-                                                              network_.role(i) != Role::layer));
-        if (reads_pair) input = dequantized_.at(input);
+        // A Shape would keep the floats alive.
+        if (dequantized_.contains(input) &&
+            (contains(ranges_.at(input).readers, i) || node.op == "Shape"))
+          input = dequantized_.at(input);
       }
-      if (is_quantized) add_weights(*network_.layer_at(i), weights.at(i), node);
+      if (weights.contains(i)) add_weights(*network_.layer_at(i), weights.at(i), node);
       graph_.nodes.push_back(node);
       for (const std::string& output : node.outputs) add_pair(output);
     }

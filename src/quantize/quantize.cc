@@ -54,14 +54,13 @@ class Quantizer {
         options_(options),
         network_(float_graph(impl)),
         original_(model.compile(function_options_)) {
-    split(checked_samples(model, given, "sample", options.sample_names));
+    split(checked_samples(model, original_, given, "sample", options.sample_names));
     check_layers();
     total_ = static_cast<Int>(2 * samples_.size() + network_.layers().size() + 1);
   }
 
   std::pair<Model, QuantizeReport> run() {
-    const Model prepared = model_from(network_.graph(), file_);
-    check_prepared(prepared);
+    const Model::Impl prepared = checked_network();
     expected_ = results_on(original_, checks_);
     calibration_ = calibrate(prepared, network_, samples_, function_options_,
                              [this](const std::string& stage) { advance(stage); });
@@ -70,7 +69,8 @@ class Quantizer {
 
     QuantizeReport report{.calibrated_on = std::ssize(samples_),
                           .checked_on = std::ssize(checks_),
-                          .layers = best.layers};
+                          .layers = best.layers,
+                          .used_gradients = calibration_.has_gradients};
     for (std::size_t i = 0; i < best.errors.size(); ++i)
       report.outputs.push_back({model_.outputs()[i].name, best.errors[i]});
     double all = 0;
@@ -97,7 +97,7 @@ class Quantizer {
 
   void split(const Samples& all) {
     if (all.empty()) fail("there are no samples to calibrate on");
-    checks_ = checked_samples(model_, options_.validation, "validation sample");
+    checks_ = checked_samples(model_, original_, options_.validation, "validation sample");
     const bool keeps_back = checks_.empty() && all.size() > 1;
     const std::size_t period = std::min(kSamplesPerCheck, all.size());
     for (std::size_t i = 0; i < all.size(); ++i)
@@ -126,7 +126,11 @@ class Quantizer {
   }
 
   /// A few old operators have no equal at opset 13.
-  void check_prepared(const Model& prepared) const {
+  Model::Impl checked_network() const {
+    const Model::Impl impl =
+        in_context("rewriting it for opset 13, which a scale for each channel needs",
+                   [&] { return onnx::read_model(network_.graph(), file_); });
+    const Model prepared(std::make_shared<const Model::Impl>(impl));
     const Samples first = {samples_[0]};
     const std::vector<double> errors = relative_errors(
         results_on(prepared.compile(function_options_), first), results_on(original_, first));
@@ -134,6 +138,7 @@ class Quantizer {
       fail<ModelError>(
           "its results change at opset 13 or with its batch norms folded; export it again with "
           "opset 13 or later");
+    return impl;
   }
 
   void advance(const std::string& stage) {
@@ -146,7 +151,8 @@ class Quantizer {
     auto& [range, weights] = rounded_[i];
     if (!weights.values || range.scale != input.scale || range.factors != input.factors) {
       range = input;
-      weights = round_weights(network_.layers()[i], calibration_.layers[i], input);
+      weights = round_weights(network_.layers()[i], calibration_.layers[i], input,
+                              options_.reduce_range ? 63 : 127);
       advance("rounding weights");
     }
     return weights;
@@ -265,6 +271,13 @@ std::string to_string(const QuantizeReport& report) {
                    output.name, report.checked_on, report.checked_on == 1 ? "" : "s");
   }
   if (report.checked_on == 0) result += "error    not measured, since there was only one sample\n";
+  constexpr double kLargeError = 0.15;
+  if (std::ranges::any_of(report.outputs,
+                          [](const auto& output) { return !(output.error <= kLargeError); }))
+    result += "note     that is much; more typical samples or a maximum error would lower it\n";
+  if (!report.used_gradients)
+    result +=
+        "note     its graph depends on data, so the scales and costs are found without gradients\n";
   result +=
       text("speed    {:.3g} ms against {:.3g} ms in float, {:.2f} times as fast\n",
            report.seconds * 1e3, report.float_seconds * 1e3, report.float_seconds / report.seconds);

@@ -116,6 +116,13 @@ class RangeChooser {
     // Whether a value is worth quantising depends on what is done with its readers' results.
     for (const std::string& value : points_.values | std::views::reverse) decide(value);
     for (const std::string& value : points_.values) inherit(value);
+    for (auto& [value, range] : ranges_) {
+      for (const std::size_t reader : network_.readers(value)) {
+        if (quantized_layer(reader) != nullptr ||
+            (range.factors.empty() && made_in_8_bits(reader) > 0))
+          range.readers.push_back(reader);
+      }
+    }
     return std::move(ranges_);
   }
 
@@ -136,25 +143,30 @@ class RangeChooser {
     return ranges_.contains(value) && ranges_.at(value).factors.empty();
   }
 
-  /// The elements of the largest result that a step on 8 bits would make from the value, or 0.
-  double fed_by(const std::string& value) const {
+  /// If a node that is no layer starts a step on 8 bits, the elements of its result, and else 0.
+  double made_in_8_bits(std::size_t node) const {
     double largest = 0;
-    std::vector<std::string> pending = {value};
+    std::vector<std::size_t> pending = {node};
     for (Names seen; !pending.empty();) {
-      const std::string next = pending.back();
+      const std::size_t next = pending.back();
       pending.pop_back();
-      for (const std::size_t reader : network_.readers(next)) {
-        if (network_.role(reader) == Role::other || network_.role(reader) == Role::layer) continue;
-        for (const std::string& result : network_.graph().nodes[reader].outputs) {
-          if (points_.passed.contains(result) && seen.insert(result).second)
-            pending.push_back(result);
-          // A mean is small, so summing bytes pays whatever is done with it.
-          const bool is_summed =
-              network_.role(reader) == Role::averages && ranges_.contains(result);
-          if (is_plain(result) || is_summed) largest = std::max(largest, stats(result).elements);
-        }
+      const Role role = network_.role(next);
+      if (role == Role::other || role == Role::layer) continue;
+      for (const std::string& result : network_.graph().nodes[next].outputs) {
+        if (points_.passed.contains(result) && seen.insert(result).second)
+          std::ranges::copy(network_.readers(result), std::back_inserter(pending));
+        // A mean is small, so summing bytes pays however it is then quantised.
+        const bool is_summed = role == Role::averages && ranges_.contains(result);
+        if (is_plain(result) || is_summed) largest = std::max(largest, stats(result).elements);
       }
     }
+    return largest;
+  }
+
+  double fed_by(const std::string& value) const {
+    double largest = 0;
+    for (const std::size_t reader : network_.readers(value))
+      largest = std::max(largest, made_in_8_bits(reader));
     return largest;
   }
 
@@ -200,7 +212,8 @@ class RangeChooser {
       const bool pays = even && plain.cost - even->cost >
                                     price(even->scaled_by != nullptr ? 0 : stats(value).elements);
       ranges_[value] = pays ? *even : plain;
-    } else if (const double fed = fed_by(value); fed > 0 && !network_.is_output(value)) {
+    } else if (const double fed = fed_by(value);
+               fed > 0 && !network_.is_output(value) && stats(value).is_finite) {
       const Range plain = best_range(stats(value));
       if (plain.cost <= price(std::max(fed, stats(value).elements))) ranges_[value] = plain;
     }

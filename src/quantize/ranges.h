@@ -11,10 +11,12 @@ struct Range {
   int zero = 0;
   double cost = 0;
   /// If not empty, each channel is first multiplied by its factor, which evens out their ranges.
-  /// The layers that read it divide their weights by the same, and other readers get the floats.
+  /// The layers that read it divide their weights by the same.
   std::vector<float> factors{};
   /// The layer whose weights take in the factors, if one can. Otherwise a Mul node applies them.
   const Layer* scaled_by = nullptr;
+  /// The nodes that read the quantised value. Any other reads the floats.
+  std::vector<std::size_t> readers{};
 };
 
 /// The values that get a QuantizeLinear, if the layers of these names stay in float.

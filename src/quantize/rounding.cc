@@ -46,13 +46,13 @@ struct Factored {
   }
 
   /// Rounds weights that are given in steps, and returns the cost in steps squared.
-  double round(const float* weights, std::int8_t* rounded) const {
+  double round(const float* weights, float limit, std::int8_t* rounded) const {
     const Int n = std::ssize(order);
     std::vector<float> carried(n);
     double cost = 0;
     for (Int j = 0; j < n; ++j) {
       const float aim = weights[order[j]] + carried[j];
-      const float whole = std::clamp(std::nearbyint(aim), -127.0F, 127.0F);
+      const float whole = std::clamp(std::nearbyint(aim), -limit, limit);
       rounded[order[j]] = static_cast<std::int8_t>(whole);
       cost += diagonal[j] * (aim - whole) * (aim - whole);
       const float error = weights[order[j]] - whole;
@@ -65,7 +65,9 @@ struct Factored {
 
 }  // namespace
 
-RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, const Range& input) {
+RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, const Range& input,
+                             int limit) {
+  const auto most = static_cast<float>(limit);
   const Int terms = layer.terms();
   const Int width = layer.outputs() / layer.groups;
   RoundedWeights result{Tensor::empty(DType::int8, layer.weights.shape()),
@@ -87,7 +89,7 @@ RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, c
       const float bias = layer.bias ? std::abs(layer.bias.values<float>()[output]) : 0;
       const float largest =
           std::abs(std::ranges::max(row, {}, [](float w) { return std::abs(w); }));
-      const float scale = std::max({largest / 127, bias / input.scale * 0x1p-30F, 1e-12F});
+      const float scale = std::max({largest / most, bias / input.scale * 0x1p-30F, 1e-12F});
       for (float& w : row) w /= scale;
       result.scales[output] = scale;
     }
@@ -98,7 +100,7 @@ RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, c
       for (Int output = first; output < first + width; ++output) {
         std::int8_t* to = result.values.mutable_values<std::int8_t>().data() + output * terms + k;
         result.errors[output] += std::pow(result.scales[output], 2) *
-                                 block.round(&steps[(output - first) * terms + k], to);
+                                 block.round(&steps[(output - first) * terms + k], most, to);
       }
     }
   }

@@ -13,9 +13,10 @@ struct RoundedWeights {
   std::vector<double> errors;
 };
 
-/// For an input with this range. The weights are rounded one after the other, and each one's error
-/// is made up for by those whose inputs tend to move with its own (Frantar and others, "GPTQ",
-/// 2022).
-RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, const Range& input);
+/// To whole numbers from -limit to limit, for an input with this range. The weights are rounded one
+/// after the other, and each one's error is made up for by those whose inputs tend to move with its
+/// own (Frantar and others, "GPTQ", 2022).
+RoundedWeights round_weights(const Layer& layer, const LayerStatistics& stats, const Range& input,
+                             int limit);
 
 }  // namespace faltung::quantizer

@@ -41,6 +41,34 @@ Int batches_in(const Model& model, const Function::Arguments& sample) {
   return batches.value_or(1);
 }
 
+/// `count` of the equal pieces of each array's first axis, from `first` on.
+Function::Arguments pieces(const Function::Arguments& arrays, Int all, Int first, Int count) {
+  if (all == 1) return arrays;
+  Function::Arguments result;
+  for (const Tensor& array : arrays) {
+    Extents shape = array.shape();
+    shape[0] = shape[0] / all * count;
+    result.push_back(array.part(array.size() / all * first, shape));
+  }
+  return result;
+}
+
+/// Whether two pieces give the same results apart as together. The first axis may also be time.
+bool is_batch(const Function& compiled, const Function::Arguments& arrays, Int all) {
+  try {
+    const std::vector<Tensor> together = compiled(pieces(arrays, all, 0, 2));
+    const auto halves = [](const Tensor& y) { return !y.shape().empty() && y.shape()[0] % 2 == 0; };
+    if (!std::ranges::all_of(together, halves)) return false;
+    const Samples apart = {compiled(pieces(arrays, all, 0, 1)),
+                           compiled(pieces(arrays, all, 1, 1))};
+    const Samples expected = {pieces(together, 2, 0, 1), pieces(together, 2, 1, 1)};
+    return std::ranges::all_of(relative_errors(apart, expected),
+                               [](double error) { return error < 1e-4; });
+  } catch (const ShapeError&) {
+    return false;
+  }
+}
+
 void expect_fit(const Tensor& value, const Model::Value& declared) {
   const auto agree = [](Int size, const Size& wanted) { return !wanted.known() || wanted == size; };
   if (declared.shape && !std::ranges::equal(value.shape(), *declared.shape, agree)) {
@@ -51,8 +79,8 @@ void expect_fit(const Tensor& value, const Model::Value& declared) {
 
 }  // namespace
 
-Samples checked_samples(const Model& model, const Samples& given, const std::string& kind,
-                        std::span<const std::string> names) {
+Samples checked_samples(const Model& model, const Function& compiled, const Samples& given,
+                        const std::string& kind, std::span<const std::string> names) {
   const std::vector<Model::Value>& inputs = model.inputs();
   Samples samples;
   for (std::size_t n = 0; n < given.size(); ++n) {
@@ -65,15 +93,12 @@ Samples checked_samples(const Model& model, const Samples& given, const std::str
           return checked_argument(given[n][whole.size()], declared);
         }));
       }
-      const Int batches = batches_in(model, whole);
+      Int batches = batches_in(model, whole);
+      if (batches > 1 && !inputs[0].shape->front().known() && !is_batch(compiled, whole, batches))
+        batches = 1;
       for (Int b = 0; b < batches; ++b) {
-        Function::Arguments& sample = samples.emplace_back();
-        for (const Tensor& value : whole) {
-          Extents shape = value.shape();
-          if (batches > 1) shape[0] /= batches;
-          sample.push_back(value.part(b * product(shape), shape));
-          expect_fit(sample.back(), inputs[sample.size() - 1]);
-        }
+        samples.push_back(pieces(whole, batches, b, 1));
+        for (std::size_t i = 0; i < inputs.size(); ++i) expect_fit(samples.back()[i], inputs[i]);
       }
     });
   }

@@ -6,10 +6,10 @@
 namespace faltung::quantizer {
 
 /// The samples as arguments of the model, on the host. A missing batch axis is added, and a batch
-/// is split if the model takes any. An Error names the first that holds NaN or Inf, or does not
+/// is split. An Error names the first that holds NaN or Inf, or does not
 /// fit.
-Samples checked_samples(const Model& model, const Samples& given, const std::string& kind,
-                        std::span<const std::string> names = {});
+Samples checked_samples(const Model& model, const Function& compiled, const Samples& given,
+                        const std::string& kind, std::span<const std::string> names = {});
 
 /// A compiled model's results for each sample.
 Samples results_on(const Function& function, const Samples& samples);

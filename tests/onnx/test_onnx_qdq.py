@@ -159,6 +159,28 @@ def test_explain_says_why_a_layer_stays_in_float(terms, options, reason, load, r
     assert np.abs(f(x)[0].astype(int) - run_onnxruntime(proto, x=x)[0]).max() <= 1
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_formula_with_quantised_numbers_is_one_table(dtype, load, random):
+    x = random(2, 3, 20)
+    stored = {"s": F32(0.03), "z": dtype(100), "number": dtype(115), "half": F32(0.5)}
+    nodes = [
+        node("QuantizeLinear", "x s z", "q"),
+        node("DequantizeLinear", "q s z", "d"),
+        node("DequantizeLinear", "number s z", "n"),
+        node("Mul", "d n", "m"),
+        node("QuantizeLinear", "m s z", "mq"),
+        node("DequantizeLinear", "mq s z", "md"),
+        node("Add", "md half", "a"),
+        node("Mul", "a d", "p"),
+        node("QuantizeLinear", "p s z", "pq"),
+        node("DequantizeLinear", "pq s z"),
+    ]
+    proto = model(nodes, {"x": x}, stored)
+    f = load(proto).compile()
+    assert [step.op for step in f.steps(x)] == ["quantize", "lookup", "dequantize"]
+    assert f.verify(x).ok and relative_error(f(x), run_onnxruntime(proto, x=x)) < 0.01
+
+
 def test_ties_round_to_even_before_the_zero_point_is_added(load):
     x = F32(np.arange(-8, 8)).reshape(1, 1, 16)
     stored = {"one": F32(1), "two": F32(2), "zero": np.int8(0), "odd": np.int8(3)}

@@ -150,6 +150,50 @@ def test_outputs_whose_shapes_depend_on_data(load, rng):
     assert load(proto).quantize(pictures(rng, 8)).quantize_report.share_in_8_bits == 1
 
 
+def test_layers_after_a_shape_that_depends_on_data(load, rng):
+    nodes = [
+        node("ReduceMax", "x last", "top", keepdims=0),
+        node("Greater", "top one", "is_large"),
+        node("NonZero", "is_large", "places"),
+        node("Gather", "x places", "rows"),
+        node("MatMul", "rows w"),
+    ]
+    stored = {"w": weights(rng, 6, 5), "one": F32(1), "last": np.int64([1])}
+    proto = model(nodes, {"x": (20, 6)}, stored)
+    proto.graph.output[0].type.tensor_type.elem_type = onnx.TensorProto.FLOAT
+    report = load(proto).quantize(rng.standard_normal((16, 20, 6))).quantize_report
+    assert report.outputs[0].error < 0.03 and "without gradients" in repr(report)
+
+
+def test_what_runs_in_float_reads_the_floats(load, rng):
+    """The layer ignores a large channel, so its input's range clips that."""
+    w = weights(rng, 4, 4, 1, 1) * F32([0, 1, 1, 1]).reshape(4, 1, 1)
+    nodes = [node("Conv", "x w", "c"), node("Add", "c x", "sum"), node("Add", "c mask", "masked")]
+    nodes += [node("Softmax", "masked", "shares")]
+    stored = {"w": w, "mask": np.where(np.arange(10) < 2, -np.inf, 0).astype(F32)}
+    original = load(model(nodes, {"x": (1, 4, 12, 10)}, stored, "sum shares"))
+    report = original.quantize(
+        pictures(rng, 16) * F32([99, 1, 1, 1]).reshape(4, 1, 1)
+    ).quantize_report
+    assert report.outputs[0].error < 0.001 and report.outputs[1].error < 0.03
+
+
+def test_a_first_axis_that_is_time_is_not_split(load, rng):
+    nodes = [node("CumSum", "x first", "sums"), node("MatMul", "sums w")]
+    proto = model(nodes, {"x": ("t", 6)}, {"first": np.int64(0), "w": weights(rng, 6, 5)})
+    report = load(proto).quantize(rng.standard_normal((16, 30, 6))).quantize_report
+    assert (report.calibrated_on, report.checked_on) == (14, 2) and report.outputs[0].error < 0.1
+
+
+def test_with_7_bits_onnxruntimes_own_kernels_agree(load, saved, rng):
+    file = saved(load(mobile_network(rng)).quantize(pictures(rng, 16), reduce_range=True))
+    stored = [each for each in file.graph.initializer if each.data_type == onnx.TensorProto.INT8]
+    assert max(np.abs(onnx.numpy_helper.to_array(each)).max() for each in stored) == 63
+    (x,) = pictures(rng, 1)
+    fused = onnxruntime.InferenceSession(file.SerializeToString()).run(None, {"x": x})
+    assert relative_error(fused, run_onnxruntime(file, x=x)) < 0.02
+
+
 def test_progress_counts_up_and_can_stop_it(load, rng, capsys):
     original, calls = load(mobile_network(rng)), []
     original.quantize(pictures(rng, 4), progress=lambda done, total, _: calls.append((done, total)))

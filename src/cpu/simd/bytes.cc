@@ -408,7 +408,7 @@ void transpose(const Byte* from, Int from_pitch, Byte* to, Int to_pitch, Int row
   for (Int i = 0; i + 16 <= whole_rows; i += 16) {
     for (Int j = 0; j < whole_columns; j += 16) {
       // Four perfect shuffles of 16 rows transpose them.
-      std::array<hn::Vec<decltype(d)>, 16> block, shuffled;
+      std::array<hn::Vec<decltype(d)>, 16> block{}, shuffled{};
       for (int k = 0; k < 16; ++k) block[k] = hn::LoadU(d, from + (i + k) * from_pitch + j);
       for (int round = 0; round < 4; ++round, block = shuffled) {
         for (std::size_t k = 0; k < 8; ++k) {

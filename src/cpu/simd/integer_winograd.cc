@@ -64,8 +64,8 @@ void transform_input(const std::int16_t* x, Int row_pitch, Int channels, std::in
   auto* positions = reinterpret_cast<std::uint16_t*>(to);
   for_each_piece<std::uint16_t>(channels, [&](auto d, Int c) FALTUNG_INLINE {
     using Line = std::array<hn::Vec<decltype(d)>, kSide>;
-    Line line;
-    Line rows[kSide];
+    Line line{};
+    std::array<Line, kSide> rows{};
     for (int i = 0; i < kSide; ++i) {
       for (int j = 0; j < kSide; ++j)
         line[j] = hn::LoadU(d, from + i * row_pitch + j * channels + c);
@@ -90,8 +90,8 @@ void transform_output(const std::int32_t* from, Int pitch, Int columns, std::int
   const hn::ScalableTag<std::int32_t> with_sign;
   using V = hn::Vec<decltype(d)>;
   for (Int c = 0; c < columns; c += kLanes<std::int32_t>) {
-    std::array<V, kSide> line;
-    std::array<V, M> rows[kSide];
+    std::array<V, kSide> line{};
+    std::array<std::array<V, M>, kSide> rows{};
     for (int i = 0; i < kSide; ++i) {
       for (int j = 0; j < kSide; ++j)
         line[j] = hn::BitCast(d, hn::LoadU(with_sign, from + (i * kSide + j) * pitch + c));
