@@ -16,8 +16,8 @@ from .report import Record, Results, milliseconds, progress, table, times
 from .timing import Settings, relative_error
 from .worker import Failure, Guest, Worker
 
-TUNED_ON = "resnet18", "resnet50", "mobilenet_v3", "yolo11n"
-HELD_OUT = "efficientnet_b0", "regnet_y", "inception_v3", "dynunet", "vit_small"
+MAIN = "resnet18", "resnet50", "mobilenet_v3", "yolo11n"
+OTHERS = "efficientnet_b0", "regnet_y", "inception_v3", "dynunet", "vit_small"
 # One tie that rounds the other way changes more roundings in every later layer.
 TOLERANCE = 0.15
 
@@ -72,10 +72,10 @@ def run(settings: Settings, names: list[str]) -> Results:
     results = {}
     with ExitStack() as stack:
         workers = [stack.enter_context(Worker(library)) for library in LIBRARIES]
-        for name in names or TUNED_ON + HELD_OUT:
+        for name in names or MAIN + OTHERS:
             progress(name)
             results[name] = contest(name, workers, settings)
-    for heading, is_tuned in ("Network", True), ("Not used for tuning", False):
-        if cases := [case for name, case in results.items() if (name in TUNED_ON) == is_tuned]:
+    for heading, is_main in ("Network", True), ("Other networks", False):
+        if cases := [case for name, case in results.items() if (name in MAIN) == is_main]:
             report(heading, cases)
     return results

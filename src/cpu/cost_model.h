@@ -160,6 +160,8 @@ constexpr double kRequantize = 3, kStageByte = 0.1, kStagePair = 0.2;
 /// Most activations lie near their zero point. Up to this one, two of them seldom add up to more
 /// than 255. Beyond it, a product on limited pairs is this much slower.
 constexpr double kLowZero = 48, kManyExcesses = 3;
+/// Starting a segment of a Winograd product costs as much as this many groups of terms.
+constexpr Int kIntegerSegment = 3;
 /// The bytes of the pairs that a depthwise product copies at a time.
 constexpr Int kPairBytes = 64 << 10;
 /// One position of an integer Winograd tile, for a vector of inputs and for one of sums.

@@ -134,6 +134,24 @@ TEST_P(CpuIntegers, EveryChoiceGivesTheSumsOfAPlainLoop) {
   EXPECT_EQ(methods.size(), 4);
 }
 
+TEST_P(CpuIntegers, EveryChoiceAgreesWithTheReferenceOnAVolume) {
+  Rng rng(7);
+  const Tensor x = integers(rng, {2, 4, 7, 6, 5}, DType::uint8, 0, 255);
+  const Tensor w = integers(rng, {9, 5, 2, 3, 3}, DType::int8, -128, 127);
+  const Window window{Extents(3, 1), Extents(3, 1), Shape(3, 1), Shape(3, 1)};
+  const OpPtr op = make_op(Conv{ConvPass::forward,
+                                window,
+                                1,
+                                false,
+                                Algorithm::automatic,
+                                {},
+                                {Channels::last, Channels::last}});
+  const Tensor sums =
+      evaluate(integer_product(op, constant(x), full({}, 77, DType::uint8), constant(w)));
+  const std::span<const std::int32_t> expected = sums.values<std::int32_t>();
+  EXPECT_EQ(expect_sums(op, x, w, 77, {expected.begin(), expected.end()}).size(), 3);
+}
+
 TEST_P(CpuIntegers, TheLargestTermsDoNotSaturateOverALongSum) {
   Rng rng(2);
   constexpr Int kTerms = 65'792;  // 255 x 128 x 65,794 would overflow

@@ -116,6 +116,7 @@ def assert_within_ties(actual, expected):
         ("Conv", (1, 9, 5, 6, 7), (9, 1, 3, 3, 3), {"pads": [1] * 6, "group": 9}),
         ("Conv", (1, 4, 9, 9), (8, 1, 3, 3), {"group": 4, "dilations": [2, 3]}),
         ("Conv", (3, 32, 17, 19), (40, 32, 3, 3), {"auto_pad": "SAME_UPPER"}),
+        ("Conv", (2, 31, 9, 14, 13), (33, 31, 3, 3, 3), {"pads": [1] * 6}),
         ("ConvTranspose", (1, 6, 21), (6, 5, 4), {"strides": [2], "w_axis": 1}),
         ("ConvTranspose", (2, 6, 5, 4), (6, 2, 3, 3), {"strides": [2, 3], "group": 2, "w_axis": 1}),
         ("ConvTranspose", (1, 4, 3, 4, 5), (4, 3, 2, 2, 2), {"strides": [2] * 3, "w_axis": 1}),
