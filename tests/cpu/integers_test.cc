@@ -111,6 +111,7 @@ TEST_P(CpuIntegers, EveryChoiceGivesTheSumsOfAPlainLoop) {
   std::set<Method> methods;
   for (const Layer& layer : std::initializer_list<Layer>{{7, 9, 3, 5, 3, 1, 1},
                                                          {5, 11, 36, 83, 1},
+                                                         {12, 11, 8, 64, 1, 2, 1},
                                                          {9, 6, 20, 35, 3, 1, 1},
                                                          {9, 8, 35, 17, 3},
                                                          {11, 12, 8, 50, 3, 2, 1},

@@ -102,7 +102,7 @@ struct DirectPlan {
                           end = loops.limit_pairs(from, buffers.bytes + at, count, at, end);
                         });
     *end = {INT32_MAX, 0};
-    if (end == buffers.excesses) return;
+    if (end == buffers.excesses || tile.taps() == 1) return;
     const Int lines = ceil_div(staging.elements(tile), 64);
     std::int32_t entry = 0;
     for (Int line = 0; line < lines; ++line) {
@@ -125,6 +125,19 @@ struct DirectPlan {
   Extras list_extras(const Buffers& buffers, Int pixels) const {
     Extras extras;
     if (!limits_pairs || buffers.excesses[0].at == INT32_MAX) return extras;
+    if (conv.geometry.taps() == 1) {
+      // The rows follow each other, and so do their excesses.
+      const auto length = static_cast<std::int32_t>(4 * depth);
+      const simd::Excess* excess = buffers.excesses;
+      for (Int first = 0; first < pixels; first += kSumRows) {
+        for (; excess->at < (first + kSumRows) * length; ++excess) {
+          const auto at = static_cast<std::int32_t>(excess->at - first * length);
+          extras.groups.push_back({at / length, at % length / 4, excess->bytes});
+        }
+        extras.ends.push_back(extras.groups.size());
+      }
+      return extras;
+    }
     for (Int row = 0; row < pixels; ++row) {
       for (Int s = 0; s < segments; ++s) {
         const Int start = buffers.rows[row] + buffers.shifts[s];

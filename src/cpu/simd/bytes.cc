@@ -335,9 +335,11 @@ Excess* limit_pairs(const Byte* x, Byte* y, Int count, Int at, Excess* list) {
     if (HWY_LIKELY(hn::AllTrue(groups, is_zero))) continue;
     int32_t lanes[kLanes<int32_t>];
     hn::StoreU(excess, groups, lanes);
-    for (Int k = 0; k < kLanes<int32_t>; ++k) {
-      *list = {static_cast<int32_t>(at + i + 4 * k), lanes[k]};
-      list += lanes[k] != 0 ? 1 : 0;
+    std::uint64_t places = 0;
+    hn::StoreMaskBits(groups, hn::Not(is_zero), reinterpret_cast<Byte*>(&places));
+    for (; places != 0; places &= places - 1) {
+      const Int k = std::countr_zero(places);
+      *list++ = {static_cast<int32_t>(at + i + 4 * k), lanes[k]};
     }
   }
 #endif

@@ -18,6 +18,8 @@ constexpr Int kSums = kLanes<std::int32_t>;
 constexpr int kTileRows = 6;
 constexpr int kPanelVectors = HWY_TARGET <= HWY_AVX3 || HWY_TARGET == HWY_NEON ? 4 : 2;
 
+constexpr int kUsualVectors = std::min<int>(64 / kSums, 8);
+
 /// One panel's part of a product.
 struct PanelWork {
   const IntegerGemm& g;
@@ -125,20 +127,28 @@ class Family {
     return row;
   }
 
+  /// For as many columns from `column` on as the vectors hold. They are whole panels, or one.
   template <int Vectors>
-  HWY_INLINE static void add_extras(const PanelWork& work) {
+  HWY_NOINLINE static void add_extras(const IntegerGemm& g, Int column) {
     const hn::ScalableTag<std::int32_t> d;
-    std::int32_t* const first = work.g.sums + work.column;
-    const Int pitch = work.g.pitch;
-    const std::byte* const b = work.b;
-    for (const ExtraGroup extra : work.g.extras) {
-      for (int j = 0; j < Vectors; ++j) {
-        std::int32_t* sums = first + extra.row * pitch + j * kSums;
-        const Sums weights = load_b(b + (extra.group * Vectors + j) * kVectorOfB);
-        hn::StoreU(Dot(hn::LoadU(d, sums), hn::Set(d, extra.bytes), weights), d, sums);
+    constexpr int kWidth = std::min(Vectors, kPanelVectors);
+    const Int panel_bytes = g.segments * g.depth * kPanelVectors * kVectorOfB;
+    const std::byte* const first = g.b + column / (kPanelVectors * kSums) * panel_bytes;
+    std::int32_t* const all_sums = g.sums + column;
+    const Int pitch = g.pitch;
+    for (const ExtraGroup extra : g.extras) {
+      std::int32_t* sums = all_sums + extra.row * pitch;
+      const std::byte* b = first + extra.group * kWidth * kVectorOfB;
+      const Sums bytes = hn::Set(d, extra.bytes);
+      for (int j = 0; j < Vectors; ++j, sums += kSums) {
+        const Sums weights = load_b(b + j / kWidth * panel_bytes + j % kWidth * kVectorOfB);
+        hn::StoreU(Dot(hn::LoadU(d, sums), bytes, weights), d, sums);
       }
     }
   }
+
+  /// Whether one pass over the extra groups serves all the columns, as it mostly does.
+  static bool has_usual_width(const IntegerGemm& g) { return g.columns == kUsualVectors * kSums; }
 
   template <bool Depthwise, int Vectors = kPanelVectors>
   HWY_INLINE static void multiply_panel(PanelWork& work) {
@@ -149,7 +159,10 @@ class Family {
     Int row = multiply_tiles<Depthwise, kTileRows, Vectors>(work, 0);
     if (row + 4 <= work.g.row_count) row = multiply_tiles<Depthwise, 4, Vectors>(work, row);
     if (row < work.g.row_count) multiply_tiles<Depthwise, 1, Vectors>(work, row);
-    if constexpr (std::is_same_v<A, std::uint8_t>) add_extras<Vectors>(work);
+    if constexpr (std::is_same_v<A, std::uint8_t>) {
+      if (!work.g.extras.empty() && !has_usual_width(work.g))
+        add_extras<Vectors>(work.g, work.column);
+    }
   }
 
   template <bool Depthwise>
@@ -163,6 +176,9 @@ class Family {
     for (; work.column < g.columns; work.column += kPanel) {
       multiply_panel<Depthwise>(work);
       work.b += groups * kPanelVectors * kVectorOfB;
+    }
+    if constexpr (std::is_same_v<A, std::uint8_t>) {
+      if (has_usual_width(g)) add_extras<kUsualVectors>(g, 0);
     }
   }
 };
