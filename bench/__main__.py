@@ -3,7 +3,7 @@
   deployed [NETWORK...]   networks that people deploy, beside ONNX Runtime and OpenVINO
   int8 [NETWORK...]       the same in 8 bits, and beside Faltung's own float32
   accuracy [NETWORK...]   the error that quantising adds, beside ONNX Runtime's quantiser and NNCF
-  kinds [NETWORK...]      deployed networks' time by kind of step, against each kind's limit; no peer
+  kinds [NETWORK...]      deployed networks' time by kind of step, over each kind's limit; no peer
   widths                  a text recogniser on 100 new widths, beside ONNX Runtime
   attention               its time and memory at two lengths; no peer
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN

@@ -45,8 +45,11 @@ TEST_P(GpuCase, GivesTheCpusResults) {
   const std::vector<Tensor> actual =
       run_on(open_gpu([](gpu::Target& /*target*/) {}), graph, arguments);
   const std::vector<Tensor> expected = run_on(cpu::open({}), graph, arguments);
+  // A tie between two 8-bit values may round either way. The selftest checks those steps one by
+  // one.
+  const double tolerance = GetParam().name.starts_with("int8 ") ? 2e-2 : 2e-5;
   for (std::size_t i = 0; i < actual.size(); ++i)
-    EXPECT_TRUE(close(actual[i], expected[i], 2e-5)) << GetParam().name << ", output " << i;
+    EXPECT_TRUE(close(actual[i], expected[i], tolerance)) << GetParam().name << ", output " << i;
 }
 
 std::vector<KernelCase> small_cases() {

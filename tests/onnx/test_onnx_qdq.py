@@ -11,6 +11,7 @@ from quantized_models import layers_in_float, mobile_network, pictures, relative
 import faltung as ft
 
 F32 = np.float32
+STEPS = F32(0.03), np.uint8(120)
 
 
 class Reader(quantization.CalibrationDataReader):
@@ -86,7 +87,7 @@ def test_strict_math_computes_in_float_and_says_so(by_onnxruntime, load, rng):
     assert "uint8 by int8 with int32 sums" in loaded.compile().explain(x)
 
 
-def qdq_layer(op, x, w, *, x_steps=(F32(0.03), np.uint8(120)), w_axis=0, w_zero=0, **attributes):
+def qdq_layer(op, x, w, *, x_steps=STEPS, w_axis=0, w_zero=0, **attributes):
     """A layer between pairs, whose weights have a scale for each position of an axis."""
     count = w.shape[w_axis]
     stored = {"xs": x_steps[0], "xz": x_steps[1], "w": w, "wz": np.full(count, w_zero, w.dtype)}
