@@ -9,7 +9,7 @@ namespace faltung::quantizer {
 namespace {
 
 template <class T>
-T attribute_or(const onnx::Node& node, const std::string& name, T otherwise) {
+T attribute_or(const onnx::Node& node, const std::string& name, const T& otherwise) {
   const auto found = node.attributes.find(name);
   const T* value = found != node.attributes.end() ? std::get_if<T>(&found->second) : nullptr;
   return value != nullptr ? *value : otherwise;

@@ -87,8 +87,8 @@ class Network {
   void fold_batch_norms();
   /// A stored float32 value, perhaps transposed; otherwise nothing.
   Tensor stored(const std::string& value) const;
-  std::optional<Layer> as_layer(std::size_t node) const;
-  Role classify(std::size_t node) const;
+  std::optional<Layer> as_layer(std::size_t i) const;
+  Role classify(std::size_t i) const;
 
   onnx::Graph graph_;
   std::map<std::string, std::size_t> producers_;

@@ -202,9 +202,10 @@ IntegerAlgorithm integer_winograd(const IntegerConv& conv, const simd::IntegerGe
     const auto inputs = static_cast<double>(product(plan->input_tiles_of(size)) *
                                             loop_steps(plan->depth, plan->config.lanes));
     const auto outputs = static_cast<double>(tiles * ceil_div(f.outputs, plan->config.lanes));
-    return integer_gemm_cycles(plan->config, tiles, f.outputs,
-                               plan->planes * (plan->depth + cost::kIntegerSegment),
-                               groups * positions) +
+    // The whole layer's weights decide how many come from memory, not this task's share of them.
+    return share * integer_gemm_cycles(plan->config, tiles, f.outputs,
+                                       plan->planes * (plan->depth + cost::kIntegerSegment),
+                                       static_cast<double>(f.groups) * positions) +
            std::max(groups, 1.0) * inputs * positions * cost::kIntegerInput +
            groups * outputs *
                (positions * cost::kIntegerOutput +

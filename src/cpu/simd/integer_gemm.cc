@@ -138,7 +138,7 @@ class Family {
     const Int pitch = g.pitch;
     for (const ExtraGroup extra : g.extras) {
       std::int32_t* sums = all_sums + extra.row * pitch;
-      const std::byte* b = first + extra.group * kWidth * kVectorOfB;
+      const std::byte* b = first + Int{extra.group} * kWidth * kVectorOfB;
       const Sums bytes = hn::Set(d, extra.bytes);
       for (int j = 0; j < Vectors; ++j, sums += kSums) {
         const Sums weights = load_b(b + j / kWidth * panel_bytes + j % kWidth * kVectorOfB);
