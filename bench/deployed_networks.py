@@ -1,7 +1,6 @@
 """Networks that people deploy, with random weights unless they come as ONNX files."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import distribution
 from pathlib import Path
@@ -11,7 +10,7 @@ import torch
 import torchvision
 
 from .models import BUILD
-from .networks import Network
+from .networks import NETWORKS, Network, from_timm
 
 
 @dataclass(frozen=True)
@@ -39,20 +38,6 @@ class OneResult(torch.nn.Module):  # type: ignore[name-defined, misc, unused-ign
         return self.network(x)[self.key]
 
 
-def from_timm(name: str) -> Callable[[], Any]:
-    def build() -> Any:
-        import timm
-
-        module = timm.create_model(name)
-        # timm starts the last norm of each residual branch at zero, which would hide the branch.
-        for layer in module.modules():
-            if isinstance(layer, torch.nn.BatchNorm2d):
-                torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
-        return module
-
-    return build
-
-
 def yolo() -> Any:
     # Otherwise the package looks for the internet, and keeps its settings in the user's home.
     os.environ |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(BUILD)}
@@ -65,12 +50,6 @@ def segformer() -> Any:
     from segmentation_models_pytorch import Segformer
 
     return Segformer("mit_b0", encoder_weights=None, classes=19)
-
-
-def dynunet() -> Any:
-    from monai.networks.nets import DynUNet
-
-    return DynUNet(3, 1, 2, [3] * 4, [1, 2, 2, 2], [2, 2, 2], filters=[16, 32, 64, 128])
 
 
 def whisper_encoder() -> Any:
@@ -95,12 +74,12 @@ TUNED_ON: dict[str, Network | Packaged] = {
     "resnet18": Network("ResNet-18", from_timm("resnet18")),
     "resnet50": Network("ResNet-50", from_timm("resnet50")),
     "mobilenet_v3": Network("MobileNetV3", from_timm("mobilenetv3_large_100")),
-    "efficientnet_b0": Network("EfficientNet-B0", from_timm("efficientnet_b0")),
+    "efficientnet_b0": NETWORKS["efficientnet_b0"],
     "densenet121": Network("DenseNet-121", torchvision.models.densenet121),
-    "vit_small": Network("ViT-S", from_timm("vit_small_patch16_224")),
+    "vit_small": NETWORKS["vit_small"],
     "yolo11n": Network("YOLO11n", yolo, (3, 640, 640)),
     "segformer_b0": Network("SegFormer-B0", segformer, (3, 512, 512)),
-    "dynunet": Network("DynUNet", dynunet, (1, 64, 64, 64)),
+    "dynunet": NETWORKS["dynunet"],
     "whisper_encoder": Network("Whisper's encoder", whisper_encoder, (80, 3000)),
     "text_detector": Packaged("Text detector", "ch_PP-OCRv4_det_infer.onnx", (1, 3, 736, 960)),
     "text_recogniser": Packaged("Text recogniser", "ch_PP-OCRv4_rec_infer.onnx", (6, 3, 48, 320)),

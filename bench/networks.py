@@ -75,6 +75,26 @@ def unet(rank: int, in_channels: int, width: int) -> Any:
     return nn.Sequential(Level(in_channels, width, middle), conv(width, 2, 1))
 
 
+def from_timm(name: str) -> Callable[[], Any]:
+    def build() -> Any:
+        import timm
+
+        module = timm.create_model(name)
+        # timm starts the last norm of each residual branch at zero, which would hide the branch.
+        for layer in module.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                torch.nn.init.uniform_(layer.weight, 0.5, 1.5)
+        return module
+
+    return build
+
+
+def dynunet() -> Any:
+    from monai.networks.nets import DynUNet
+
+    return DynUNet(3, 1, 2, [3] * 4, [1, 2, 2, 2], [2, 2, 2], filters=[16, 32, 64, 128])
+
+
 NETWORKS = {
     "resnet18": Network("ResNet-18", torchvision.models.resnet18),
     "resnet50": Network("ResNet-50", torchvision.models.resnet50),
@@ -84,9 +104,13 @@ NETWORKS = {
     "unet2d": Network("U-Net 2-D", partial(unet, 2, 3, 32), (3, 256, 256), training_batch=1),
     "unet3d": Network("U-Net 3-D", partial(unet, 3, 1, 16), (1, 64, 64, 64), training_batch=1),
     "small_cnn": Network("Small CNN", small_cnn, (1, 28, 28), training_batch=128),
+    "efficientnet_b0": Network("EfficientNet-B0", from_timm("efficientnet_b0")),
+    "vit_small": Network("ViT-S", from_timm("vit_small_patch16_224")),
+    "dynunet": Network("DynUNet", dynunet, (1, 64, 64, 64), training_batch=2),
 }
 DEFAULT = ["resnet18", "resnet50", "vgg16", "mobilenet_v2", "convnext_tiny", "unet2d", "unet3d"]
-DEFAULT_TRAINING = ["small_cnn", "resnet18", "mobilenet_v2", "unet3d"]
+DEFAULT_TRAINING = ["small_cnn", "resnet18", "resnet50", "mobilenet_v2", "efficientnet_b0"]
+DEFAULT_TRAINING += ["vit_small", "unet3d", "dynunet"]
 
 
 def without_dropout(module: Any) -> Any:

@@ -11,7 +11,11 @@ from .timing import Settings
 from .worker import Guest, Worker
 
 TURN_SECONDS = 0.3
-PYTORCH_MODES = "eager", "eager, channels-last", "compile, channels-last"
+PYTORCH_MODES = [
+    mode + heap
+    for mode in ("eager", "eager, channels-last", "compile, channels-last")
+    for heap in ("", ", kept heap")
+]
 
 
 def contest(name: str, settings: Settings) -> Record:

@@ -1,5 +1,6 @@
 """PyTorch. Channels-last modes get their operands in that layout, and leave their results in it."""
 
+import ctypes
 from typing import Any
 
 import numpy as np
@@ -51,7 +52,16 @@ def inference(model: Model, threads: int, mode: str) -> Run:
     return run
 
 
+def keep_heap() -> None:
+    """glibc gives large blocks back to the system, and the next step faults their pages in anew."""
+    trim_threshold, most_mappings = -1, -4
+    for option, value in (trim_threshold, -1), (most_mappings, 0):
+        ctypes.CDLL(None).mallopt(option, value)
+
+
 def training(model: Model, threads: int, mode: str) -> Run:
+    if "kept heap" in mode:
+        keep_heap()
     torch.set_num_threads(threads)
     images, labels = tensor(model.input(), mode), torch.from_numpy(model.labels())
     module = without_dropout(restore(model)).to(memory_format=layout(mode, images.ndim))

@@ -85,6 +85,14 @@ constexpr Int kShortestRun = 16;
 /// take this many times the size of L2.
 constexpr Int kFewPixels = 256, kSmallTileCopy = 8;
 
+// Fused layers.
+
+/// Computing one input of a layer, as with a norm and its activation.
+constexpr double kPrologue = 0.6;
+/// The tiles of a layer decide the order of its reduction's sums, so they are cut for this many
+/// threads, whatever the real number.
+constexpr int kReducingThreads = 8;
+
 // Depthwise convolution and pooling.
 
 /// The pixels of an output tile, whose table of pointers should stay in L1, and of one that is

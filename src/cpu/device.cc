@@ -43,11 +43,27 @@ Kernel integer_product_kernel(const Request& request) {
   return integer_kernel(request, integer_choices(request)[0]);
 }
 
+Kernel fused_layer_kernel(const Request& request) {
+  const FusedLayer& op = *as<FusedLayer>(request.node);
+  const auto [prologue, layer, reduction] = op.parts(request.node.inputs);
+  const Request own{layer.node(), request.placement, request.threads, request.math, &request.node};
+  Kernel kernel = as<Pool>(layer) ? pool_kernel(own) : any_conv_kernel(own);
+  kernel.row_kernel.reset();
+  return kernel;
+}
+
+bool is_elementwise_region(const Node& node) {
+  const auto* joint = as<JointRegion>(node);
+  return joint != nullptr ? !joint->reduce : as<Region>(node) != nullptr;
+}
+
 /// Every kernel.
 constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_one_of<Conv>, any_conv_kernel},
     {is_one_of<Matmul>, matmul_kernel},
-    {is_one_of<Region, JointRegion>, region_kernel},
+    {is_one_of<FusedLayer>, fused_layer_kernel},
+    {is_elementwise_region, region_kernel},
+    {suits_column_sums, column_sums_kernel},
     {is_one_of<Reduce, ReducedRegion>, reduce_kernel},
     {is_on_floats<Pool>, pool_kernel},
     {is_on_floats<MaxPoolGrad>, max_pool_grad_kernel},
@@ -120,6 +136,7 @@ class Cpu final : public Device {
     const auto* fused = as<WithEpilogue>(node);
     const bool is_loaded =
         fused != nullptr ? operand >= fused->first_program_operand() : region_of(node) != nullptr;
+    if (as<JointRegion>(node) && as<JointRegion>(node)->reduce) return false;
     if (is_loaded) {
       // The result may get a pitch too, and fewer regions can do with both.
       Placement placement{.fixed = {},

@@ -16,9 +16,10 @@ class NodeEpilogue {
       residual_pitch_ = request.placement.pitch_of(fused_.residual_operand());
   }
 
-  /// The operand that is the residual.
-  std::optional<std::size_t> residual() const {
-    return fused_.has_residual ? std::optional(fused_.residual_operand()) : std::nullopt;
+  /// As in Kernel: the residual.
+  std::vector<std::size_t> overwrites() const {
+    return fused_.has_residual ? std::vector{fused_.residual_operand()}
+                               : std::vector<std::size_t>();
   }
   /// As in Placement.
   Int pitch() const { return pitch_; }

@@ -4,6 +4,7 @@
 #include "cpu/cost_model.h"
 #include "cpu/simd/kernels.h"
 #include "cpu/threads.h"
+#include "passes/fused.h"
 #include "runtime/device.h"
 
 namespace faltung::cpu {
@@ -14,6 +15,8 @@ struct Request {
   const Placement& placement;
   Threads threads;
   Math math;
+  /// The FusedLayer whose layer the node is, if any. The kernel is launched on that one's operands.
+  const Node* whole = nullptr;
 
   Extents shape() const { return to_extents(node.type.shape); }
   DType dtype() const { return node.type.dtype; }
@@ -33,6 +36,7 @@ Kernel region_kernel(const Request& request);
 Kernel concat_kernel(const Request& request);
 Kernel pad_kernel(const Request& request);
 Kernel reduce_kernel(const Request& request);
+Kernel column_sums_kernel(const Request& request);
 Kernel arg_reduce_kernel(const Request& request);
 Kernel scan_kernel(const Request& request);
 Kernel gather_kernel(const Request& request);
@@ -51,6 +55,7 @@ bool suits_attention(const Node& node);
 bool suits_softmax(const Node& node);
 bool suits_layer_norm(const Node& node);
 bool suits_moments(const Node& node);
+bool suits_column_sums(const Node& node);
 bool suits_resample(const Node& node);
 bool suits_quantize(const Node& node);
 bool suits_byte_pool(const Node& node);

@@ -151,7 +151,7 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
           .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack},
           .row_kernel = by_rows,
-          .overwrites = epilogue->residual()};
+          .overwrites = epilogue->overwrites()};
 }
 
 /// T is unsigned, so that sums wrap.

@@ -53,7 +53,7 @@ Kernel moments_kernel(const Request& request) {
       const Int outer = i / across / down;
       float* sums = parts + 2 * block * results + outer * n.inner + column;
       moments(x + (outer * n.length + block * height) * n.inner + column, rows_of(block), n.inner,
-              std::min(width, n.inner - column), sums, sums + results);
+              std::min(width, n.inner - column), 0, sums, sums + results);
     }
   };
   const auto join = [=](const float* parts, float* y, Int begin, Int end) {

@@ -48,8 +48,10 @@ std::optional<PlacedRegion> PlacedRegion::of(const Node& node, const Placement& 
   if (region == nullptr) return {};
 
   PlacedRegion placed{region->shape, {}, region->code, {}, {}};
-  if (const auto* joint = as<JointRegion>(node)) {
+  const auto* joint = as<JointRegion>(node);
+  if (joint != nullptr) {
     placed.results = joint->results;
+    placed.sums = joint->reduce.has_value();
   } else if (!as<ReducedRegion>(node)) {
     placed.results = {region->last_register()};
   }
@@ -68,8 +70,15 @@ std::optional<PlacedRegion> PlacedRegion::of(const Node& node, const Placement& 
     if (!add(placed.loads, operand, region->loads[i])) return {};
   }
   Strided store = Strided::compact(region->shape);
-  for (std::size_t k = 0; k < placed.results.size(); ++k, store.offset += product(store.shape)) {
+  Int each = product(store.shape);
+  if (placed.sums) {
+    const int last = joint->reduce->axes.back();
+    each = store.strides[last];
+    std::fill_n(store.strides.begin(), last + 1, 0);
+  }
+  for (int k = 0; k < std::ssize(placed.results); ++k, store.offset += each) {
     if (!add(placed.stores, Access::kResult, store)) return {};
+    placed.stores[k].part = k;
   }
   merge_all_axes(placed);
   return placed;

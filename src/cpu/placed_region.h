@@ -15,8 +15,11 @@ struct PlacedRegion {
     DType dtype;
     Int offset;
     Extents strides;
+    /// Which of the results it is.
+    int part = 0;
 
     Address address(const Launch& launch) const {
+      if (operand == kResult && !launch.parts.empty()) return launch.parts[part];
       return (operand == kResult ? launch.out : launch.in[operand]) + offset * item_size(dtype);
     }
   };
@@ -28,6 +31,8 @@ struct PlacedRegion {
   /// The registers that are stored, and where.
   std::vector<int> results;
   std::vector<Access> stores;
+  /// Whether the results are added to the stores, which each hold one row of sums.
+  bool sums = false;
 
   /// The region of a node, or the program in its epilogue. Nothing if it has none, or if the rows
   /// of a pitched operand or result are not rows of the region. Missing pitches are 0.

@@ -59,15 +59,21 @@ Kernel region_kernel(const Request& request) {
                        .scratch_bytes = each};
   for (const PlacedRegion::Access& load : placed.loads)
     row_kernel.reads_in_order.push_back(is_compact(load, placed.shape) && load.offset == 0);
+  std::vector<std::size_t> overwrites;
+  for (std::size_t i = 0; i < placed.loads.size() && placed.results.size() == 1; ++i) {
+    if (row_kernel.reads_in_order[i] && placed.loads[i].dtype == request.dtype())
+      overwrites.push_back(i);
+  }
   return {.run =
               [=](const Launch& launch) {
                 threads.for_each(tasks, [&](Int task, int worker) {
-                  compute({launch.in, launch.out, launch.scratch + worker * each},
+                  compute({launch.in, launch.out, launch.scratch + worker * each, launch.parts},
                           {task * run, std::min(total, (task + 1) * run)});
                 });
               },
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
-          .row_kernel = placed.results.size() == 1 ? std::optional(row_kernel) : std::nullopt};
+          .row_kernel = placed.results.size() == 1 ? std::optional(row_kernel) : std::nullopt,
+          .overwrites = overwrites};
 }
 
 }  // namespace faltung::cpu

@@ -89,9 +89,8 @@ Program Program::of(const PlacedRegion& placed) {
     types.push_back(step.dtype);
   }
   for (std::size_t i = 0; i < placed.results.size(); ++i) {
-    program.result_item = item_size(placed.stores[i].dtype);
-    program.code[placed.results[i] - placed.loads.size()].result =
-        placed.stores[i].offset * program.result_item;
+    program.result = placed.stores[i];
+    program.code[placed.results[i] - placed.loads.size()].result = program.result;
   }
   assign_slots(program);
   return program;
@@ -129,6 +128,9 @@ const std::byte* Strips::compute(Int first, Int count) const {
   std::size_t reg = 0;
   for (; reg < program_.loads.size(); ++reg) registers_[reg] = fetch(reg, first, count);
   const bool in_cache = program_.loads[0].operand == Load::kResult;
+  const Int item = program_.result ? item_size(program_.result->dtype) : 0;
+  const std::byte* out =
+      program_.result ? program_.result->address(launch_).as<std::byte>() + first * item : nullptr;
   std::byte* result = nullptr;
   for (const Program::Instruction& instruction : program_.code) {
     // Only the first loop to touch an operand waits for memory, and nothing would be fetched
@@ -139,12 +141,10 @@ const std::byte* Strips::compute(Int first, Int count) const {
     for (std::size_t i = in_cache ? 1 : 0; i < program_.loads.size(); ++i) {
       if (program_.loads[i].contiguous) prefetch(registers_[i], from, to, program_.loads[i].item);
     }
-    result = slot(reg);
-    if (const Int item = program_.result_item; item > 0) {
-      std::byte* out = launch_.out.as<std::byte>() + first * item;
-      if (instruction.result) result = out + *instruction.result;
-      if (!in_cache) prefetch(out, from, to, item);
-    }
+    result = instruction.result
+                 ? instruction.result->address(launch_).as<std::byte>() + first * item
+                 : slot(reg);
+    if (out != nullptr && !in_cache) prefetch(out, from, to, item);
     const auto [a, b, c] = instruction.arguments;
     if (instruction.loop != nullptr) {
       instruction.loop(registers_[a], registers_[b], registers_[c], result, count);

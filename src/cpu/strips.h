@@ -24,8 +24,8 @@ struct Program {
     simd::Loop loop;
     DType from, to;
     std::array<int, 3> arguments;
-    /// If its value is a result, the bytes from the first result to that one.
-    std::optional<Int> result{};
+    /// Where its value goes, if that is a result.
+    std::optional<PlacedRegion::Access> result{};
   };
 
   Extents shape;
@@ -34,8 +34,8 @@ struct Program {
   /// The strip of scratch that holds each register.
   std::vector<int> slots;
   int slot_count = 0;
-  /// The bytes of an element of the results; 0 if nothing is stored.
-  Int result_item = 0;
+  /// The last result, if any is stored.
+  std::optional<PlacedRegion::Access> result{};
 
   /// The results must be compact.
   static Program of(const PlacedRegion& placed);

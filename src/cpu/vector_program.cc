@@ -105,6 +105,11 @@ std::optional<std::vector<VectorOp>> assemble(const PlacedRegion& placed) {
   std::vector<VectorOp> code;
   std::vector<int> places = axis_range(0, static_cast<int>(last_read.size()));
   std::array<int, VectorOp::kTemporaries> needed_until{};
+  const Code keep = placed.sums ? Code::accumulate : Code::store;
+  for (int k = 0; k < std::ssize(placed.results); ++k) {
+    if (placed.results[k] < loads)
+      code.insert(code.end(), {{Code::load, placed.results[k]}, {keep, loads + k}});
+  }
   for (int i = 0; i < std::ssize(steps); ++i) {
     auto [op, held, others] = steps[i];
     if (held != previous(i)) code.push_back({Code::load, places[held]});
@@ -112,7 +117,7 @@ std::optional<std::vector<VectorOp>> assemble(const PlacedRegion& placed) {
     code.push_back(op);
     const int reg = loads + i;
     for (int k = 0; k < std::ssize(placed.results); ++k) {
-      if (placed.results[k] == reg) code.push_back({Code::store, loads + k});
+      if (placed.results[k] == reg) code.push_back({keep, loads + k});
     }
     if (last_read[reg] < 0) continue;
     auto* free = std::ranges::find_if(needed_until, [&](int until) { return until <= i; });

@@ -46,6 +46,9 @@ class DeviceMemory {
   virtual void download(Address from, void* to, Int bytes) const = 0;
   virtual void copy(Address from, Address to, Int bytes) const = 0;
 
+  /// How many tensors share the memory of this one; 0 if that is the caller's.
+  static Int sharers(const Tensor& tensor) { return tensor.data_.use_count(); }
+
   bool holds(const Tensor& tensor) const { return &of(tensor) == this; }
   /// The values in this memory; the tensor itself if they are here.
   Tensor fetch(const Tensor& tensor) const;

@@ -10,7 +10,7 @@
 
 namespace faltung {
 
-/// A parameter's value, on the device that made it. A value is never written again once stored.
+/// A parameter's value, on the device that made it. A value that anyone can see is never written.
 class Variable {
  public:
   using Stores = std::vector<std::pair<Variable*, Tensor>>;
@@ -31,9 +31,12 @@ class Variable {
   static void store(Stores stores);
 
  private:
+  friend class Overwrite;
+
   std::function<Tensor()> initial_;
   Tensor value_;
   std::atomic<std::int64_t> version_ = 0;
+  bool is_claimed_ = false;
 };
 
 /// While it lives, its thread reads all variables as they were when it began. Nobody waits for
@@ -59,6 +62,7 @@ class Snapshot {
 
  private:
   friend class Variable;
+  friend class Overwrite;
   struct Replaced {
     Tensor value;
     std::int64_t version;
@@ -68,6 +72,28 @@ class Snapshot {
   /// That of the last store before it.
   std::int64_t version_;
   std::map<const Variable*, Replaced> replaced_;
+};
+
+/// The right to write new values over the old ones, which saves memory for a second copy. While it
+/// lives, other threads that load or store these variables wait, so it should be brief.
+class Overwrite {
+ public:
+  /// `values` are what this thread has loaded from the variables. It claims none of them if another
+  /// Snapshot lives, since that may still want the old values.
+  Overwrite(std::vector<Variable*> variables, std::span<const Tensor> values);
+  ~Overwrite();
+  Overwrite(const Overwrite&) = delete;
+  Overwrite& operator=(const Overwrite&) = delete;
+
+  explicit operator bool() const { return !variables_.empty(); }
+  /// Whether no one else can see that value's memory.
+  bool may_write(std::size_t i) const { return *this && is_private_[i]; }
+  /// Swaps these with the variables' values.
+  void store(std::span<Tensor> values) const;
+
+ private:
+  std::vector<Variable*> variables_;
+  std::vector<bool> is_private_;
 };
 
 }  // namespace faltung

@@ -42,8 +42,9 @@ struct Readers {
 };
 
 /// For each elementwise node, the root of its region: a node joins a region if nothing outside
-/// reads it. The root is null for a cheap node that each of several regions computes for itself.
-NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassContext& context) {
+/// reads it. The root is null for a node that each of several regions computes for itself.
+NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const NodeSet& repeated,
+                           const PassContext& context) {
   NodeMap<Readers> readers(order.size());
   for (const Expr& output : outputs) readers[&output.node()] = {nullptr, false};
   NodeMap<const Node*> roots;
@@ -51,7 +52,10 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
   for (std::size_t i = order.size(); i-- > 0;) {
     const Node& node = order[i].node();
     const Node* root = nullptr;
-    if (is_elementwise(order[i])) {
+    const bool repeats = repeated.contains(&node);
+    if (repeats) {
+      roots[&node] = nullptr;
+    } else if (is_elementwise(order[i])) {
       const auto [region, only_regions] = readers.at(&node);
       const bool joins = region != nullptr ? sizes[region].has_room_for(order[i])
                                            : only_regions && is_cheap(order[i]);
@@ -65,19 +69,21 @@ NodeMap<const Node*> group(const Exprs& order, const Exprs& outputs, const PassC
     }
     for (const Expr& input : node.inputs) {
       Readers& entry = readers.emplace(&input.node(), {root, true}).first;
-      entry = {entry.region == root ? root : nullptr, entry.only_regions && root != nullptr};
+      entry = {entry.region == root ? root : nullptr,
+               entry.only_regions && (root != nullptr || repeats)};
     }
   }
   return roots;
 }
 
-Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const NodeMap<View>& views) {
+Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const NodeMap<View>& views,
+                  int repeat = 0) {
   const auto outside = [&](const Expr& x) {
     const Node* const* found = roots.find(&x.node());
     return found == nullptr || (*found != nullptr && *found != &root.node());
   };
   const Exprs members = topological_order({root}, outside);
-  Region region{extents(root), {}, {}, "elementwise"};
+  Region region{extents(root), {}, {}, "elementwise", repeat};
   Exprs operands;
   NodeMap<int> registers;
   const auto define = [&](const Expr& x) {
@@ -105,15 +111,25 @@ Expr build_region(const Expr& root, const NodeMap<const Node*>& roots, const Nod
 
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
   const Exprs order = topological_order(outputs);
-  const NodeMap<const Node*> roots = group(order, outputs, context);
+  const NodeSet repeated = values_to_repeat(order, outputs, context);
+  const NodeMap<const Node*> roots = group(order, outputs, repeated, context);
   const NodeMap<int> uses = count_uses(order, outputs);
   // Each value both ways. The form in memory is dropped again unless some kernel asks for it.
   NodeMap<View> views(order.size());
   NodeMap<Expr> in_memory(order.size());
+  int repeats = 0;
+  // An operand for one kernel, which gets a region of its own if the value is repeated.
+  const auto operand_for = [&](const Expr& x) {
+    const Expr& source = as<Reshape>(x) ? operand(x) : x;
+    if (!repeated.contains(&source.node())) return in_memory.at(&x.node());
+    const NameScope scope(source.name());
+    const Expr region = build_region(source, roots, views, ++repeats);
+    return source.is(x) ? region : with_inputs(x, {region});
+  };
   for (const Expr& x : order) {
     const Node& node = x.node();
     const Node* const* root = roots.find(&node);
-    if (root != nullptr && *root != &node) continue;
+    if (root != nullptr && *root != &node && !repeated.contains(&node)) continue;
     const NameScope scope(x.name());
     std::optional<View> view;
     if (root == nullptr && node.inputs.size() == 1) {
@@ -124,12 +140,17 @@ Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context) {
       stored = build_region(x, roots, views);
     } else if (view && !as<Reshape>(x)) {
       stored = Region::copy(view->base, view->access, view->label);
-    } else if (as<Reduce>(x) && is_elementwise(operand(x)) && uses.at(&operand(x).node()) == 1 &&
+    } else if (as<Reduce>(x) && is_elementwise(operand(x)) &&
+               (uses.at(&operand(x).node()) == 1 || repeated.contains(&operand(x).node())) &&
                context.trace.allow("fuse_reduction", x.name())) {
       const Expr& region = in_memory.at(&operand(x).node());
       stored = make(ReducedRegion{*as<Reduce>(x), *as<Region>(region)}, region.node().inputs);
-    } else {
+    } else if (as<Reshape>(x)) {
       stored = with_inputs(x, lookup(in_memory, node.inputs));
+    } else {
+      Exprs operands;
+      std::ranges::transform(node.inputs, std::back_inserter(operands), operand_for);
+      stored = with_inputs(x, std::move(operands));
     }
     views[&node] = view ? *std::move(view) : View{stored, Strided::compact(extents(x))};
   }

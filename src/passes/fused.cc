@@ -3,6 +3,7 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include "functions/norm.h"
 #include "ops/conv.h"
 #include "ops/map.h"
 
@@ -46,6 +47,18 @@ Exprs Region::registers(Operands in) const {
 
 double Region::flops(const Node& /*node*/) const {
   return static_cast<double>(product(shape)) * static_cast<double>(code.size());
+}
+
+std::optional<JointRegion> JointRegion::of(const Node& node) {
+  if (const auto* joint = as<JointRegion>(node)) return *joint;
+  if (const auto* region = as<Region>(node); region != nullptr && !region->code.empty())
+    return JointRegion{*region, {region->last_register()}, {}};
+  if (const auto* reduced = as<ReducedRegion>(node))
+    return JointRegion{reduced->region, {reduced->region.last_register()}, reduced->reduce};
+  const auto* reduce = as<Reduce>(node);
+  if (reduce == nullptr) return {};
+  const Extents shape = extents(node.inputs[0]);
+  return JointRegion{{shape, {Strided::compact(shape)}, {}, "elementwise"}, {0}, *reduce};
 }
 
 std::string JointRegion::attributes() const {
@@ -127,6 +140,44 @@ Expr OnViews::plain(Operands in) const {
 
 Strided OnViews::result(const Extents& stored) const {
   return {0, permuted(compact_strides(stored), inverse(order)), permuted(stored, inverse(order))};
+}
+
+std::optional<AroundAxis> summed_run(const Node& node) {
+  if (const auto* moments = as<Moments>(node)) return moments->around(node.inputs[0]);
+  const std::optional<JointRegion> joint = JointRegion::of(node);
+  if (!joint || !joint->reduce || joint->reduce->op != Scalar::add) return {};
+  const Axes& axes = joint->reduce->axes;
+  const Extents& shape = joint->region.shape;
+  if (axes.empty() || product(shape) == 0) return {};
+  const Int outer = around_axis(shape, axes.front()).outer;
+  const Int inner = around_axis(shape, axes.back()).inner;
+  const Int length = product(permuted(shape, axes));
+  if (outer * length * inner != product(shape)) return {};
+  return AroundAxis{outer, length, inner};
+}
+
+FusedLayer::Parts FusedLayer::parts(Operands in) const {
+  Parts result;
+  Exprs own(in.begin(), in.begin() + static_cast<Int>(layer_operands));
+  const auto rest = in.begin() + static_cast<Int>(first_reduction_operand());
+  if (prologue) own[0] = result.prologue = make(*prologue, {in.begin() + std::ssize(own), rest});
+  result.layer = make_node(layer, std::move(own));
+  if (!reduction) return result;
+  Exprs read(rest, in.end());
+  read.insert(read.begin() + static_cast<Int>(reduced_operand), result.layer);
+  result.reduction = make_node(reduction, std::move(read));
+  return result;
+}
+
+std::string FusedLayer::attributes() const {
+  return text("{}{}{}", prologue ? text("of {}; ", prologue->attributes()) : "",
+              layer->attributes(), reduction ? text("; then {}", reduction->name()) : "");
+}
+
+Expr FusedLayer::expand(Operands in) const {
+  const Parts all = parts(in);
+  if (!reduction) return all.layer;
+  return make(Concat{0}, {all.layer.reshape({-1}), all.reduction.reshape({-1})});
 }
 
 const Op& bare_op(const Node& node) {

@@ -36,6 +36,9 @@ struct Region {
   std::vector<Instruction> code;
   /// "elementwise", or for a region without code, the movement that it is.
   std::string label;
+  /// Above 0 if it computes a value again for one reader, so that the value need not be kept. Each
+  /// such region has its own number, or they would be merged.
+  int repeat = 0;
 
   /// A region that only copies x, through a view.
   static Expr copy(const Expr& x, Strided view, std::string label);
@@ -77,6 +80,9 @@ struct JointRegion {
   Region region;
   std::vector<int> results;
   std::optional<Reduce> reduce;
+
+  /// A region with code, or a reduction, in this form. Nothing for any other node.
+  static std::optional<JointRegion> of(const Node& node);
 
   std::string name() const { return reduce ? reduce->name() : region.name(); }
   std::string attributes() const;
@@ -139,6 +145,38 @@ struct OnViews {
   static constexpr auto along = no_map;
   Expr expand(Operands in) const { return plain(in).transpose(order); }
   double flops(const Node& node) const { return op->flops(plain(node.inputs).node()); }
+};
+
+/// If the node is a Moments, or sums over one run of axes, its sizes around them.
+std::optional<AroundAxis> summed_run(const Node& node);
+
+/// (the layer's operands, the prologue's, the reduction's): a convolution or a pool that does its
+/// neighbours' work on each tile, while that is in the cache. The prologue computes its first
+/// operand. The reduction, such as a batch norm's statistics, reads its result, and is appended to
+/// that result in one flat array.
+struct FusedLayer {
+  OpPtr layer;
+  std::size_t layer_operands;
+  std::optional<Region> prologue{};
+  OpPtr reduction{};
+  /// Which operand of the reduction is the layer's result. That one is not listed.
+  std::size_t reduced_operand = 0;
+
+  /// Null where there is no such part.
+  struct Parts {
+    Expr prologue, layer, reduction;
+  };
+  Parts parts(Operands in) const;
+  std::size_t first_reduction_operand() const {
+    return layer_operands + (prologue ? prologue->loads.size() : 0);
+  }
+
+  std::string name() const { return layer->name(); }
+  std::string attributes() const;
+  Type infer(Operands in) const { return type_of(expand(in)); }
+  static constexpr auto along = no_map;
+  Expr expand(Operands in) const;
+  double flops(const Node& node) const { return layer->flops(parts(node.inputs).layer.node()); }
 };
 
 /// The node's operation without an epilogue or views.

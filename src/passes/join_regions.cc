@@ -1,6 +1,6 @@
 // Fewer launches and fewer passes over memory. On the CPU, regions that share an operand become one
-// with several results, as an optimiser's updates do. A device that compiles its regions joins
-// more. In the gradient of a batch norm and its ReLU, for example:
+// with several results, as an optimiser's updates do, and so do sums. A device that compiles its
+// regions joins more. In the gradient of a batch norm and its ReLU, for example:
 //
 //   - the two sums over the pixels become one kernel with two results;
 //   - so does all that follows for each channel, down to the updates of the scale and the bias;
@@ -22,6 +22,8 @@ constexpr std::size_t kMostJointLoads = 48;
 constexpr std::size_t kMostJointInstructions = 64;
 // As many as a region of its own may have.
 constexpr std::size_t kMostInterpreted = 24;
+// Joined sums need the CPU's vector machine, which has this many temporaries.
+constexpr std::size_t kMostSummed = 16;
 // A reduction takes 2 kB of local memory for each result, and OpenCL promises 32.
 constexpr std::size_t kMostMembers = 12;
 // Each round can only shorten what is read, and norms settle in two.
@@ -52,15 +54,7 @@ struct Load {
 
 /// A node as a scalar program. Nothing if it is not one.
 std::optional<JointRegion> program_of(const Expr& x) {
-  std::optional<JointRegion> program;
-  if (const auto* region = as<Region>(x); region != nullptr && !region->code.empty()) {
-    program = {*region, {}, {}};
-  } else if (const auto* reduced = as<ReducedRegion>(x)) {
-    program = {reduced->region, {}, reduced->reduce};
-  } else if (const auto* reduce = as<Reduce>(x)) {
-    const Extents shape = extents(operand(x));
-    program = {{shape, {Strided::compact(shape)}, {}, "elementwise"}, {}, *reduce};
-  }
+  const std::optional<JointRegion> program = JointRegion::of(x.node());
   return program && product(program->region.shape) > 0 ? program : std::nullopt;
 }
 
@@ -129,7 +123,10 @@ struct JointKernel {
 class Joiner {
  public:
   Joiner(const Exprs& outputs, const PassContext& context)
-      : outputs_(outputs), trace_(context.trace), compiles_(context.compiles_regions) {
+      : outputs_(outputs),
+        trace_(context.trace),
+        compiles_(context.compiles_regions),
+        has_kernel_(context.has_kernel) {
     for (Expr x : outputs) {
       while (as<Reshape>(x)) x = Expr(operand(x));
       is_output_.insert(&x.node());
@@ -160,7 +157,9 @@ class Joiner {
   void add(const Expr& x) {
     const std::optional<JointRegion> program = program_of(x);
     JointKernel own = JointKernel::of(x, program);
-    const bool can_join = program && can_share_buffer(x) && (compiles_ || own.is_elementwise);
+    const bool can_join =
+        program && can_share_buffer(x) &&
+        (compiles_ || own.is_elementwise || has_kernel_(make(*program, x.node().inputs).node()));
     // Leaves are there from the start, wherever they come in the order.
     own.after = own.loads.empty() ? 0 : 1;
     for (const Load& load : own.loads) {
@@ -191,7 +190,8 @@ class Joiner {
   /// An interpreter gains only from loads that are shared, and its registers must stay in L1.
   static bool pays_to_interpret(const JointKernel& group, const JointKernel& one) {
     const auto is_shared = [&](const Load& load) { return load.is_aligned && !group.lacks(load); };
-    return group.instructions + one.instructions <= kMostInterpreted &&
+    const std::size_t most = one.is_elementwise ? kMostInterpreted : kMostSummed;
+    return group.instructions + one.instructions <= most &&
            std::ranges::any_of(one.loads, is_shared);
   }
 
@@ -327,6 +327,7 @@ class Joiner {
   const Exprs& outputs_;
   Trace& trace_;
   bool compiles_;
+  const HasKernel& has_kernel_;
   NodeSet is_output_;
   NodeMap<Numbers> numbers_;
   std::vector<JointKernel> groups_;

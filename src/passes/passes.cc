@@ -75,7 +75,7 @@ Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
   return result;
 }
 
-Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+Exprs optimize_layers(const Exprs& outputs, const PassContext& context,
                       std::span<const Rule> extra) {
   // A GPU has no kernels for these composites, and fuses their parts by itself.
   const bool on_cpu = !context.compiles_regions;
@@ -88,7 +88,7 @@ Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const P
                                {"bias_into_layer_norm", rules::bias_into_layer_norm}});
   }
   Exprs graph = simplify(use_integers(chain_group_means(outputs), context), context, first);
-  graph = expand_composites(graph, has_kernel);
+  graph = expand_composites(graph, context.has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   if (on_cpu) graph = nest_concats(share_moments(graph, context), context);
   return fuse_epilogues(fold_constants(graph, context), context);
@@ -97,8 +97,9 @@ Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const P
 Exprs fuse_kernels(const Exprs& outputs, const PassContext& context) {
   Exprs graph = fuse_elementwise(outputs, context);
   // A GPU's products come from libraries, which take neither programs nor views.
-  if (!context.compiles_regions) graph = fuse_views(fuse_programs(graph, context), context);
-  return join_regions(graph, context);
+  if (context.compiles_regions) return join_regions(graph, context);
+  graph = fuse_views(fuse_programs(graph, context), context);
+  return fuse_layers(join_regions(graph, context), context);
 }
 
 }  // namespace faltung

@@ -12,12 +12,9 @@ namespace faltung {
 Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
                  const Bindings& sizes);
 
-/// Whether a device runs a composite as it is.
-using HasKernel = std::function<bool(const Node&)>;
-
 /// The passes below, up to fuse_epilogues. `extra` rules join those of simplify. They compare sizes
 /// rather than take their values, so that a traced graph can serve other sizes too.
-Exprs optimize_layers(const Exprs& outputs, const HasKernel& has_kernel, const PassContext& context,
+Exprs optimize_layers(const Exprs& outputs, const PassContext& context,
                       std::span<const Rule> extra = {});
 /// The rest of them, which work with strides.
 Exprs fuse_kernels(const Exprs& outputs, const PassContext& context);
@@ -37,6 +34,9 @@ Exprs share_moments(const Exprs& outputs, const PassContext& context);
 Exprs fold_constants(const Exprs& outputs, const PassContext& context);
 /// Gives each convolution, pool and matrix product the neighbours that its kernel can absorb.
 Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
+/// The elementwise values that are better computed again by each reader than kept, such as the
+/// output of a norm and its activation, whose gradient keeps the norm's input anyway.
+NodeSet values_to_repeat(const Exprs& order, const Exprs& outputs, const PassContext& context);
 /// Groups elementwise operations, and the views that they read, into regions.
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
 /// Makes each region that is the only reader of a product a part of that product's epilogue.
@@ -48,5 +48,7 @@ Exprs fuse_views(const Exprs& outputs, const PassContext& context);
 Exprs nest_concats(const Exprs& outputs, const PassContext& context);
 /// Gives regions several results, and lets readers compute a region rather than load it.
 Exprs join_regions(const Exprs& outputs, const PassContext& context);
+/// Gives a layer the region that repeats its input, and the reduction that reads its result.
+Exprs fuse_layers(const Exprs& outputs, const PassContext& context);
 
 }  // namespace faltung

@@ -37,6 +37,9 @@ class Trace {
   std::map<std::string, std::string> notes_;
 };
 
+/// Whether a device runs a composite as it is.
+using HasKernel = std::function<bool(const Node&)>;
+
 /// What every pass of one compilation shares.
 struct PassContext {
   Math math;
@@ -45,6 +48,7 @@ struct PassContext {
   Trace& trace;
   /// As in Device.
   bool compiles_regions = false;
+  HasKernel has_kernel{};
 };
 
 /// The nodes of `order` whose value is the same at every call until a parameter is assigned.

@@ -9,7 +9,9 @@ using Task = Schedule::Task;
 // compute.
 constexpr std::size_t kMostLinks = 5;
 
-bool has_row_kernel(const Task& task) { return task.kernel.row_kernel && !task.packed; }
+bool has_row_kernel(const Task& task) {
+  return task.kernel.row_kernel && !task.packed && task.parts.empty();
+}
 
 /// The operand of task i + 1 that is the result of task i, if nothing else uses that memory.
 std::optional<std::size_t> handover(const std::vector<Task>& tasks,

@@ -18,6 +18,8 @@ struct Launch {
   std::span<const Address> in;
   Address out;
   Address scratch;
+  /// If given, where each result of a region goes, instead of all in `out`.
+  std::span<const Address> parts{};
 };
 
 /// A form of one operand that a kernel reads instead of the operand, such as Winograd weights.
@@ -57,8 +59,8 @@ struct Kernel {
   Int scratch_bytes = 0;
   std::optional<Packing> packing{};
   std::optional<RowKernel> row_kernel{};
-  /// An operand whose memory the result may take over.
-  std::optional<std::size_t> overwrites{};
+  /// The operands whose memory the result may take over.
+  std::vector<std::size_t> overwrites{};
   /// For a depth-first chain, each link's share of the time that its runs have taken so far.
   std::function<std::vector<double>()> shares{};
   /// Whether a device with memory of its own leaves this work to the CPU.

@@ -22,6 +22,10 @@ class Executable {
   /// `seconds` is given, it receives each step's time.
   virtual std::vector<Tensor> run(std::span<const Tensor> arguments,
                                   std::vector<double>* seconds) const = 0;
+  /// As `run`, inside a Snapshot. It may store the updates itself, and then leaves them out.
+  virtual std::vector<Tensor> run_and_update(std::span<const Tensor> arguments) const {
+    return run(arguments, nullptr);
+  }
   virtual std::vector<Step> steps() const = 0;
   virtual std::map<std::string, int> rewrites() const = 0;
   virtual Memory memory() const = 0;

@@ -258,11 +258,12 @@ std::vector<Tensor> Function::operator()(const Arguments& arguments) const {
   std::vector<Tensor> outputs;
   {
     const Snapshot snapshot;
-    outputs = call.executable().run(call.arguments(), nullptr);
+    outputs = call.executable().run_and_update(call.arguments());
   }
-  impl_->deliver(std::span(outputs).first(outputs.size() - updated.size()));
+  const std::size_t results = call.target->graph.outputs.size() - updated.size();
+  impl_->deliver(std::span(outputs).first(results));
   Variable::Stores stores;
-  for (std::size_t i = updated.size(); i-- > 0; outputs.pop_back()) {
+  for (std::size_t i = outputs.size() - results; i-- > 0; outputs.pop_back()) {
     stores.emplace_back(&variable_of(updated[i]), std::move(outputs.back()));
   }
   Variable::store(std::move(stores));

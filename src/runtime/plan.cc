@@ -16,17 +16,24 @@
 
 namespace faltung {
 
-/// The buffers of one call, by kind of place.
+/// The buffers of one call.
 struct Plan::Buffers {
-  std::array<std::span<const Tensor>, 5> of_kind;
+  ArenaPool::Arena arena;
+  std::span<const Tensor> arguments;
+  std::vector<Tensor> states;
+  Weights weights;
+  std::vector<Tensor> results;
+  /// The arguments, if they had to be copied to the device.
+  std::vector<Tensor> fetched;
 
-  Address operator[](const Place& place) const {
-    return Address::of(of_kind[static_cast<std::size_t>(place.kind)][place.index]) + place.offset;
+  /// By kind of place.
+  std::array<std::span<const Tensor>, 5> by_kind() const {
+    return {arena, arguments, states, *weights, results};
   }
 
   std::vector<Address> all() const {
     std::vector<Address> result;
-    for (const auto& tensors : of_kind)
+    for (const auto& tensors : by_kind())
       std::ranges::transform(tensors, std::back_inserter(result), Address::of);
     return result;
   }
@@ -42,13 +49,11 @@ Expr narrow_on_host(const Expr& x, Exprs operands) {
   return with_inputs(x, std::move(operands));
 }
 
-void launch(const Schedule::Task& task, const auto& buffers, std::vector<Address>& in) {
-  task.launch(in, buffers[task.out], buffers[task.scratch],
-              task.packed ? buffers[*task.packed] : Address());
-}
-
 PassContext context_for(const Graph& graph, const Device& device, Math math, Trace& trace) {
-  PassContext context{math, {}, trace, device.compiles_regions()};
+  const auto has_kernel = [&](const Node& node) {
+    return repeats(node) || device.has_kernel(node);
+  };
+  PassContext context{math, {}, trace, device.compiles_regions(), has_kernel};
   for (const Parameter& updated : graph.updated) context.updated.insert(&updated.node());
   return context;
 }
@@ -86,11 +91,7 @@ void ArenaPool::clear() { idle_.lock()->clear(); }
 
 Graph with_layers_optimized(Graph graph, const Device& device, Math math, Trace& trace,
                             std::span<const Rule> extra) {
-  const auto has_kernel = [&](const Node& node) {
-    return repeats(node) || device.has_kernel(node);
-  };
-  graph.outputs =
-      optimize_layers(graph.outputs, has_kernel, context_for(graph, device, math, trace), extra);
+  graph.outputs = optimize_layers(graph.outputs, context_for(graph, device, math, trace), extra);
   return graph;
 }
 
@@ -147,21 +148,31 @@ Plan::Weights Plan::current_weights() const {
   return cached->value;
 }
 
-void Plan::execute(const Buffers& buffers, const Watcher& watcher) const {
-  std::span<const Schedule::Task> tasks = schedule_.tasks;
+void Plan::execute(const Buffers& buffers, std::span<const Schedule::Task> all,
+                   const Watcher& watcher) const {
+  const auto find = [by_kind = buffers.by_kind()](const Place& place) {
+    return Address::of(by_kind[static_cast<std::size_t>(place.kind)][place.index]) + place.offset;
+  };
+  std::span<const Schedule::Task> tasks = all;
   const auto launch_tasks = [&] {
     std::vector<Address> in;
+    std::vector<Address> parts;
     for (const Schedule::Task& task : tasks) {
       check_interrupt();
       in.resize(task.in.size());
-      for (std::size_t i = 0; i < in.size(); ++i) in[i] = buffers[task.in[i]];
+      std::ranges::transform(task.in, in.begin(), find);
+      parts.resize(task.parts.size());
+      std::ranges::transform(task.parts, parts.begin(), find);
+      const auto launch = [&] {
+        task.launch(in, find(task.out), find(task.scratch),
+                    task.packed ? find(*task.packed) : Address(), parts);
+      };
       if (!watcher) {
-        launch(task, buffers, in);
+        launch();
         continue;
       }
       const std::vector<Address> unpacked = in;
-      watcher(task, {unpacked, buffers[task.out], buffers[task.scratch]},
-              [&] { launch(task, buffers, in); });
+      watcher(task, {unpacked, find(task.out), find(task.scratch)}, launch);
     }
   };
   const auto execute_tasks = [&] {
@@ -191,35 +202,75 @@ void Plan::execute(const Buffers& buffers, const Watcher& watcher) const {
   piece_ = static_cast<Int>(std::ceil(static_cast<double>(schedule_.tasks.size()) / pieces));
 }
 
-std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
-                                      const Watcher& watcher) const {
-  const Weights weights = current_weights();
+Plan::Buffers Plan::begin(std::span<const Tensor> arguments) const {
+  Buffers buffers{{}, arguments, {}, current_weights(), std::vector<Tensor>(result_shapes_.size()),
+                  {}};
   const DeviceMemory& memory = device_->memory();
-  std::vector<Tensor> fetched;
   if (!std::ranges::all_of(arguments, [&](const Tensor& x) { return memory.holds(x); })) {
-    for (const Tensor& x : arguments) fetched.push_back(memory.fetch(x));
-    arguments = fetched;
+    for (const Tensor& x : arguments) buffers.fetched.push_back(memory.fetch(x));
+    buffers.arguments = buffers.fetched;
   }
-  std::vector<Tensor> states;
-  states.reserve(graph_.updated.size());
+  buffers.states.reserve(graph_.updated.size());
   for (const Parameter& updated : graph_.updated)
-    states.push_back(memory.fetch(variable_of(updated).load()));
-  ArenaPool::Arena arena = arenas_->take(*device_, schedule_.arena_bytes, result_bytes_);
-  std::vector<Tensor> results;
-  results.reserve(result_shapes_.size());
-  for (std::size_t i = 0; i < result_shapes_.size(); ++i) {
-    results.push_back(device_->allocate(schedule_.results[i].dtype(), result_shapes_[i]));
-  }
-  execute({{{arena, arguments, states, *weights, results}}}, watcher);
-  arenas_->give_back(std::move(arena));
+    buffers.states.push_back(memory.fetch(variable_of(updated).load()));
+  buffers.arena = arenas_->take(*device_, schedule_.arena_bytes, result_bytes_);
+  return buffers;
+}
 
+void Plan::allocate_results(Buffers& buffers, std::size_t first) const {
+  for (std::size_t i = first; i < result_shapes_.size(); ++i) {
+    if (!buffers.results[i])
+      buffers.results[i] = device_->allocate(schedule_.results[i].dtype(), result_shapes_[i]);
+  }
+}
+
+std::vector<Tensor> Plan::outputs_of(const Buffers& buffers) const {
   std::vector<Tensor> outputs;
   outputs.reserve(output_shapes_.size());
   for (std::size_t i = 0; i < output_shapes_.size(); ++i) {
     const Place& place = schedule_.outputs[i];
-    const Tensor& whole = results[place.index];
+    const Tensor& whole = buffers.results[place.index];
     outputs.push_back(whole.part(place.offset / item_size(whole.dtype()), output_shapes_[i]));
   }
+  return outputs;
+}
+
+std::vector<Tensor> Plan::run_watched(std::span<const Tensor> arguments,
+                                      const Watcher& watcher) const {
+  Buffers buffers = begin(arguments);
+  allocate_results(buffers, 0);
+  execute(buffers, schedule_.tasks, watcher);
+  arenas_->give_back(std::move(buffers.arena));
+  return outputs_of(buffers);
+}
+
+std::vector<Tensor> Plan::run_and_update(std::span<const Tensor> arguments) const {
+  if (schedule_.overwrites.empty()) return run_watched(arguments, {});
+  const std::span<const Schedule::Task> tasks = schedule_.tasks;
+  Buffers buffers = begin(arguments);
+  allocate_results(buffers, schedule_.final_results);
+  execute(buffers, tasks.first(tasks.size() - schedule_.final_tasks), {});
+  check_interrupt();
+
+  std::vector<Variable*> variables;
+  for (const Parameter& updated : graph_.updated) variables.push_back(&variable_of(updated));
+  std::vector<Tensor> outputs;
+  {
+    const Overwrite overwrite(std::move(variables), buffers.states);
+    for (const auto& [result, state] : schedule_.overwrites) {
+      if (overwrite.may_write(state)) buffers.results[result] = buffers.states[state];
+    }
+    allocate_results(buffers, 0);
+    outputs = outputs_of(buffers);
+    // Nothing below can fail, so the parameters change together or not at all.
+    const InterruptScope unasked({});
+    execute(buffers, tasks.last(schedule_.final_tasks), {});
+    if (overwrite) {
+      overwrite.store(std::span(outputs).last(graph_.updated.size()));
+      outputs.resize(outputs.size() - graph_.updated.size());
+    }
+  }
+  arenas_->give_back(std::move(buffers.arena));
   return outputs;
 }
 
@@ -245,12 +296,19 @@ std::vector<Step> Plan::steps() const {
         describe_step(task.node.node(), kernel.on_host ? "cpu" : device_->name()));
     if (kernel.algorithm) step.algorithm = to_string(*kernel.algorithm);
     std::vector<std::string> details = {kernel.detail};
-    if (const auto* fused = as<WithEpilogue>(task.node)) details.push_back(fused->summary());
+    FusedLayer::Parts parts{{}, task.node, {}};
+    if (const auto* fused = as<FusedLayer>(task.node))
+      parts = fused->parts(task.node.node().inputs);
+    if (parts.prologue) details.push_back("input from " + parts.prologue.node().op->attributes());
+    if (const auto* fused = as<WithEpilogue>(parts.layer)) details.push_back(fused->summary());
+    if (parts.reduction)
+      details.push_back("with each channel's " + parts.reduction.node().op->name());
     if (const auto* region = as<Region>(task.node)) details.push_back(region->attributes());
     if (const auto* reduced = as<ReducedRegion>(task.node))
       details.push_back("of " + reduced->region.attributes());
     if (const auto* joint = as<JointRegion>(task.node)) details.push_back(joint->attributes());
-    const Op& op = bare_op(task.node.node());
+    step.shape = extents(parts.layer);
+    const Op& op = bare_op(parts.layer.node());
     if (notes_.contains(step.name) && (as<Conv>(op) || as<Matmul>(op)))
       details.push_back(notes_.at(step.name));
     if (task.fused_into_next) details.emplace_back("in bands with the next step");

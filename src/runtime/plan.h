@@ -36,6 +36,7 @@ class Plan final : public Executable {
 
   std::vector<Tensor> run(std::span<const Tensor> arguments,
                           std::vector<double>* seconds) const override;
+  std::vector<Tensor> run_and_update(std::span<const Tensor> arguments) const override;
   std::vector<Tensor> run_watched(std::span<const Tensor> arguments, const Watcher& watcher) const;
   std::vector<Step> steps() const override;
   std::map<std::string, int> rewrites() const override { return rewrites_; }
@@ -45,7 +46,13 @@ class Plan final : public Executable {
   using Weights = std::shared_ptr<const std::vector<Tensor>>;
   Weights current_weights() const;
   struct Buffers;
-  void execute(const Buffers& buffers, const Watcher& watcher) const;
+  /// The buffers of a call, without memory for its results.
+  Buffers begin(std::span<const Tensor> arguments) const;
+  /// Gives memory to the results from `first` on that have none.
+  void allocate_results(Buffers& buffers, std::size_t first) const;
+  void execute(const Buffers& buffers, std::span<const Schedule::Task> all,
+               const Watcher& watcher) const;
+  std::vector<Tensor> outputs_of(const Buffers& buffers) const;
 
   Graph graph_;
   DevicePtr device_;

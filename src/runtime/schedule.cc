@@ -6,8 +6,10 @@
 #include "passes/fused.h"
 #include "runtime/concat_alias.h"
 #include "runtime/depth_first.h"
+#include "runtime/final_updates.h"
 #include "runtime/loop_kernel.h"
 #include "runtime/memory_planner.h"
+#include "runtime/order.h"
 
 namespace faltung {
 namespace {
@@ -37,15 +39,12 @@ class Scheduler {
     }
   }
 
-  Schedule run(const Exprs& outputs, bool frugal) && {
-    for (const Expr& x : outputs) {
-      const Expr& storage = storage_of(x);
-      if (places_.emplace(&storage.node(), Place{Kind::result, result_.results.size()}).second) {
-        result_.results.push_back(storage);
-      }
-      result_.outputs.push_back(read(x));
-    }
-    const Exprs order = topological_order(outputs);
+  Schedule run(const Exprs& outputs, const std::vector<Parameter>& updated, bool frugal) && {
+    const bool overwrites = frugal && &device_->memory() == &DeviceMemory::host();
+    const Exprs last =
+        place_outputs(outputs, updated.size(),
+                      overwrites ? final_updates(outputs, updated) : std::vector<FinalUpdate>());
+    const Exprs order = execution_order(outputs, last);
     aliases_ = alias_in_concats(order, outputs, *device_);
     for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
@@ -62,6 +61,36 @@ class Scheduler {
 
  private:
   Int now() const { return std::ssize(result_.tasks); }
+
+  /// Returns the nodes of the final updates, each of whose results gets a buffer of its own.
+  Exprs place_outputs(const Exprs& outputs, std::size_t updates,
+                      const std::vector<FinalUpdate>& finals) {
+    result_.outputs.resize(outputs.size());
+    result_.final_tasks = finals.size();
+    const auto add_result = [&](const Expr& x) {
+      result_.results.push_back(x);
+      return Place{Kind::result, result_.results.size() - 1};
+    };
+    Exprs last;
+    for (const auto& [node, results] : finals) {
+      std::vector<Place>& parts = parts_[&node.node()];
+      for (const auto& [update, may_overwrite] : results) {
+        const std::size_t output = outputs.size() - updates + update;
+        parts.push_back(result_.outputs[output] = add_result(outputs[output]));
+        if (may_overwrite) result_.overwrites.emplace_back(parts.back().index, update);
+      }
+      places_[&node.node()] = parts[0];
+      last.push_back(node);
+    }
+    result_.final_results = result_.results.size();
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const Expr& storage = storage_of(outputs[i]);
+      if (parts_.contains(&storage.node())) continue;
+      if (!places_.contains(&storage.node())) places_[&storage.node()] = add_result(storage);
+      result_.outputs[i] = read(outputs[i]);
+    }
+    return last;
+  }
 
   bool lies_in(const Expr& part, const Expr& whole) const {
     const ConcatAlias* alias = aliases_.find(&part.node());
@@ -124,6 +153,7 @@ class Scheduler {
   void add_task(const Expr& x) {
     const Exprs& inputs = x.node().inputs;
     Schedule::Task task{x, {}, {}, {}, places_.at(&x.node()), {}, {}};
+    if (const std::vector<Place>* parts = parts_.find(&x.node())) task.parts = *parts;
     Placement& placement = task.placement;
     placement.pitch = task.out.pitch;
     std::vector<bool>& fixed = placement.fixed;
@@ -158,20 +188,25 @@ class Scheduler {
   /// The lifetime of the operand whose memory task `i` may write its result to, if there is one.
   std::optional<std::size_t> dead_operand(Int i) const {
     const Schedule::Task& task = result_.tasks[i];
-    if (task.fused_into_next || !task.kernel.overwrites || task.out.kind != Kind::arena) return {};
+    if (task.fused_into_next || task.out.kind != Kind::arena || task.out.pitch != 0) return {};
+    const Lifetime& result = lifetimes_[task.out.index];
+    if (result.bytes != bytes(task.node)) return {};
     // In a depth-first chain, the operands of the earlier links come first.
     const std::size_t first_own = task.in.size() - task.node.node().inputs.size();
-    const Place& operand = task.in[first_own + *task.kernel.overwrites];
-    if (operand.kind != Kind::arena) return {};
-
-    const auto is_same_buffer = [&](const Place& in) {
-      return in.kind == Kind::arena && in.index == operand.index;
-    };
-    const bool read_once = std::ranges::count_if(task.in, is_same_buffer) == 1;
-    const bool dies_here = lifetimes_[operand.index].last == i;
-    const bool whole_buffers = lifetimes_[operand.index].bytes == bytes(task.node) &&
-                               lifetimes_[task.out.index].bytes == bytes(task.node);
-    return read_once && dies_here && whole_buffers ? std::optional(operand.index) : std::nullopt;
+    for (const std::size_t k : task.kernel.overwrites) {
+      const Place& place = task.in[first_own + k];
+      if (place.kind != Kind::arena || place.offset != 0 || place.pitch != 0) continue;
+      const auto is_same_buffer = [&](const Place& in) {
+        return in.kind == Kind::arena && in.index == place.index;
+      };
+      const Lifetime& life = lifetimes_[place.index];
+      const bool read_once = std::ranges::count_if(task.in, is_same_buffer) == 1;
+      // Either buffer may hold a layer's sums too.
+      const bool fits =
+          life.bytes >= bytes(operand(task.node, k)) && life.bytes < result.bytes / 8 * 9 + 8;
+      if (read_once && life.last == i && fits) return place.index;
+    }
+    return {};
   }
 
   /// A result takes over the memory of an operand that dies there, which is then in the cache.
@@ -186,7 +221,8 @@ class Scheduler {
       const std::optional<std::size_t> dead = dead_operand(i);
       if (!dead) continue;
       lifetimes_[*dead].last = lifetimes_[task.out.index].last;
-      lifetimes_[task.out.index].bytes = 0;
+      lifetimes_[*dead].bytes =
+          std::max(lifetimes_[*dead].bytes, std::exchange(lifetimes_[task.out.index].bytes, 0));
       moved_to[task.out.index] = *dead;
       task.out.index = *dead;
     }
@@ -213,6 +249,7 @@ class Scheduler {
   const DevicePtr& device_;
   Math math_;
   NodeMap<Place> places_;
+  NodeMap<std::vector<Place>> parts_;
   NodeMap<ConcatAlias> aliases_;
   std::vector<Lifetime> lifetimes_;
   Schedule result_;
@@ -221,7 +258,7 @@ class Scheduler {
 }  // namespace
 
 void Schedule::Task::launch(std::span<Address> operands, Address result, Address work,
-                            Address packing) const {
+                            Address packing, std::span<const Address> results) const {
   if (fused_into_next) return;
   try {
     if (packed && kernel.packing) {
@@ -229,7 +266,7 @@ void Schedule::Task::launch(std::span<Address> operands, Address result, Address
       kernel.packing->run(operand, packing);
       operand = packing;
     }
-    kernel.run({operands, result, work});
+    kernel.run({operands, result, work, results});
   } catch (Error& error) {
     error.add_context(node.node().op->name() + ": ", in_node(node.name()));
     throw;
@@ -255,7 +292,7 @@ Int offset_of(const Expr& x) {
 }
 
 Schedule schedule(const Graph& graph, const DevicePtr& device, Math math, bool frugal) {
-  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs), frugal);
+  return Scheduler(graph, device, math).run(with_own_memory(graph.outputs), graph.updated, frugal);
 }
 
 }  // namespace faltung

@@ -30,9 +30,12 @@ struct Schedule {
     std::optional<Place> packed;
     /// Whether it runs in bands as a part of the next task, and so is not launched itself.
     bool fused_into_next = false;
+    /// Of a final update: where each of its results goes, instead of all to `out`.
+    std::vector<Place> parts{};
 
     /// Runs it, given where its places lie. It may change `operands`.
-    void launch(std::span<Address> operands, Address result, Address work, Address packing) const;
+    void launch(std::span<Address> operands, Address result, Address work, Address packing,
+                std::span<const Address> results = {}) const;
   };
 
   std::vector<Task> tasks;
@@ -43,6 +46,10 @@ struct Schedule {
   /// The values that get new memory at each call, and where in it each output lies.
   Exprs results;
   std::vector<Place> outputs;
+  /// How many tasks at the end are final updates, and how many results at the start are theirs.
+  std::size_t final_tasks = 0, final_results = 0;
+  /// The results that those may write over an old value, each with the number of its parameter.
+  std::vector<std::pair<std::size_t, std::size_t>> overwrites;
 };
 
 /// A `frugal` one runs steps in bands and overwrites dead operands. In any other, every step's

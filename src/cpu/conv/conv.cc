@@ -68,8 +68,9 @@ class Problem {
   ConvAlgorithm<T> algorithm(const Method& method, std::size_t part = 0) const {
     const Maker<T> make = std::bind_front(algorithm_of<T>, method);
     const DenseConv& conv = parts_[part];
-    return for_any_layout(geometry(part),
-                          has_window() ? make(conv) : interleaved(conv, stride_phases_, make));
+    ConvAlgorithm<T> own = for_any_layout(
+        geometry(part), has_window() ? make(conv) : interleaved(conv, stride_phases_, make));
+    return prologue_ ? prologue_->charged(std::move(own), geometry(part)) : own;
   }
 
   template <class T>
@@ -89,6 +90,7 @@ class Problem {
  private:
   const Request& request_;
   Conv op_;
+  std::shared_ptr<const Prologue> prologue_ = Prologue::of(request_);
   /// One, unless a forced transform has to take the phases of a wide dilation one by one. Those
   /// share their weights, and the first is the largest.
   std::vector<DenseConv> parts_;
@@ -125,12 +127,12 @@ template <class T>
 Kernel kernel_of(const Request& request, const ConvChoice& choice) {
   const Problem problem(request);
   const Threads& threads = request.threads;
-  const auto epilogue = std::make_shared<const NodeEpilogue>(request);
+
   const auto parts = std::make_shared<std::vector<TileScheduler<T>>>();
   Int scratch_bytes = 0;
   for (std::size_t i = 0; i < problem.parts(); ++i) {
-    parts->emplace_back(problem.geometry(i), problem.algorithm<T>(choice.method, i), choice.tiling,
-                        epilogue);
+    parts->emplace_back(request, problem.geometry(i), problem.algorithm<T>(choice.method, i),
+                        choice.tiling);
     scratch_bytes = std::max(scratch_bytes, parts->back().scratch_bytes(threads.count()));
   }
   const std::shared_ptr<const TileScheduler<T>> first(parts, &parts->front());
@@ -148,7 +150,7 @@ Kernel kernel_of(const Request& request, const ConvChoice& choice) {
                 .detail = algorithm.detail,
                 .scratch_bytes = scratch_bytes,
                 .packing = Packing{1, format, bytes_for<T>(algorithm.packed_size), pack},
-                .overwrites = epilogue->residual()};
+                .overwrites = first->epilogue().overwrites()};
   if (parts->size() == 1) {
     kernel.row_kernel =
         TileScheduler<T>::row_kernel(first, request.node.inputs.size(), problem.has_window());
@@ -176,7 +178,8 @@ ConvChoice choose_conv(const Request& request) {
   const Problem problem(request);
   return with_float(request.dtype(), [&]<class T>(T) {
     ConvChoice choice = cheapest_choice<T>(request, problem);
-    if (const int threads = request.threads.count(); threads != cost::kNominalThreads)
+    const int threads = has_reduction(request) ? cost::kReducingThreads : request.threads.count();
+    if (threads != cost::kNominalThreads)
       choice.tiling = problem.tilings(problem.algorithm<T>(choice.method), threads)[0].tiling;
     return choice;
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/conv_geometry.h"
+#include "runtime/device.h"
 
 namespace faltung::cpu {
 
@@ -22,6 +23,17 @@ void for_each_point(const Dims& size, const F& f) {
 template <class F>
 void for_each_row(const Dims& size, const F& f) {
   for_each_point({size[0], size[1], size[2], 1}, f);
+}
+
+/// Calls `f` with the longest runs of elements that make up a part of a compact grid, in order.
+template <class F>
+void for_each_run(const Grid& grid, const F& f) {
+  Dims starts = grid.size;
+  Int length = grid.channels;
+  for (int axis = kWidth; axis >= 0 && (starts[axis] == 1 || grid.stride[axis] == length); --axis)
+    length *= std::exchange(starts[axis], 1);
+  if (length == 0) return;
+  for_each_point(starts, [&](const Dims& i) { f(Run{grid.at(i), grid.at(i) + length}); });
 }
 
 /// A depthwise convolution's filters as one group's, for packing them side by side.

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "cpu/conv/layouts.h"
+#include "cpu/conv/prologue.h"
 #include "cpu/conv/transform.h"
 
 namespace faltung::cpu {
@@ -22,9 +23,9 @@ template <class T>
 class PartialSums {
  public:
   /// The geometries are parts of one problem, whose gradients add up.
-  PartialSums(const std::vector<DenseConv>& phases, WeightGradAlgorithm<T> algorithm,
-              const Tiling& tiling)
-      : algorithm_(std::move(algorithm)) {
+  PartialSums(const Request& request, const std::vector<DenseConv>& phases,
+              WeightGradAlgorithm<T> algorithm, const Tiling& tiling)
+      : algorithm_(std::move(algorithm)), prologue_(Prologue::of(request)) {
     for (const DenseConv& phase : phases) {
       const OutputTiles output_tiles(phase.geometry.out.size, algorithm_.workload.granule, 1,
                                      tiling);
@@ -58,16 +59,16 @@ class PartialSums {
       T* sum = sums + partial * size;
       const Int first = output_tiles_ * partial / partials_;
       for (Int i = first; i < output_tiles_ * (partial + 1) / partials_; ++i) {
-        add({.output_tile = output_tile(i),
-             .first_block = blocks * (task % ways) / ways,
-             .end_block = blocks * (task % ways + 1) / ways,
-             .x = launch.in[0].as<const T>(),
-             .padding = nullptr,
-             .weights = launch.in[1].as<const T>(),
-             .y = sum,
-             .epilogue = {.addend = i > first ? sum : nullptr},
-             .scratch =
-                 Scratch(launch.scratch.as<std::byte>() + sums_bytes() + worker * worker_bytes())});
+        add(launch, {.output_tile = output_tile(i),
+                     .first_block = blocks * (task % ways) / ways,
+                     .end_block = blocks * (task % ways + 1) / ways,
+                     .x = launch.in[0].as<const T>(),
+                     .padding = nullptr,
+                     .weights = launch.in[1].as<const T>(),
+                     .y = sum,
+                     .epilogue = {.addend = i > first ? sum : nullptr},
+                     .scratch = Scratch(launch.scratch.as<std::byte>() + sums_bytes() +
+                                        worker * worker_bytes())});
       }
     });
     threads.for_runs(partials_ > 1 ? size : 0, partials_, [&](Int begin, Int end) {
@@ -103,11 +104,19 @@ class PartialSums {
     return part.geometry.output_tile(task.origin, task.size);
   }
 
-  void add(Job<T> job) const {
+  /// Whether the prologue's result is the very copy that the algorithm asks for.
+  bool is_staged(const ConvGeometry& tile) const {
+    return algorithm_.staging->im2col == std::array<bool, 4>{} && !tile.reads_padding();
+  }
+
+  void add(const Launch& launch, Job<T> job) const {
     T* zeros = job.scratch.template take<T>(padding_size());
     std::fill_n(zeros, padding_size(), T{0});
     job.padding = zeros;
-    if (algorithm_.staging) stage(job, *algorithm_.staging, T{0});
+    if (prologue_)
+      job.x = static_cast<const T*>(prologue_->compute(launch, job.output_tile, job.scratch));
+    if (algorithm_.staging && !(prologue_ && is_staged(job.output_tile)))
+      stage(job, *algorithm_.staging, T{0});
     if (copies_dy(algorithm_, job.output_tile)) {
       T* copy =
           job.scratch.template take<T>(job.output_tile.out.pixels() * job.output_tile.out.channels);
@@ -119,6 +128,7 @@ class PartialSums {
   }
 
   WeightGradAlgorithm<T> algorithm_;
+  std::shared_ptr<const Prologue> prologue_;
   simd::Loop add_ = map_loop(Scalar::add, dtype_of<T>());
   std::vector<Part> parts_;
   Int output_tiles_ = 0, partials_ = 1, own_bytes_ = 0;
@@ -140,7 +150,8 @@ WeightGradAlgorithm<T> grad_algorithm(const Method& method, const DenseConv& con
 
 /// The same, charged for the copies that PartialSums makes for it.
 template <class T>
-WeightGradAlgorithm<T> with_copies(const Method& method, const DenseConv& conv) {
+WeightGradAlgorithm<T> with_copies(const Request& request, const Method& method,
+                                   const DenseConv& conv) {
   WeightGradAlgorithm<T> algorithm = grad_algorithm<T>(method, conv);
   const ConvGeometry& s = conv.geometry;
   if (const std::optional<Staging> staging = algorithm.staging) {
@@ -152,7 +163,8 @@ WeightGradAlgorithm<T> with_copies(const Method& method, const DenseConv& conv) 
     charge_copy<T>(
         algorithm, [=](const Dims& size) { return product(size) * s.out.channels; }, false);
   }
-  return algorithm;
+  const auto prologue = Prologue::of(request);
+  return prologue ? prologue->charged(algorithm, s) : algorithm;
 }
 
 /// One, unless a forced transform has to take the phases of a wide dilation one by one.
@@ -171,7 +183,7 @@ template <class F>
 void for_each_method(const Request& request, const DenseConv& conv, const F& f) {
   with_float(request.dtype(), [&]<class T>(T) {
     for (const Method& method : methods_for(conv, *as<Conv>(request.node), request)) {
-      const WeightGradAlgorithm<T> algorithm = with_copies<T>(method, conv);
+      const WeightGradAlgorithm<T> algorithm = with_copies<T>(request, method, conv);
       f(method, algorithm, rank_tilings(conv.geometry.out.size, 1, algorithm.workload, 1));
     }
   });
@@ -195,7 +207,7 @@ ConvChoice choose_weight_grad(const Request& request) {
   double fewest = HUGE_VAL;
   for_each_method(
       request, phases[0], [&](const Method& method, const auto& algorithm, const auto& tilings) {
-        const double cycles = PartialSums(phases, algorithm, tilings[0].tiling).cycles();
+        const double cycles = PartialSums(request, phases, algorithm, tilings[0].tiling).cycles();
         if (cycles < fewest) best = {method, tilings[0].tiling};
         fewest = std::min(fewest, cycles);
       });
@@ -206,7 +218,8 @@ Kernel weight_grad_kernel(const Request& request, const ConvChoice& choice) {
   const Threads& threads = request.threads;
   const std::vector<DenseConv> phases = phases_of(request);
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const PartialSums sums(phases, with_copies<T>(choice.method, phases[0]), choice.tiling);
+    const PartialSums sums(request, phases, with_copies<T>(request, choice.method, phases[0]),
+                           choice.tiling);
     return {.run = [=](const Launch& launch) { sums.run(threads, launch); },
             .algorithm = sums.algorithm().kind,
             .detail = text("{}, partial sums: {}", sums.algorithm().detail, sums.partials()),

@@ -150,20 +150,31 @@ void normalize(const float* x, const float* scales, const float* biases, float e
   }
 }
 
-void moments(const float* x, Int rows, Int pitch, Int columns, float* sums, float* squares) {
-  if (pitch == 1) {
+void moments(const float* x, Int rows, Int pitch, Int columns, Int earlier, float* sums,
+             float* squares) {
+  if (pitch == 1 && earlier == 0) {
     *sums = row_sum(x, rows);
     *squares = row_squares(x, rows, *sums / static_cast<float>(rows));
     return;
   }
   for_each_part(columns, [&](Int j, Int lanes) FALTUNG_INLINE {
     const auto load = [&](Int i) FALTUNG_INLINE { return load_first(d, x + i * pitch + j, lanes); };
-    const V sum = sum_of(rows, load);
+    V sum = sum_of(rows, load);
     const V mean = hn::Div(sum, hn::Set(d, static_cast<float>(rows)));
-    const V distances = sum_of(rows, [&](Int i) FALTUNG_INLINE {
+    V distances = sum_of(rows, [&](Int i) FALTUNG_INLINE {
       const V distance = hn::Sub(load(i), mean);
       return hn::Mul(distance, distance);
     });
+    if (earlier > 0) {
+      const auto n = static_cast<float>(earlier);
+      const V before = load_first(d, sums + j, lanes);
+      const V apart = hn::Sub(mean, hn::Div(before, hn::Set(d, n)));
+      const V weight =
+          hn::Set(d, n * static_cast<float>(rows) / static_cast<float>(earlier + rows));
+      distances = hn::Add(hn::MulAdd(hn::Mul(apart, weight), apart, distances),
+                          load_first(d, squares + j, lanes));
+      sum = hn::Add(sum, before);
+    }
     store_first(sum, d, sums + j, lanes);
     store_first(distances, d, squares + j, lanes);
   });

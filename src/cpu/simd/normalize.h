@@ -25,8 +25,10 @@ struct NormKernels {
   /// y = (x - mean) / sqrt(variance + epsilon) * scale + bias, for each row of a compact matrix.
   void (*normalize)(const float* x, const float* scale, const float* bias, float epsilon, float* y,
                     Int rows, Int columns);
-  /// For each column of a matrix, its sum and the sum of its squared distances from its mean.
-  void (*moments)(const float* x, Int rows, Int pitch, Int columns, float* sums, float* squares);
+  /// For each column of a matrix, its sum and the sum of its squared distances from its mean. They
+  /// are joined with those of `earlier` rows, which the results then hold at the start.
+  void (*moments)(const float* x, Int rows, Int pitch, Int columns, Int earlier, float* sums,
+                  float* squares);
 };
 NormKernels norm_kernels();
 

@@ -22,7 +22,7 @@ constexpr int kAbreast = 8;
 
 /// What the accumulator holds.
 enum class Kind : std::uint8_t {
-  flat,    ///< neighbouring vectors of one row
+  flat,    ///< neighbouring vectors, from where the operands point
   rows,    ///< one vector of each of eight rows
   ragged,  ///< the same, but it may have fewer lanes, and repeats its last row if it has fewer rows
 };
@@ -40,6 +40,7 @@ struct Block {
   HWY_INLINE VectorOperand find(int number) const {
     if (number < 0) return {temporaries + kWidth * kHeld * (-1 - number), kWidth, 1};
     const VectorOperand& x = operands[number];
+    if (K == Kind::flat) return x;
     return {x.data + row * x.pitch + column * x.step, x.pitch, x.step};
   }
   HWY_INLINE float* at(const VectorOperand& x, int i) const {
@@ -71,6 +72,19 @@ struct Block {
     } else {
       FALTUNG_EACH f(i, load(x, i));
     }
+  }
+
+  HWY_INLINE void accumulate(const VectorOperand& y, V (&held)[kHeld]) const {
+    const auto add_to = [&](int i, V v) FALTUNG_INLINE {
+      store_first(hn::Add(load(y, i), v), D(), at(y, i), K == Kind::ragged ? lanes : kWidth);
+    };
+    if (K == Kind::flat || y.pitch != 0) {
+      FALTUNG_EACH if (K != Kind::ragged || i < rows) add_to(i, held[i]);
+      return;
+    }
+    V sum = hn::Zero(D());
+    FALTUNG_EACH if (K != Kind::ragged || i < rows) sum = hn::Add(sum, held[i]);
+    add_to(0, sum);
   }
 
   HWY_INLINE void call(const VectorOp& op, V (&held)[kHeld]) const {
@@ -138,6 +152,7 @@ struct Block {
           FALTUNG_EACH store_first(held[i], d, at(y, i), K == Kind::ragged ? lanes : kWidth);
           break;
         }
+        case VectorOp::Code::accumulate: accumulate(find(op.a), held); break;
         case VectorOp::Code::choose: {
           const VectorOperand b = find(op.b);
           for_each(op.a, [&](int i, V a) FALTUNG_INLINE {
@@ -164,10 +179,9 @@ struct Block {
 template <Kind K>
 HWY_NOINLINE void run_blocks(std::span<const VectorOp> code, const VectorOperand* operands, Int top,
                              Int bottom, Int left, Int right) {
-  constexpr Int kHeld = Block<K>::kHeld;
-  HWY_ALIGN float temporaries[VectorOp::kTemporaries * kHeld * kWidth];
-  for (Int row = top; row < bottom; row += kHeld) {
-    for (Int j = left; j < right; j += K == Kind::flat ? kHeld * kWidth : kWidth)
+  HWY_ALIGN float temporaries[VectorOp::kTemporaries * kAbreast * kWidth];
+  for (Int row = top; row < bottom; row += kAbreast) {
+    for (Int j = left; j < right; j += kWidth)
       Block<K>{operands, temporaries, row, j, bottom - row, std::min(kWidth, right - j)}.run(code);
   }
 }
@@ -185,34 +199,93 @@ void run_matrix(std::span<const VectorOp> code, const VectorOperand* operands, I
   if (whole_rows < rows) run_blocks<Kind::ragged>(code, operands, whole_rows, rows, 0, columns);
 }
 
-void run_row(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int row,
-             Int columns) {
-  Int done = 0;
+constexpr Int kFlat = Block<Kind::flat>::kHeld * kWidth;
+
+/// Runs along one row, and moves the operands with it. Those with a pitch of 0 repeat after
+/// `period` elements, and hold kFlat more than that.
+HWY_NOINLINE void run_row(std::span<const VectorOp> code, std::span<VectorOperand> operands,
+                          Int count, Int period) {
   if constexpr (kCurrentTarget) {
-    done = columns - columns % (Block<Kind::flat>::kHeld * kWidth);
-    run_blocks<Kind::flat>(code, operands.data(), row, row + 1, 0, done);
+    HWY_ALIGN float temporaries[VectorOp::kTemporaries * kFlat];
+    const Int turn = kFlat % period;
+    for (Int phase = 0; count >= kFlat; count -= kFlat) {
+      Block<Kind::flat>{operands.data(), temporaries, 0, 0, 0, 0}.run(code);
+      const Int moved = phase + turn < period ? turn : turn - period;
+      phase += moved;
+      for (VectorOperand& x : operands) x.data += x.step * (x.pitch == 0 ? moved : kFlat);
+    }
   }
   // The rest is a matrix that is one vector wide.
-  VectorOperand folded[kMostVectorOperands];
-  for (std::size_t k = 0; k < operands.size(); ++k) {
-    const VectorOperand& x = operands[k];
-    folded[k] = {x.data + row * x.pitch + done * x.step, x.step * kWidth, x.step};
+  for (VectorOperand& x : operands) x.pitch = x.step * kWidth;
+  const Int vectors = count / kWidth;
+  run_matrix(code, operands.data(), vectors, kWidth);
+  if (count % kWidth > 0)
+    run_blocks<Kind::ragged>(code, operands.data(), vectors, vectors + 1, 0, count % kWidth);
+}
+
+/// Runs a compact matrix as one long row, which memory serves best and which has no ragged ends.
+/// An operand that is the same in every row, such as a norm's scales, is laid out several times in
+/// a row for that. False if the operands do not allow it, or it would not pay.
+HWY_NOINLINE bool run_as_one_row(std::span<const VectorOp> code,
+                                 std::span<const VectorOperand> operands, Int rows, Int columns) {
+  constexpr Int kRoom = 8192;
+  const Int length = round_up(columns + kFlat, kWidth);
+  Int needed = 0;
+  for (const VectorOperand& x : operands) {
+    if (x.pitch != 0 && x.pitch != columns * x.step) return false;
+    if (x.pitch == 0 && x.step == 1) needed += length;
   }
-  const Int vectors = (columns - done) / kWidth;
-  run_matrix(code, folded, vectors, kWidth);
-  if (columns % kWidth > 0)
-    run_blocks<Kind::ragged>(code, folded, vectors, vectors + 1, 0, columns % kWidth);
+  if (!kCurrentTarget || needed > kRoom || rows * columns < 8 * length) return false;
+
+  std::uint64_t sums = 0;
+  for (const VectorOp& op : code)
+    sums |= op.code == VectorOp::Code::accumulate ? std::uint64_t{1} << op.a : 0;
+  HWY_ALIGN float room[kRoom];
+  // Calls f(is_sum, own, copy, count) for each turn of each repeating operand.
+  const auto for_each_turn = [&](const auto& f) FALTUNG_INLINE {
+    float* copy = room;
+    for (std::size_t k = 0; k < operands.size(); ++k) {
+      if (operands[k].pitch != 0 || operands[k].step == 0) continue;
+      for (Int i = 0; i < length; i += columns)
+        f((sums >> k & 1) != 0, operands[k].data, copy + i, std::min(columns, length - i));
+      copy += length;
+    }
+  };
+  for_each_turn([](bool is_sum, const float* own, float* copy, Int count) FALTUNG_INLINE {
+    for_each_vector<float>(count, [&](auto d, Int i) FALTUNG_INLINE {
+      store(is_sum ? hn::Zero(d) : load(d, own + i), d, copy + i);
+    });
+  });
+  VectorOperand flat[kMostVectorOperands];
+  float* copy = room;
+  for (std::size_t k = 0; k < operands.size(); ++k) {
+    flat[k] = operands[k];
+    if (flat[k].pitch == 0 && flat[k].step == 1) flat[k].data = std::exchange(copy, copy + length);
+  }
+  run_row(code, {flat, operands.size()}, rows * columns, columns);
+  for_each_turn([](bool is_sum, float* own, const float* copy, Int count) FALTUNG_INLINE {
+    for_each_vector<float>(is_sum ? count : 0, [&](auto d, Int i) FALTUNG_INLINE {
+      store(hn::Add(load(d, own + i), load(d, copy + i)), d, own + i);
+    });
+  });
+  return true;
 }
 
 void run_code(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int rows,
               Int columns) {
+  if (rows > 1 && run_as_one_row(code, operands, rows, columns)) return;
   // One long row is faster than eight, and its ragged end counts for little.
   constexpr Int kLongRow = 96 * kWidth;
   Int abreast = rows;
   if (columns >= kAbreast * kWidth) abreast = columns >= kLongRow ? 0 : rows / kAbreast * kAbreast;
   if (rows == 1) abreast = 0;
   run_matrix(code, operands.data(), abreast, columns);
-  for (Int row = abreast; row < rows; ++row) run_row(code, operands, row, columns);
+  for (Int row = abreast; row < rows; ++row) {
+    VectorOperand flat[kMostVectorOperands];
+    for (std::size_t k = 0; k < operands.size(); ++k)
+      flat[k] = {operands[k].data + row * operands[k].pitch, 1, operands[k].step};
+    run_row(code, {flat, operands.size()}, columns, 1);
+  }
 }
 
 VectorMachine find_vector_machine() { return run_code; }

@@ -12,6 +12,7 @@ struct VectorOp {
   // clang-format off
   enum class Code : std::uint8_t {
     load, store,
+    accumulate, ///< adds to a, whose step is 1. With a pitch of 0, that sums the columns
     negative, abs, square, relu, sqrt, exp, sigmoid, erf,
     add, subtract, subtract_from, multiply, divide, divide_into, minimum, maximum,
     /// These give a lane of all ones for true, and of zeros for false.
