@@ -18,7 +18,7 @@ std::vector<Option> DeviceOptions::with(const std::vector<Option>& own) {
        .target = &math,
        .help = "How much accuracy may be traded for speed",
        .placeholder = "MODE",
-       .choices = {"strict", "default", "fast"}},
+       .choices = {"strict", "default", "fast", "bfloat16"}},
       json_option(json),
   };
   options.insert(options.begin(), own.begin(), own.end());

@@ -20,8 +20,9 @@ enum class Math : std::uint8_t {
   strict,    ///< Direct and GEMM only. Subnormals are kept, and no Inf or NaN spreads.
   standard,  ///< "default": also Winograd and folded weights. Subnormals are flushed.
   fast,      ///< Also reduced precision, where a device has it.
+  bfloat16,  ///< All that the default allows, and bfloat16 operands in products, with float32 sums.
 };
-/// "strict", "default" or "fast".
+/// "strict", "default", "fast" or "bfloat16".
 std::string to_string(Math math);
 /// The mode of that name.
 Math parse_math(std::string_view name);
@@ -36,7 +37,7 @@ struct FunctionOptions {
   std::string device = "cpu";
   /// By default, as many as the affinity mask and the CPU quota allow.
   std::optional<int> threads{};
-  /// What may be traded for speed: "strict", "default" or "fast".
+  /// What may be traded for speed: "strict", "default", "fast" or "bfloat16".
   Math math = Math::standard;
   /// Leaves results in the device's memory. In Python they are then Tensors, not NumPy arrays.
   bool keep_on_device = false;

@@ -63,6 +63,9 @@ constexpr Int kRaggedRow = 12, kRaggedVector = 3;
 /// Listing where one pixel lies.
 constexpr Int kPointer = 2;
 
+/// Rounding to bfloat16: starting a row, and one vector of it.
+constexpr double kRoundRow = 6, kRoundVector = 1.5;
+
 // Direct convolution.
 
 /// With fewer channels than this, a tap is too short a run for the micro-kernel. Such an input is
@@ -176,6 +179,11 @@ constexpr Int kPairBytes = 64 << 10;
 constexpr double kIntegerInput = 2.5, kIntegerOutput = 2;
 
 }  // namespace cost
+
+/// The cycles to round one row of a product's left operand to bfloat16.
+inline double rounding_cycles(Int depth, Int lanes) {
+  return cost::kRoundRow + cost::kRoundVector * static_cast<double>(ceil_div(depth, lanes));
+}
 
 /// The iterations of a loop over this many channels: whole vectors, then fours, then ones. AVX-512
 /// masks the rest instead.

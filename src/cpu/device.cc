@@ -7,7 +7,9 @@
 #include "cpu/conv/choice.h"
 #include "cpu/int8/choice.h"
 #include "cpu/kernels.h"
+#include "cpu/multiplier.h"
 #include "cpu/region.h"
+#include "functions/attention.h"
 #include "functions/integer_product.h"
 #include "functions/pool.h"
 #include "functions/prob_max_pool.h"
@@ -39,6 +41,11 @@ Kernel any_conv_kernel(const Request& request) {
              : conv_kernel(request, choose_conv(request));
 }
 
+Kernel any_attention_kernel(const Request& request) {
+  return is_one_of<Attention>(request.node) ? attention_kernel(request)
+                                            : attention_grad_kernel(request);
+}
+
 Kernel integer_product_kernel(const Request& request) {
   return integer_kernel(request, integer_choices(request)[0]);
 }
@@ -68,7 +75,7 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_on_floats<Pool>, pool_kernel},
     {is_on_floats<MaxPoolGrad>, max_pool_grad_kernel},
     {is_on_floats<BlockSoftmax>, prob_max_pool_kernel},
-    {suits_attention, attention_kernel},
+    {suits_attention, any_attention_kernel},
     {suits_softmax, softmax_kernel},
     {suits_layer_norm, layer_norm_kernel},
     {suits_moments, moments_kernel},
@@ -104,6 +111,13 @@ Layouts window_layouts(const Node& node) {
   if (conv == nullptr || conv->pass == ConvPass::weight_grad) return {};
   return conv->pass == ConvPass::forward ? conv->layouts
                                          : Layouts{conv->layouts.y, conv->layouts.x};
+}
+
+bool multiplies_float32(const Node& node) {
+  const auto* fused = as<FusedLayer>(node);
+  if (fused != nullptr) return !as<Pool>(*fused->layer);
+  return node.type.dtype == DType::float32 &&
+         is_one_of<Conv, Matmul, Attention, AttentionGrad>(node);
 }
 
 bool maps_bytes(const Node& node) {
@@ -153,7 +167,14 @@ class Cpu final : public Device {
   Kernel lower(const Node& node, const Placement& placement) const override {
     const auto make = find_kernel(kKernels, node);
     if (make == nullptr) bug("the cpu device has no kernel for {}", node.op->name());
-    return make({node, placement, threads_, math_});
+    const Request request{node, placement, threads_, math_};
+    Kernel kernel = make(request);
+    if (math_ == Math::bfloat16 && kernel.factors == Factors::exact && multiplies_float32(node)) {
+      kernel.detail += bfloat16_config(request)
+                           ? "; in float32, which is faster"
+                           : "; in float32, as this CPU has no bfloat16 instructions";
+    }
+    return kernel;
   }
 
   std::optional<Kernel> fuse_depth_first(std::span<const Link> links) const override {

@@ -25,6 +25,7 @@ struct Request {
 Kernel pool_kernel(const Request& request);
 Kernel max_pool_grad_kernel(const Request& request);
 Kernel attention_kernel(const Request& request);
+Kernel attention_grad_kernel(const Request& request);
 Kernel softmax_kernel(const Request& request);
 Kernel layer_norm_kernel(const Request& request);
 Kernel moments_kernel(const Request& request);

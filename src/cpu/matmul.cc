@@ -1,7 +1,7 @@
 #include "ops/matmul.h"
 
 #include "cpu/epilogue.h"
-#include "cpu/kernels.h"
+#include "cpu/multiplier.h"
 #include "cpu/panels.h"
 
 namespace faltung::cpu {
@@ -79,7 +79,8 @@ MatmulChoice choose_matmul(const Sizes& s, const simd::TileSize& tile, Int item,
 
 template <class T>
 Kernel float_matmul(const Request& request, const Sizes& s) {
-  const simd::GemmConfig<T> simd = simd::gemm_config<T>();
+  const Multiplier<T> simd(if_faster(bfloat16_config(request), s.n, s.k));
+  const Int depth = simd.packed_depth(s.k);
   const Threads& threads = request.threads;
   const Int padded = round_up(s.n, simd.lanes);
   const Int panels = ceil_div(s.n, simd.panel_width);
@@ -88,8 +89,11 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
     threads.for_runs(s.matrices_of_b * panels, s.k * simd.panel_width, [&](Int begin, Int end) {
       for (Int i = begin; i < end; ++i) {
         const Panel panel = panel_at(simd, i % panels * simd.panel_width, s.n);
-        fill_panel(panel, from.as<const T>() + s.b[i / panels], s.k, s.b_step, s.b_column,
-                   to.as<T>() + (i / panels * padded + panel.first) * s.k);
+        simd.pack(to.as<T>() + (i / panels * padded + panel.first) * depth, s.k, panel.width,
+                  [&](T* rows) {
+                    fill_panel(panel, from.as<const T>() + s.b[i / panels], s.k, s.b_step,
+                               s.b_column, rows);
+                  });
       }
     });
   };
@@ -98,7 +102,8 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
   const Int blocks = s.batch * choice.down * choice.across;
   const Int tasks = ceil_div(blocks, choice.blocks_per_task);
   const auto epilogue = std::make_shared<const NodeEpilogue>(request);
-  const Int each = epilogue->scratch_bytes();
+  const Int each =
+      std::max(epilogue->scratch_bytes(), simd.scratch_bytes(std::min(s.m, kMostRows), s.k));
   const auto multiply = [=](const Launch& launch, Int batch, Int row, Int rows, Int first,
                             Int end) {
     const T* a[kMostRows];
@@ -108,15 +113,16 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
       c[i] = s.y[batch * s.m + row + i];
     }
     const simd::Output<T> out{launch.out.as<T>(), c, epilogue->in_registers<T>(launch)};
-    simd.gemm({.rows = rows,
-               .columns = end - first,
-               .segments = 1,
-               .depth = s.k,
-               .a = a,
-               .a_step = s.a_step,
-               .b = launch.in[1].as<const T>() + (s.of_b[batch] * padded + first) * s.k,
-               .c = out.from_column(first),
-               .streams_a = s.in_order});
+    simd.multiply({.rows = rows,
+                   .columns = end - first,
+                   .segments = 1,
+                   .depth = s.k,
+                   .a = a,
+                   .a_step = s.a_step,
+                   .b = launch.in[1].as<const T>() + (s.of_b[batch] * padded + first) * depth,
+                   .c = out.from_column(first),
+                   .streams_a = s.in_order},
+                  Scratch(launch.scratch.as<std::byte>()));
     epilogue->finish(launch, launch.scratch, [&](const auto& finish) {
       finish(end - first == s.n ? Runs{{c[0], c[0] + rows * s.n}}
                                 : Runs{{c[0] + first, c[0] + end}, rows, s.n});
@@ -143,15 +149,16 @@ Kernel float_matmul(const Request& request, const Sizes& s) {
     });
     by_rows->scratch_bytes = each;
   }
-  const std::string format = text("panels of {} in {}, {}x{}x{} by {}", simd.panel_width,
-                                  simd.lanes, s.matrices_of_b, s.k, s.n, s.b_step);
+  const std::string format = text("{} in {}, {}x{}x{} by {}", simd.detail(), simd.lanes,
+                                  s.matrices_of_b, s.k, s.n, s.b_step);
   return {.run = run,
           .algorithm = Algorithm::gemm,
-          .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+          .detail = simd.detail(),
           .scratch_bytes = each * std::min<Int>(tasks, threads.count()),
-          .packing = Packing{1, format, s.matrices_of_b * padded * s.k * Int{sizeof(T)}, pack},
+          .packing = Packing{1, format, s.matrices_of_b * padded * depth * Int{sizeof(T)}, pack},
           .row_kernel = by_rows,
-          .overwrites = epilogue->overwrites()};
+          .overwrites = epilogue->overwrites(),
+          .factors = simd.rounds() ? Factors::bfloat16 : Factors::exact};
 }
 
 /// T is unsigned, so that sums wrap.

@@ -8,25 +8,33 @@ namespace faltung::cpu {
 bool suits_layer_norm(const Node& node) {
   // The kernel adds each lane in one chain, and reads a row three times from L1.
   constexpr Int kLongestRow = 4096;
-  return as<LayerNorm>(node) && node.type.dtype == DType::float32 &&
+  return (as<LayerNorm>(node) || as<LayerNormGrad>(node)) && node.type.dtype == DType::float32 &&
          !provably_less(kLongestRow, node.type.shape.back());
 }
 
 Kernel layer_norm_kernel(const Request& request) {
   const Int width = request.shape().back();
-  const auto rows = [width, normalize = simd::norm_kernels().normalize,
-                     epsilon = static_cast<float>(as<LayerNorm>(request.node)->epsilon)](
-                        const Launch& launch, Int begin, Int end) {
+  const auto* forward = as<LayerNorm>(request.node);
+  const auto* backward = as<LayerNormGrad>(request.node);
+  const auto normalize =
+      forward != nullptr ? simd::norm_kernels().normalize : simd::norm_kernels().normalize_grad;
+  const auto epsilon =
+      static_cast<float>(forward != nullptr ? forward->epsilon : backward->epsilon);
+  // The third operand is a bias, or dy.
+  const Int third_pitch = forward != nullptr ? 0 : width;
+  const auto rows = [=](const Launch& launch, Int begin, Int end) {
     normalize(launch.in[0].as<const float>() + begin * width, launch.in[1].as<const float>(),
-              launch.in[2].as<const float>(), epsilon, launch.out.as<float>() + begin * width,
-              end - begin, width);
+              launch.in[2].as<const float>() + begin * third_pitch, epsilon,
+              launch.out.as<float>() + begin * width, end - begin, width);
   };
-  return {.run =
-              [=, threads = request.threads,
-               count = product(request.shape()) / width](const Launch& launch) {
-                threads.for_runs(count, width, std::bind_front(rows, std::cref(launch)));
-              },
-          .row_kernel = row_kernel(request, width, width, rows)};
+  return {
+      .run =
+          [=, threads = request.threads,
+           count = product(request.shape()) / width](const Launch& launch) {
+            threads.for_runs(count, width, std::bind_front(rows, std::cref(launch)));
+          },
+      .row_kernel = row_kernel(request, width, width, rows),
+      .overwrites = forward != nullptr ? std::vector<std::size_t>() : std::vector<std::size_t>{2}};
 }
 
 bool suits_moments(const Node& node) {

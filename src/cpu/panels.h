@@ -13,8 +13,7 @@ struct Panel {
   Int first, columns, width;
 };
 
-template <class T>
-Panel panel_at(const simd::GemmConfig<T>& simd, Int first, Int all_columns) {
+inline Panel panel_at(const simd::TileSize& simd, Int first, Int all_columns) {
   const Int columns = std::min(simd.panel_width, all_columns - first);
   return {first, columns, round_up(columns, simd.lanes)};
 }

@@ -7,6 +7,7 @@
 #include "functions/promote.h"
 #include "ops/annotations.h"
 #include "ops/matmul.h"
+#include "ops/movement.h"
 
 namespace faltung {
 namespace {
@@ -18,6 +19,13 @@ Shape leading_axes(const Expr& x) {
 Shape matrices(Shape batch, const Size& rows, const Size& columns) {
   batch.insert(batch.end(), {rows, columns});
   return batch;
+}
+
+/// The gradient of the scores, from the weights `p` and the gradient `g` of the result.
+Expr scores_gradient(const Attention& op, Operands in, const Expr& p, const Expr& g) {
+  const Expr by_weights = make(Matmul{.transpose_b = true}, {g, in[2]});
+  const Expr by_scores = p * (by_weights - sum(p * by_weights, {.axis = -1, .keepdims = true}));
+  return op.has_mask ? where(in[Attention::kMask], by_scores, 0) : by_scores;
 }
 
 }  // namespace
@@ -70,14 +78,15 @@ Expr Attention::expand(Operands in) const { return make(Matmul{}, {weights(in), 
 
 Exprs Attention::gradient(const Expr& y, const Expr& g) const {
   const Exprs& in = y.node().inputs;
-  const Expr p = weights(in);
-  const Expr by_weights = make(Matmul{.transpose_b = true}, {g, in[2]});
-  Expr by_scores = p * (by_weights - sum(g * y, {.axis = -1, .keepdims = true}));
-  if (has_mask) by_scores = where(in[kMask], by_scores, 0);
-  const Expr by_scaled = make(Matmul{}, {by_scores, in[1]});
-  Exprs parts = {by_scaled * in[kScale],
-                 make(Matmul{.transpose_a = true}, {by_scores, in[0] * in[kScale]}),
-                 make(Matmul{.transpose_a = true}, {p, g}), sum(by_scaled * in[0])};
+  Exprs operands = in;
+  operands.push_back(g);
+  const Expr all = make(AttentionGrad{*this}, operands);
+  Exprs parts;
+  for (Size first = 0; const Expr& x : Operands(in).first(kScale))
+    parts.push_back(make(Part{std::exchange(first, first + elements(x)), x.shape()}, {all}));
+  // These store the scores, but are seldom asked for.
+  const Expr by_scores = scores_gradient(*this, in, weights(in), g);
+  parts.push_back(sum(make(Matmul{}, {by_scores, in[1]}) * in[0]));
   parts.resize(first_bias());
   parts.resize(in.size(), by_scores);
   return parts;
@@ -85,6 +94,22 @@ Exprs Attention::gradient(const Expr& y, const Expr& g) const {
 
 double Attention::flops(const Node& node) {
   const Int per_key = count(node.inputs[0]) + element_count(node.type.shape).value();
+  return 2.0 * static_cast<double>(per_key) * static_cast<double>(node.inputs[1].shape(-2).value());
+}
+
+Expr AttentionGrad::expand(Operands in) const {
+  const Expr& scale = in[Attention::kScale];
+  const Expr p = attention.weights(in.first(in.size() - 1));
+  const Expr by_scores = scores_gradient(attention, in, p, in.back());
+  Exprs parts = {make(Matmul{}, {by_scores, in[1]}) * scale,
+                 make(Matmul{.transpose_a = true}, {by_scores, in[0] * scale}),
+                 make(Matmul{.transpose_a = true}, {p, in.back()})};
+  for (Expr& part : parts) part = part.reshape({elements(part)});
+  return make(Concat{0}, parts);
+}
+
+double AttentionGrad::flops(const Node& node) {
+  const Int per_key = 3 * count(node.inputs[0]) + 2 * count(node.inputs.back());
   return 2.0 * static_cast<double>(per_key) * static_cast<double>(node.inputs[1].shape(-2).value());
 }
 

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "graph/node.h"
+#include "functions/expansion.h"
 
 namespace faltung {
 
@@ -33,6 +33,21 @@ struct Attention {
   static Type infer(Operands in);
   static AxisMap along(Operands in, int axis);
   Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+  static double flops(const Node& node);
+};
+
+/// (an attention's operands, dy): the gradients of q, k and v, one after the other in a flat array.
+struct AttentionGrad {
+  Attention attention;
+
+  static std::string name() { return "attention_grad"; }
+  std::string attributes() const { return attention.attributes(); }
+  static Type infer(Operands in) {
+    return {in[0].dtype(), {elements(in[0]) + elements(in[1]) + elements(in[2])}};
+  }
+  static constexpr auto along = no_map;
+  static constexpr auto gradient = gradient_of_expansion;
   Expr expand(Operands in) const;
   static double flops(const Node& node);
 };

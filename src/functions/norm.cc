@@ -16,6 +16,8 @@ Expr normalize(const Expr& x, const std::function<Expr(const Expr&)>& average, d
   return centered * (1 / sqrt(average(square(centered)) + epsilon));
 }
 
+Expr row_mean(const Expr& x) { return mean(x, {.axis = -1, .keepdims = true}); }
+
 Expr scale_channels(Expr y, const Expr& scale, const Expr& bias) {
   if (scale) y = y * per_channel(scale, y, "the scale");
   return bias ? y + per_channel(bias, y, "the bias") : y;
@@ -82,19 +84,21 @@ Expr BatchNorm::expand(Operands in) const {
 
 Exprs LayerNorm::gradient(const Expr& y, const Expr& g) const {
   const Expr& x = operand(y);
-  const ReduceOptions row{.axis = -1, .keepdims = true};
   const ReduceOptions rows{.axis = axis_range(0, x.ndim() - 1)};
-  const Expr centered = x - mean(x, row);
-  const Expr inverse = 1 / sqrt(mean(square(centered), row) + epsilon);
-  const Expr unit = centered * inverse;
-  const Expr scaled = g * operand(y, 1);
-  return {(scaled - mean(scaled, row) - unit * mean(scaled * unit, row)) * inverse,
-          sum(g * unit, rows), sum(g, rows)};
+  return {make(LayerNormGrad{epsilon}, {x, operand(y, 1), g}),
+          sum(g * normalize(x, row_mean, epsilon), rows), sum(g, rows)};
 }
 
 Expr LayerNorm::expand(Operands in) const {
-  const auto average = [](const Expr& v) { return mean(v, {.axis = -1, .keepdims = true}); };
-  return normalize(in[0], average, epsilon) * in[1] + in[2];
+  return normalize(in[0], row_mean, epsilon) * in[1] + in[2];
+}
+
+Expr LayerNormGrad::expand(Operands in) const {
+  const Expr centered = in[0] - row_mean(in[0]);
+  const Expr inverse = 1 / sqrt(row_mean(square(centered)) + epsilon);
+  const Expr unit = centered * inverse;
+  const Expr scaled = in[2] * in[1];
+  return (scaled - row_mean(scaled) - unit * row_mean(scaled * unit)) * inverse;
 }
 
 AroundAxis Moments::around(const Expr& x) const {

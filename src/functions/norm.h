@@ -1,6 +1,6 @@
 #pragma once
 
-#include "graph/node.h"
+#include "functions/expansion.h"
 
 namespace faltung {
 
@@ -36,6 +36,20 @@ struct LayerNorm {
     return axis + 1 < in[0].ndim() ? first_operand(in, axis) : AxisMap();
   }
   Exprs gradient(const Expr& y, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
+/// (x, scale, dy): the gradient of a LayerNorm for x.
+struct LayerNormGrad {
+  double epsilon;
+
+  static std::string name() { return "layer_norm_grad"; }
+  std::string attributes() const { return text("epsilon={}", epsilon); }
+  static Type infer(Operands in) { return type_of(in[0]); }
+  static AxisMap along(Operands in, int axis) {
+    return axis + 1 < in[0].ndim() ? Axes{axis, kWhole, axis} : AxisMap();
+  }
+  static constexpr auto gradient = gradient_of_expansion;
   Expr expand(Operands in) const;
 };
 

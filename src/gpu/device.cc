@@ -60,12 +60,14 @@ class Gpu final : public Device {
     std::vector<std::string> details = {lowered.detail, library.refusal,
                                         lowered.list.has_own_product ? "IEEE products" : "",
                                         library.uses_tf32 ? "TF32" : ""};
+    if (math_ == Math::bfloat16 && lowered.algorithm && node.type.dtype == DType::float32)
+      details.emplace_back("in float32, as this device has no bfloat16 products");
     std::erase(details, "");
     Kernel kernel{.run = std::move(library.run),
                   .algorithm = lowered.algorithm,
                   .detail = join(details, "; "),
                   .scratch_bytes = lowered.list.scratch_bytes,
-                  .uses_tf32 = library.uses_tf32};
+                  .factors = library.uses_tf32 ? Factors::tf32 : Factors::exact};
     if (!lowered.packing.commands.empty()) {
       kernel.packing = {1, format_of(lowered.packing), lowered.packed_bytes,
                         [run = launcher(context_, lowered.packing.commands, node)](

@@ -4,6 +4,7 @@
 #include <faltung/grad.h>
 
 #include "functions/promote.h"
+#include "functions/softmax.h"
 #include "graph/walk.h"
 #include "ops/annotations.h"
 #include "ops/leaves.h"
@@ -71,8 +72,31 @@ Exprs with_updates_of(const Exprs& forward, Exprs gradients) {
   return gradients;
 }
 
+/// The order, in which each attention that is spelled out comes after its nodes as one operation.
+/// `forms` gets the last of those. Its gradient needs none of the scores.
+Exprs with_attention_forms(const Exprs& order, const Exprs& outputs, const Exprs& wrt,
+                           NodeMap<Expr>& forms) {
+  // The gradients of the values inside it would be lost.
+  const auto is_leaf = [](const Expr& x) { return x.node().inputs.empty(); };
+  const auto is_softmax = [](const Expr& x) { return as<Softmax>(x) != nullptr; };
+  if (!std::ranges::all_of(wrt, is_leaf) || std::ranges::none_of(order, is_softmax)) return order;
+  Trace trace;
+  PassContext context{Math::standard, {}, trace};
+  for (const Expr& x : wrt) context.updated.insert(&x.node());
+  const Facts facts(order, outputs, context);
+  Exprs all;
+  for (const Expr& x : order) {
+    const NameScope scope(x.name());
+    if (const Expr form = rules::spelled_attention(x, facts))
+      all.push_back(forms[&x.node()] = form);
+    all.push_back(x);
+  }
+  return topological_order(all);
+}
+
 Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents) {
-  const Exprs order = topological_order(outputs);
+  NodeMap<Expr> forms;
+  const Exprs order = with_attention_forms(topological_order(outputs), outputs, wrt, forms);
   NodeSet varying;
   for (const Expr& x : wrt) varying.insert(&x.node());
   const auto varies = [&](const Expr& x) { return varying.contains(&x.node()); };
@@ -96,6 +120,10 @@ Exprs pull_back(const Exprs& outputs, const Exprs& wrt, const Exprs& cotangents)
     const Exprs& inputs = y.node().inputs;
     if (!gradients.contains(&y.node()) || std::ranges::none_of(inputs, varies)) continue;
     const NameScope scope(y.name());
+    if (const Expr* form = forms.find(&y.node())) {
+      accumulate(*form, Expr(gradients.at(&y.node())));
+      continue;
+    }
     if (const Exprs chain = stable_chain(y, varying, wrt); !chain.empty()) {
       Expr g = gradients.at(&y.node());
       for (const Expr& link : chain) g = link.node().op->gradient(link, g)[0];

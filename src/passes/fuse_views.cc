@@ -10,7 +10,8 @@ namespace {
 
 bool takes_views(const Expr& x) {
   const Op& op = bare_op(x.node());
-  return is_float(x.dtype()) && count(x) > 0 && (as<Matmul>(op) || as<Attention>(op));
+  return is_float(x.dtype()) && count(x) > 0 &&
+         (as<Matmul>(op) || as<Attention>(op) || as<AttentionGrad>(op));
 }
 
 /// x as a region that only copies, but for its shape; otherwise null.

@@ -56,6 +56,18 @@ Expr part_of_padding(const Expr& x, const Facts& /*facts*/) {
   return apart ? broadcast_to(operand(flat, 1), x.shape()) : Expr();
 }
 
+// A composite with several results joins them in its expansion.
+Expr part_of_concat(const Expr& x, const Facts& /*facts*/) {
+  if (!as<Part>(x) || !as<Concat>(operand(x)) || operand(x).ndim() != 1) return {};
+  Size first = 0;
+  for (const Expr& piece : operand(x).node().inputs) {
+    if (first == as<Part>(x)->first && elements(piece) == elements(x))
+      return piece.reshape(x.shape());
+    first = first + elements(piece);
+  }
+  return {};
+}
+
 Expr merge_reshapes(const Expr& x, const Facts& /*facts*/) {
   if (!as<Reshape>(x)) return {};
   const Expr& inner = operand(x);

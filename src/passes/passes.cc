@@ -30,6 +30,7 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
       {"drop_annotation", drop_annotation},
       {"drop_idle_move", drop_idle_move},
       {"part_of_padding", part_of_padding},
+      {"part_of_concat", part_of_concat},
       {"merge_reshapes", merge_reshapes},
       {"merge_transposes", merge_transposes},
       {"merge_broadcasts", merge_broadcasts},

@@ -25,6 +25,7 @@ Expr stable_form(const Expr& x);
 // moves.cc
 Expr drop_idle_move(const Expr& x, const Facts& facts);
 Expr part_of_padding(const Expr& x, const Facts& facts);
+Expr part_of_concat(const Expr& x, const Facts& facts);
 Expr merge_reshapes(const Expr& x, const Facts& facts);
 Expr merge_transposes(const Expr& x, const Facts& facts);
 Expr merge_broadcasts(const Expr& x, const Facts& facts);

@@ -50,6 +50,9 @@ struct RowKernel {
   Int scratch_bytes = 0;
 };
 
+/// To what a kernel's products may round their operands, from the finest to the coarsest.
+enum class Factors : std::uint8_t { exact, tf32, bfloat16 };
+
 struct Kernel {
   std::function<void(const Launch&)> run;
   /// None where there is no choice.
@@ -65,8 +68,7 @@ struct Kernel {
   std::function<std::vector<double>()> shares{};
   /// Whether a device with memory of its own leaves this work to the CPU.
   bool on_host = false;
-  /// Whether its products may round their operands to TF32's 11 bits.
-  bool uses_tf32 = false;
+  Factors factors = Factors::exact;
 };
 
 /// Where a node's operands and result lie.

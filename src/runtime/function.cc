@@ -12,7 +12,7 @@
 namespace faltung {
 namespace {
 
-constexpr std::array<std::string_view, 3> kMathNames = {"strict", "default", "fast"};
+constexpr std::array<std::string_view, 4> kMathNames = {"strict", "default", "fast", "bfloat16"};
 // Enough for the batch sizes and image sizes that one program alternates between.
 constexpr std::size_t kMostPlans = 16;
 // Sizes of 1, and odd and even ones, may each need a graph of their own.

@@ -101,7 +101,7 @@ LoopKernel loop_kernel(const Node& node, const std::vector<bool>& fixed, const D
   for (const Schedule::Task& task : loop->body().tasks) {
     steps.push_back(task.node.node().op->name());
     kernel.on_host |= task.kernel.on_host;
-    kernel.uses_tf32 |= task.kernel.uses_tf32;
+    kernel.factors = std::max(kernel.factors, task.kernel.factors);
   }
   kernel.detail = text("{} times {}", loop->length(), join(steps, ", "));
   return {std::move(kernel), loop->body().weights};

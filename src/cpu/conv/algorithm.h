@@ -6,7 +6,7 @@
 
 #include "cpu/conv/output_tiles.h"
 #include "cpu/conv/staging.h"
-#include "cpu/kernels.h"
+#include "cpu/multiplier.h"
 #include "cpu/panels.h"
 
 namespace faltung::cpu {
@@ -131,10 +131,10 @@ void unpack_taps(const DenseConv& conv, Int group, const Panel& panel, const T* 
 
 /// A packed GEMM that reads each tap's pixels where they lie.
 template <class T>
-ConvAlgorithm<T> direct(const DenseConv& conv);
+ConvAlgorithm<T> direct(const DenseConv& conv, const BFloat16Config& rounding);
 /// The same on an im2col copy of the output tile.
 template <class T>
-ConvAlgorithm<T> im2col(const DenseConv& conv);
+ConvAlgorithm<T> im2col(const DenseConv& conv, const BFloat16Config& rounding);
 /// For one input channel per output channel, with the channels in the lanes.
 template <class T>
 ConvAlgorithm<T> depthwise(const DenseConv& conv);

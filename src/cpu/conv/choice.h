@@ -20,6 +20,8 @@ struct Method {
   Kind kind;
   /// By height and width: the outputs of a Winograd tile, or the inputs of an FFT tile.
   std::array<Int, 2> tile{};
+  /// Whether the direct or the im2col method rounds its operands.
+  bool bfloat16 = false;
 
   bool operator==(const Method&) const = default;
 };

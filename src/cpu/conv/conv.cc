@@ -8,10 +8,11 @@ namespace faltung::cpu {
 namespace {
 
 template <class T>
-ConvAlgorithm<T> algorithm_of(const Method& method, const DenseConv& conv) {
+ConvAlgorithm<T> algorithm_of(const Method& method, const BFloat16Config& rounding,
+                              const DenseConv& conv) {
   using Kind = Method::Kind;
-  if (method.kind == Kind::direct) return direct<T>(conv);
-  if (method.kind == Kind::im2col) return im2col<T>(conv);
+  if (method.kind == Kind::direct) return direct<T>(conv, rounding);
+  if (method.kind == Kind::im2col) return im2col<T>(conv, rounding);
   if (method.kind == Kind::depthwise) return depthwise<T>(conv);
   if (method.kind == Kind::planar) return planar<T>(conv);
   if constexpr (std::is_same_v<T, float>) {
@@ -66,7 +67,8 @@ class Problem {
 
   template <class T>
   ConvAlgorithm<T> algorithm(const Method& method, std::size_t part = 0) const {
-    const Maker<T> make = std::bind_front(algorithm_of<T>, method);
+    const Maker<T> make = std::bind_front(
+        algorithm_of<T>, method, method.bfloat16 ? bfloat16_config(request_) : std::nullopt);
     const DenseConv& conv = parts_[part];
     ConvAlgorithm<T> own = for_any_layout(
         geometry(part), has_window() ? make(conv) : interleaved(conv, stride_phases_, make));
@@ -150,7 +152,8 @@ Kernel kernel_of(const Request& request, const ConvChoice& choice) {
                 .detail = algorithm.detail,
                 .scratch_bytes = scratch_bytes,
                 .packing = Packing{1, format, bytes_for<T>(algorithm.packed_size), pack},
-                .overwrites = first->epilogue().overwrites()};
+                .overwrites = first->epilogue().overwrites(),
+                .factors = choice.method.bfloat16 ? Factors::bfloat16 : Factors::exact};
   if (parts->size() == 1) {
     kernel.row_kernel =
         TileScheduler<T>::row_kernel(first, request.node.inputs.size(), problem.has_window());

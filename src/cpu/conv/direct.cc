@@ -4,16 +4,17 @@ namespace faltung::cpu {
 namespace {
 
 template <class T>
-ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
+ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Config& rounding) {
   const ConvGeometry geometry = conv.geometry;
   const Filter filter = conv.filter;
-  const simd::GemmConfig<T> simd = simd::gemm_config<T>();
-  const ChannelBlocks blocks{filter.groups, filter.outputs, simd.panel_width};
   const Int depth = geometry.taps() * filter.inputs;
+  const Multiplier<T> simd(depth > 0 ? rounding : std::nullopt);
+  const ChannelBlocks blocks{filter.groups, filter.outputs, simd.panel_width};
+  const Int packed_depth = simd.packed_depth(depth);
   const Int padded = round_up(filter.outputs, simd.lanes);
 
   ConvAlgorithm<T> algorithm{.kind = unfold ? Algorithm::gemm : Algorithm::direct,
-                             .detail = text("{}x{} tile", simd.tile_rows, simd.panel_width),
+                             .detail = simd.detail(),
                              .blocks = blocks};
   const bool short_runs = filter.groups == 1 && filter.inputs < cost::kFewChannels &&
                           geometry.kernel[kWidth] > 1 && geometry.dilation[kWidth] == 1;
@@ -30,16 +31,17 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
   const bool is_one_run = !algorithm.staging && geometry.in.is_compact() && filter.groups == 1 &&
                           geometry.taps() == 1 && product(geometry.stride) == 1;
 
-  algorithm.packed_size = filter.groups * padded * depth;
+  algorithm.packed_size = filter.groups * padded * packed_depth;
   algorithm.pack = [=](const T* w, Int block, T* packed) {
     const Int group = block / blocks.per_group();
     const Panel panel = panel_at(simd, block % blocks.per_group() * blocks.width, filter.outputs);
-    pack_taps(conv, group, panel, w, packed + (group * padded + panel.first) * depth);
+    simd.pack(packed + (group * padded + panel.first) * packed_depth, depth, panel.width,
+              [&](T* to) { pack_taps(conv, group, panel, w, to); });
   };
 
   algorithm.scratch_bytes = [=](const Dims& size) {
     return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size)) +
-           bytes_for<Int>(taps);
+           bytes_for<Int>(taps) + simd.scratch_bytes(product(size), depth);
   };
   algorithm.run = [=](Job<T> job) {
     const Int pixels = job.output_tile.out.pixels();
@@ -57,16 +59,17 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
     list_pixels(job.output_tile.out, outputs);
     const simd::Output<T> y{job.y, outputs, job.epilogue};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
-      simd.gemm({.rows = pixels,
-                 .columns = columns,
-                 .segments = taps,
-                 .depth = taps > 0 ? depth / taps : 1,
-                 .a = inputs,
-                 .a_offset = group * filter.inputs,
-                 .b = job.weights + (group * padded + first) * depth,
-                 .c = y.from_column(group * filter.outputs + first),
-                 .shifts = shifts,
-                 .streams_a = is_one_run});
+      simd.multiply({.rows = pixels,
+                     .columns = columns,
+                     .segments = taps,
+                     .depth = taps > 0 ? depth / taps : 1,
+                     .a = inputs,
+                     .a_offset = group * filter.inputs,
+                     .b = job.weights + (group * padded + first) * packed_depth,
+                     .c = y.from_column(group * filter.outputs + first),
+                     .shifts = shifts,
+                     .streams_a = is_one_run},
+                    job.scratch);
     });
   };
 
@@ -87,7 +90,7 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
             ? cost::kRaggedRow +
                   cost::kRaggedVector * ceil_div(filter.outputs % simd.panel_width, simd.lanes)
             : 0;
-    return gemm_cycles(simd, pixels, filter.outputs, depth + taps, groups, sizeof(T)) +
+    return simd.cycles(pixels, filter.outputs, depth + taps, groups, sizeof(T)) +
            groups * static_cast<double>(pixels * ragged) +
            static_cast<double>(cost::kPointer * pixels * (staged ? 1 : taps));
   };
@@ -97,18 +100,18 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold) {
 }  // namespace
 
 template <class T>
-ConvAlgorithm<T> direct(const DenseConv& conv) {
-  return by_gemm<T>(conv, false);
+ConvAlgorithm<T> direct(const DenseConv& conv, const BFloat16Config& rounding) {
+  return by_gemm<T>(conv, false, rounding);
 }
 
 template <class T>
-ConvAlgorithm<T> im2col(const DenseConv& conv) {
-  return by_gemm<T>(conv, true);
+ConvAlgorithm<T> im2col(const DenseConv& conv, const BFloat16Config& rounding) {
+  return by_gemm<T>(conv, true, rounding);
 }
 
-template ConvAlgorithm<float> direct(const DenseConv&);
-template ConvAlgorithm<double> direct(const DenseConv&);
-template ConvAlgorithm<float> im2col(const DenseConv&);
-template ConvAlgorithm<double> im2col(const DenseConv&);
+template ConvAlgorithm<float> direct(const DenseConv&, const BFloat16Config&);
+template ConvAlgorithm<double> direct(const DenseConv&, const BFloat16Config&);
+template ConvAlgorithm<float> im2col(const DenseConv&, const BFloat16Config&);
+template ConvAlgorithm<double> im2col(const DenseConv&, const BFloat16Config&);
 
 }  // namespace faltung::cpu

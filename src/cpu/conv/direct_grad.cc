@@ -9,18 +9,19 @@ constexpr Int kMostGradPixels = 384;  // one block of the micro-kernel's sum
 constexpr Int kRowsAtOnce = 48;
 
 template <class T>
-Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
+Workload workload(const DenseConv& conv, const Multiplier<T>& simd, const Staging& staging,
+                  Int sum_size) {
   const auto fits = [=](const Dims& size) {
     return product(size) <= kMostGradPixels &&
            bytes_for<T>(staging.elements(conv.geometry.output_tile({}, size))) <=
                cost::kGradCopy * l2_bytes();
   };
-  const auto cycles = [=, simd = simd::gemm_config<T>()](const Dims& size, double /*share*/) {
+  const auto cycles = [=](const Dims& size, double /*share*/) {
     // Each row of pixels restarts the micro-kernel.
     const Filter& f = conv.filter;
     const Int pixels = product(size);
     const Int packing = pixels * f.groups * (cost::kPackPixel + f.outputs / 2);
-    return gemm_cycles(simd, conv.geometry.taps() * f.inputs, f.outputs,
+    return simd.cycles(conv.geometry.taps() * f.inputs, f.outputs,
                        pixels + cost::kTermsPerStore * pixels / size[kWidth],
                        static_cast<double>(f.groups), 0) +
            sum_cycles(sum_size) + static_cast<double>(packing);
@@ -28,17 +29,19 @@ Workload workload(const DenseConv& conv, const Staging& staging, Int sum_size) {
   return {.fits = fits, .cycles = cycles};
 }
 
-/// The sum lies like packed weights: (group, panel, tap, input, column).
+/// The sum is (group, tap, input, column).
 template <class T>
 struct DirectGrad {
   DenseConv conv;
-  simd::GemmConfig<T> simd = simd::gemm_config<T>();
+  Multiplier<T> simd;
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs, simd.panel_width};
   Int rows = conv.geometry.taps() * conv.filter.inputs;
   Int padded = round_up(conv.filter.outputs, simd.lanes);
+  Int pitch = padded < 256 ? padded : odd_lines(padded);
 
   Int scratch_bytes(const Dims& size) const {
-    return bytes_for<T>(product(size) * padded) + bytes_for<Int>(product(size) / size[kWidth]);
+    return bytes_for<T>(product(size) * padded) + bytes_for<Int>(product(size) / size[kWidth]) +
+           simd.scratch_bytes(kRowsAtOnce, product(size));
   }
 
   void add(Job<T> job) const {
@@ -64,6 +67,10 @@ struct DirectGrad {
         }
         done += width;
       });
+      for (Int column = first; column < first + columns; column += simd.panel_width) {
+        simd.finish_panel(dy + column * out.pixels(), dy + column * simd.packed_depth(out.pixels()),
+                          out.pixels(), panel_at(simd, column, blocks.outputs).width);
+      }
       multiply(job, group, first, first + columns, dy, shifts);
     });
   }
@@ -76,25 +83,23 @@ struct DirectGrad {
     for (int axis = 0; axis <= kWidth; ++axis)
       tap_step[axis] = output_tile.dilation[axis] * output_tile.in.stride[axis];
     const Int width = output_tile.out.size[kWidth];
+    const Int pixels = output_tile.out.pixels();
     const T* starts[kRowsAtOnce];
     Int held = 0;
     Int row = 0;
     const auto flush = [&] {
-      for (Int column = first; column < end; column += simd.panel_width) {
-        const Int lanes = panel_at(simd, column, blocks.outputs).width;
-        Int targets[kRowsAtOnce];
-        for (Int i = 0; i < held; ++i)
-          targets[i] = (group * padded + column) * rows + (row - held + i) * lanes;
-        simd.gemm({.rows = held,
-                   .columns = lanes,
-                   .segments = output_tile.out.pixels() / width,
-                   .depth = width,
-                   .a = starts,
-                   .a_step = output_tile.stride[kWidth] * output_tile.in.stride[kWidth],
-                   .b = dy + column * output_tile.out.pixels(),
-                   .c = {job.y, targets, job.epilogue},
-                   .shifts = shifts});
-      }
+      Int targets[kRowsAtOnce];
+      for (Int i = 0; i < held; ++i) targets[i] = (group * rows + row - held + i) * pitch + first;
+      simd.multiply({.rows = held,
+                     .columns = round_up(end - first, simd.lanes),
+                     .segments = pixels / width,
+                     .depth = width,
+                     .a = starts,
+                     .a_step = output_tile.stride[kWidth] * output_tile.in.stride[kWidth],
+                     .b = dy + first * simd.packed_depth(pixels),
+                     .c = {job.y, targets, job.epilogue},
+                     .shifts = shifts},
+                    job.scratch);
       held = 0;
     };
     for_each_point(output_tile.kernel, [&](const Dims& tap) {
@@ -108,21 +113,24 @@ struct DirectGrad {
   void store(const T* sum, Int block, T* dw) const {
     const Int group = block / blocks.per_group();
     const Panel panel = panel_at(simd, block % blocks.per_group() * blocks.width, blocks.outputs);
-    unpack_taps(conv, group, panel, sum + (group * padded + panel.first) * rows, dw);
+    unpack_taps(conv, group, {panel.first, panel.columns, pitch},
+                sum + group * rows * pitch + panel.first, dw);
   }
 };
 
 }  // namespace
 
 template <class T>
-WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold) {
-  const auto self = std::make_shared<const DirectGrad<T>>(DirectGrad<T>{conv});
+WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold,
+                                   const BFloat16Config& rounding) {
+  const auto self =
+      std::make_shared<const DirectGrad<T>>(DirectGrad<T>{conv, Multiplier<T>(rounding)});
   const Staging staging = unfold ? Staging::all_im2col() : Staging::compact(conv.geometry);
-  const Int size = conv.filter.groups * self->padded * self->rows;
+  const Int size = conv.filter.groups * self->pitch * self->rows;
   return {.kind = unfold ? Algorithm::gemm : Algorithm::direct,
-          .detail = text("{}x{} tile", self->simd.tile_rows, self->simd.panel_width),
+          .detail = self->simd.detail(),
           .blocks = self->blocks,
-          .workload = workload<T>(conv, staging, size),
+          .workload = workload<T>(conv, self->simd, staging, size),
           .staging = staging,
           .sum_size = size,
           .scratch_bytes = std::bind_front(&DirectGrad<T>::scratch_bytes, self),
@@ -130,7 +138,7 @@ WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold) {
           .store = std::bind_front(&DirectGrad<T>::store, self)};
 }
 
-template WeightGradAlgorithm<float> direct_grad(const DenseConv&, bool);
-template WeightGradAlgorithm<double> direct_grad(const DenseConv&, bool);
+template WeightGradAlgorithm<float> direct_grad(const DenseConv&, bool, const BFloat16Config&);
+template WeightGradAlgorithm<double> direct_grad(const DenseConv&, bool, const BFloat16Config&);
 
 }  // namespace faltung::cpu

@@ -136,10 +136,12 @@ class PartialSums {
 };
 
 template <class T>
-WeightGradAlgorithm<T> grad_algorithm(const Method& method, const DenseConv& conv) {
+WeightGradAlgorithm<T> grad_algorithm(const Request& request, const Method& method,
+                                      const DenseConv& conv) {
   using Kind = Method::Kind;
-  if (method.kind == Kind::direct) return direct_grad<T>(conv, false);
-  if (method.kind == Kind::im2col) return direct_grad<T>(conv, true);
+  const BFloat16Config rounding = method.bfloat16 ? bfloat16_config(request) : std::nullopt;
+  if (method.kind == Kind::direct) return direct_grad<T>(conv, false, rounding);
+  if (method.kind == Kind::im2col) return direct_grad<T>(conv, true, rounding);
   if (method.kind == Kind::depthwise) return depthwise_grad<T>(conv);
   if (method.kind == Kind::planar) return planar_grad<T>(conv);
   if constexpr (std::is_same_v<T, float>) {
@@ -152,7 +154,7 @@ WeightGradAlgorithm<T> grad_algorithm(const Method& method, const DenseConv& con
 template <class T>
 WeightGradAlgorithm<T> with_copies(const Request& request, const Method& method,
                                    const DenseConv& conv) {
-  WeightGradAlgorithm<T> algorithm = grad_algorithm<T>(method, conv);
+  WeightGradAlgorithm<T> algorithm = grad_algorithm<T>(request, method, conv);
   const ConvGeometry& s = conv.geometry;
   if (const std::optional<Staging> staging = algorithm.staging) {
     charge_copy<T>(
@@ -223,7 +225,8 @@ Kernel weight_grad_kernel(const Request& request, const ConvChoice& choice) {
     return {.run = [=](const Launch& launch) { sums.run(threads, launch); },
             .algorithm = sums.algorithm().kind,
             .detail = text("{}, partial sums: {}", sums.algorithm().detail, sums.partials()),
-            .scratch_bytes = sums.scratch_bytes(threads.count())};
+            .scratch_bytes = sums.scratch_bytes(threads.count()),
+            .factors = choice.method.bfloat16 ? Factors::bfloat16 : Factors::exact};
   });
 }
 

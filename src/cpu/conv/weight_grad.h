@@ -28,7 +28,8 @@ struct WeightGradAlgorithm {
 /// One product over the pixels, from a padded copy of the output tile or with `unfold` an im2col
 /// copy.
 template <class T>
-WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold);
+WeightGradAlgorithm<T> direct_grad(const DenseConv& conv, bool unfold,
+                                   const BFloat16Config& rounding);
 template <class T>
 WeightGradAlgorithm<T> depthwise_grad(const DenseConv& conv);
 template <class T>

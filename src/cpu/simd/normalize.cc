@@ -102,6 +102,16 @@ void scale_columns(float* x, Int rows, Int columns, const float* factors) {
     scale(x + j, rows, columns, kWidth, hn::LoadU(d, factors + j));
 }
 
+void softmax_gradient(const float* p, float* g, Int rows, Int columns) {
+  for (Int j = 0; j < columns; j += kWidth) {
+    const V mean = sum_of(rows, [&](Int i) FALTUNG_INLINE {
+      return hn::Mul(load(d, p + i * columns + j), load(d, g + i * columns + j));
+    });
+    for (Int i = j; i < rows * columns; i += columns)
+      store(hn::Mul(load(d, p + i), hn::Sub(load(d, g + i), mean)), d, g + i);
+  }
+}
+
 /// The sum of f(x) over a row.
 template <class F>
 HWY_INLINE float row_sum(const float* x, Int count, const F& f) {
@@ -150,6 +160,37 @@ void normalize(const float* x, const float* scales, const float* biases, float e
   }
 }
 
+void normalize_grad(const float* x, const float* scales, const float* dy, float epsilon, float* dx,
+                    Int rows, Int columns) {
+  const auto n = static_cast<float>(columns);
+  const auto mean_of = [&](V sums)
+                           FALTUNG_INLINE { return hn::GetLane(hn::SumOfLanes(d, sums)) / n; };
+  for (; rows > 0; --rows, x += columns, dy += columns, dx += columns) {
+    const float mean = row_sum(x, columns) / n;
+    const float variance = row_squares(x, columns, mean) / n + epsilon;
+    // Calls f(j, lanes, x - mean, dy * scale). The last is 0 in the lanes beyond the row.
+    const auto for_each = [&](const auto& f) FALTUNG_INLINE {
+      for_each_part(columns, [&](Int j, Int lanes) FALTUNG_INLINE {
+        f(j, lanes, hn::Sub(load_first(d, x + j, lanes), hn::Set(d, mean)),
+          hn::Mul(load_first(d, dy + j, lanes), load_first(d, scales + j, lanes)));
+      });
+    };
+    V sums = hn::Zero(d);
+    V products = hn::Zero(d);
+    for_each([&](Int /*j*/, Int /*lanes*/, V centered, V scaled) FALTUNG_INLINE {
+      sums = hn::Add(sums, scaled);
+      products = hn::MulAdd(scaled, centered, products);
+    });
+    const V shift = hn::Set(d, mean_of(sums));
+    const V slope = hn::Set(d, mean_of(products) / variance);
+    const V inverse = hn::Set(d, 1 / std::sqrt(variance));
+    for_each([&](Int j, Int lanes, V centered, V scaled) FALTUNG_INLINE {
+      store_first(hn::Mul(hn::NegMulAdd(centered, slope, hn::Sub(scaled, shift)), inverse), d,
+                  dx + j, lanes);
+    });
+  }
+}
+
 void moments(const float* x, Int rows, Int pitch, Int columns, Int earlier, float* sums,
              float* squares) {
   if (pitch == 1 && earlier == 0) {
@@ -181,9 +222,9 @@ void moments(const float* x, Int rows, Int pitch, Int columns, Int earlier, floa
 }
 
 SoftmaxKernels find_softmax() {
-  return {softmax_row, softmax_columns, softmax_step, scale_columns};
+  return {softmax_row, softmax_columns, softmax_step, scale_columns, softmax_gradient};
 }
-NormKernels find_norm() { return {normalize, moments}; }
+NormKernels find_norm() { return {normalize, normalize_grad, moments}; }
 
 }  // namespace
 }  // namespace faltung::simd::HWY_NAMESPACE

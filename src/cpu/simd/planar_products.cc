@@ -19,6 +19,8 @@ namespace {
 /// A source of rows of B: some vectors of a run of terms of Planes.
 template <class T, int Columns>
 struct InPlace {
+  using Product = MultiplyAdd;
+
   const Int* next;
   std::array<const T*, Columns> vectors;
   const T* row_bias;
@@ -71,7 +73,7 @@ void gemm_planes(const T* a, Int rows, Int pitch, const Planes<T>& x, const Outp
         const bool last = k + depth == x.term_count;
         b.next = x.terms + k;
         b.row_bias = last && c.epilogue.bias != nullptr ? c.epilogue.bias + first : nullptr;
-        multiply_tiles<T, decltype(b), height, width>(
+        multiply_tiles<T, T, decltype(b), height, width>(
             {starts, nullptr, 0, k, 1, depth > 0 ? 1 : 0, depth, width * kLanes<T>,
              part.for_part(k == 0, last)},
             0, height, b);

@@ -15,9 +15,18 @@ namespace faltung::simd::HWY_NAMESPACE {
 // and summing a block at a time keeps the rounding error of a long product small.
 constexpr Int kBlockDepth = 384;
 
+/// The instruction at the heart of a micro-kernel.
+struct MultiplyAdd {
+  template <class V>
+  HWY_INLINE static V add(V sums, V a, V b) {
+    return hn::MulAdd(a, b, sums);
+  }
+};
+
 /// A source of rows of B: one block of a panel, which is read from start to end.
-template <class T, class B>
+template <class T, class B, class Instruction = MultiplyAdd>
 struct Packed {
+  using Product = Instruction;
   const B* next;
   const T* scales;
   /// Weights come from memory far more slowly than one tile consumes them. So the tiles take turns
@@ -36,7 +45,7 @@ struct Packed {
         const auto* bits = reinterpret_cast<const hwy::float16_t*>(next + j * kLanes<T>);
         row[j] = hn::PromoteTo(d, hn::LoadU(hn::Rebind<hwy::float16_t, D>(), bits));
       } else {
-        row[j] = hn::LoadU(d, next + j * kLanes<T>);
+        row[j] = hn::LoadU(d, reinterpret_cast<const T*>(next) + j * kLanes<T>);
       }
     }
     next += Vectors * kLanes<T>;
@@ -78,17 +87,20 @@ HWY_NOINLINE void finish_row(const T* values, Int columns, const Output<T>& c, I
 }
 
 /// Adds one segment's products to the sums.
-template <bool Unrolled, int Rows, int Vectors, class D, class T, class Source>
-HWY_INLINE void multiply_segment(D d, hn::Vec<D> (&sums)[Rows][Vectors], const T* const* rows,
+template <bool Unrolled, int Rows, int Vectors, class D, class A, class Source>
+HWY_INLINE void multiply_segment(D d, hn::Vec<D> (&sums)[Rows][Vectors], const A* const* rows,
                                  Int k, Int step, Int depth, Source& b) {
-  const T* a[Rows];
+  const A* a[Rows];
   for (int i = 0; i < Rows; ++i) a[i] = rows[i];
   const auto term = [&](Int at) FALTUNG_INLINE {
     hn::Vec<D> row[Vectors];
     b.template load_row<Vectors>(d, row);
     for (int i = 0; i < Rows; ++i) {
-      const auto value = hn::Set(d, a[i][at]);
-      for (int j = 0; j < Vectors; ++j) sums[i][j] = hn::MulAdd(value, row[j], sums[i][j]);
+      hn::TFromD<D> element;
+      hwy::CopyBytes<sizeof(A)>(a[i] + at, &element);
+      const auto value = hn::Set(d, element);
+      for (int j = 0; j < Vectors; ++j)
+        sums[i][j] = Source::Product::add(sums[i][j], value, row[j]);
     }
   };
   const auto* const end = b.after(depth, Vectors);
@@ -109,8 +121,8 @@ HWY_INLINE void multiply_segment(D d, hn::Vec<D> (&sums)[Rows][Vectors], const T
 }
 
 /// A Plain tile has one segment, whose elements lie side by side.
-template <bool Plain, bool Unrolled, int Rows, int Vectors, class T, class Source>
-HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
+template <bool Plain, bool Unrolled, int Rows, int Vectors, class A, class T, class Source>
+HWY_INLINE void multiply_tile(const Tile<A, T>& tile, Int first, Source& b) {
   const hn::ScalableTag<T> d;
   constexpr Int kWidth = Vectors * kLanes<T>;
   const Output<T> c{tile.c.data, tile.c.rows + first, tile.c.epilogue};
@@ -165,8 +177,8 @@ HWY_INLINE void multiply_tile(const Tile<T>& tile, Int first, Source& b) {
 }
 
 /// The tiles from row `first` to `end`. A Hot kernel is faster, and three times the code.
-template <class T, class Source, int Rows, int Vectors, bool Hot = false>
-HWY_NOINLINE void multiply_tiles(const Tile<T>& tile, Int first, Int end, const Source& source) {
+template <class A, class T, class Source, int Rows, int Vectors, bool Hot = false>
+HWY_NOINLINE void multiply_tiles(const Tile<A, T>& tile, Int first, Int end, const Source& source) {
   Source b = source;
   if constexpr (Hot) {
     if (tile.segments == 1 && tile.a_step == 1 && tile.shifts == nullptr) {

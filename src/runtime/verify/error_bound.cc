@@ -10,6 +10,7 @@
 #include "ops/conv.h"
 #include "ops/gather.h"
 #include "ops/map.h"
+#include "ops/matmul.h"
 #include "ops/reduce.h"
 #include "runtime/reference.h"
 
@@ -23,6 +24,12 @@ using ErrorBounds = std::vector<ErrorBound>;
 double tile_error(const Kernel& kernel) {
   if (kernel.algorithm == Algorithm::winograd_fp16) return 5e-3;
   return kernel.algorithm == Algorithm::winograd || kernel.algorithm == Algorithm::fft ? 1e-5 : 0;
+}
+
+/// The share of a term that rounding both of its factors may cost. TF32 truncates them to 11 bits,
+/// and bfloat16 rounds them to 8.
+double factor_error(Factors factors) {
+  return factors == Factors::bfloat16 ? 0x1p-7 + 0x1p-16 : factors == Factors::tf32 ? 0x1p-9 : 0;
 }
 
 /// A float64 tensor of f(i).
@@ -126,7 +133,8 @@ Tensor tile_magnitude(const Expr& x, const std::vector<Tensor>& operands) {
 }
 
 /// The rounding error of a sum or product, and that which its operands bring.
-Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& value, bool tf32) {
+Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& value,
+                           Factors factors) {
   const ElementType::Precision& precision = type_info(x.dtype()).precision;
   const double terms = x.node().op->rounding(x.node()).terms;
   const auto* reduce = as<Reduce>(x);
@@ -146,9 +154,9 @@ Tensor accumulation_radius(const Expr& x, const ErrorBounds& in, const Tensor& v
     });
   }
   // The worst case for a short sum. Long ones are added in blocks, and their errors partly cancel.
-  // TF32 may truncate both factors of a term to 11 bits.
-  const double share =
-      (std::min(terms, 8 * std::sqrt(terms)) + 2) * precision.roundoff + (tf32 ? 0x1p-9 : 0);
+
+  const double share = (std::min(terms, 8 * std::sqrt(terms)) + 2) * precision.roundoff +
+                       (as<Conv>(x) || as<Matmul>(x) ? factor_error(factors) : 0);
   std::vector<Tensor> sizes;
   std::vector<Tensor> widened_sizes;
   for (const ErrorBound& e : in) {
@@ -226,7 +234,7 @@ ErrorBound bound_node(const Expr& x, const ErrorBounds& in, const Kernel& kernel
       return size < FLT_MAX / 1e4 ? tile_error(kernel) * size + FLT_MIN : HUGE_VAL;
     });
   } else if (!is_exact(x)) {
-    y.radius = accumulation_radius(x, in, y.value, kernel.uses_tf32);
+    y.radius = accumulation_radius(x, in, y.value, kernel.factors);
   } else if (!exact_operands && !as<ArgReduce>(x)) {
     y.radius = carried_radius(x, in);
   }
