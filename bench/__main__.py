@@ -2,6 +2,7 @@
 
   deployed [NETWORK...]   networks that people deploy, beside ONNX Runtime and OpenVINO
   int8 [NETWORK...]       the same in 8 bits, and beside Faltung's own float32
+  bfloat16 [NETWORK...]   the same with math="bfloat16", beside OpenVINO's bfloat16
   accuracy [NETWORK...]   the error that quantising adds, beside ONNX Runtime's quantiser and NNCF
   kinds [NETWORK...]      deployed networks' time by kind of step, over each kind's limit; no peer
   widths                  a text recogniser on 100 new widths, beside ONNX Runtime
@@ -39,6 +40,7 @@ from .timing import Settings
 BENCHMARKS = {
     "deployed": ("deployed.run", ["deployed_networks.DEPLOYED"]),
     "int8": ("int8.run", ["deployed_networks.DEPLOYED"]),
+    "bfloat16": ("bfloat16.run", ["deployed_networks.DEPLOYED"]),
     "accuracy": ("accuracy.run", ["accuracy.PRETRAINED"]),
     "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
     "widths": ("sizes.new_widths", []),
@@ -72,6 +74,7 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
     parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
     parser.add_argument("--batch", type=int, default=1, help="for inference")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
+    parser.add_argument("--runs", type=int, default=3, help="for training, which gives the median")
     parser.add_argument("--pace", type=float, default=1, help="scales the length of a turn")
     parser.add_argument(
         "--without",
@@ -81,8 +84,8 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
         help="leaves peers out of inference, or torch.compile out of training",
     )
     args = parser.parse_intermixed_args()
-    if min(args.threads, args.batch, args.rounds) < 1:
-        parser.error("--threads, --batch and --rounds must be at least 1")
+    if min(args.threads, args.batch, args.rounds, args.runs) < 1:
+        parser.error("--threads, --batch, --rounds and --runs must be at least 1")
     wanted: dict[str, list[str]] = {}
     current = ""
     for word in args.words or BENCHMARKS:
@@ -94,7 +97,7 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
         if word not in known:
             parser.error(f"expected one of {', '.join([*known, *BENCHMARKS, 'chart'])}, not {word}")
         wanted[current].append(word)
-    return wanted, Settings(args.threads, args.rounds, args.pace, args.batch, tuple(args.without))
+    return wanted, Settings(args.threads, args.rounds, args.pace, args.batch, tuple(args.without), args.runs)
 
 
 def main() -> None:

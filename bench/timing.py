@@ -24,6 +24,7 @@ class Settings:
     pace: float = 1  # scales the length of every turn
     batch: int = 1
     without: tuple[str, ...] = ()  # peers, and "compile" for torch.compile
+    runs: int = 1  # of a training contest, each in new processes
 
 
 def relative_error(result: Array, expected: Array) -> float:

@@ -18,9 +18,8 @@ PYTORCH_MODES = [
 ]
 
 
-def contest(name: str, settings: Settings) -> Record:
+def contest(name: str, modes: list[str], settings: Settings) -> Record:
     model = exports.for_training(name)
-    modes = [mode for mode in PYTORCH_MODES if mode.split(",")[0] not in settings.without]
     entries = []
     with ExitStack() as stack:
         for library, mode in [(FALTUNG, "default"), *((PYTORCH, mode) for mode in modes)]:
@@ -43,11 +42,23 @@ def contest(name: str, settings: Settings) -> Record:
     }
 
 
+def median_contest(name: str, settings: Settings) -> Record:
+    """The run with the median ratio. Only the first tries all of PyTorch's modes."""
+    modes = [mode for mode in PYTORCH_MODES if mode.split(",")[0] not in settings.without]
+    first = contest(name, modes, settings)
+    raced = [each["mode"] for each in first["entries"][1:] if each.get("raced")]
+    runs = [first, *(contest(name, raced, settings) for _ in range(settings.runs - 1))]
+    runs.sort(key=lambda run: ratio(run["entries"], PYTORCH.title) or 0)
+    ratios = [ratio(run["entries"], PYTORCH.title) for run in runs]
+    return runs[(len(runs) - 1) // 2] | {"ratios": ratios, "all_modes": first["entries"]}
+
+
 def row(case: Record) -> list[str]:
     records = case["entries"]
     ours, theirs = (best(records, library.title) for library in (FALTUNG, PYTORCH))
+    ran = [record for record in case["all_modes"] if "ms" in record]
     leanest = [
-        min((r["megabytes"] for r in records if r["library"] == title and "ms" in r), default=None)
+        min((r["megabytes"] for r in ran if r["library"] == title), default=None)
         for title in (FALTUNG.title, PYTORCH.title)
     ]
     return [
@@ -55,7 +66,7 @@ def row(case: Record) -> list[str]:
         milliseconds(ours, spread=True),
         milliseconds(theirs, spread=True),
         theirs["mode"] if theirs else "-",
-        times(ratio(records, PYTORCH.title)),
+        f"{times(ratio(records, PYTORCH.title))} ({', '.join(map(times, case['ratios']))})",
         f"{share(ours, case)} against {share(theirs, case)}",
         " against ".join("-" if peak is None else f"{peak:.0f}" for peak in leanest),
     ]
@@ -66,8 +77,8 @@ def run(settings: Settings, names: list[str]) -> Results:
     results = {}
     for name in names or networks.DEFAULT_TRAINING:
         progress(name)
-        results[name] = contest(name, settings)
-    head = ["Training step", "Faltung, ms", "PyTorch, ms", "Its best mode", "Ratio"]
+        results[name] = median_contest(name, settings)
+    head = ["Training step", "Faltung, ms", "PyTorch, ms", "Its best mode", "Ratio (each run)"]
     head += [f"Share of {peak:.0f} GFLOP/s", "Peak MB, against PyTorch's lowest in any mode"]
     table(head, map(row, results.values()))
     return results

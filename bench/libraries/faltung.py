@@ -15,8 +15,13 @@ def device_of(mode: str) -> str:
     return mode if mode == "opencl" else "cpu"
 
 
+def math_of(mode: str) -> str:
+    return mode if mode == "bfloat16" else "default"
+
+
 def inference(model: Model, threads: int, mode: str) -> Run:
-    function = ft.load(model.onnx).compile(device=device_of(mode), threads=threads)
+    network = ft.load(model.onnx)
+    function = network.compile(device=device_of(mode), threads=threads, math=math_of(mode))
     x = model.input()
     return lambda: function(x)[0]
 

@@ -1,4 +1,4 @@
-"""OpenVINO's CPU plugin, tuned for latency and held to float32."""
+"""OpenVINO's CPU plugin, tuned for latency and held to float32 unless the mode is "bfloat16"."""
 
 import sys
 
@@ -12,7 +12,7 @@ import openvino  # noqa: E402
 
 def inference(model: Model, threads: int, mode: str) -> Run:
     config = {
-        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_PRECISION_HINT": "bf16" if mode == "bfloat16" else "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
     }
