@@ -110,6 +110,21 @@ void ColumnSums::join(const Threads& threads, Address scratch, float* y) const {
   });
 }
 
+LayerReduction::LayerReduction(const Node& whole, Int tasks, Int span)
+    : ColumnSums(as<FusedLayer>(whole)->parts(whole.inputs).reduction.node(), tasks, span),
+      op_(*as<FusedLayer>(whole)) {}
+
+std::vector<Address> LayerReduction::operands(const Launch& launch) const {
+  std::vector<Address> in(launch.in.begin() + static_cast<Int>(op_.first_reduction_operand()),
+                          launch.in.end());
+  in.insert(in.begin() + static_cast<Int>(op_.reduced_operand), launch.out);
+  return in;
+}
+
+void LayerReduction::finish(const Threads& threads, const Launch& launch) const {
+  join(threads, launch.scratch, launch.out.as<float>() + elements());
+}
+
 bool suits_column_sums(const Node& node) {
   // With fewer rows, the partial sums would be about as large as the array.
   constexpr Int kFewestRows = 32;

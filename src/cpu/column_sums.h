@@ -35,6 +35,9 @@ class ColumnSums {
   Task start(Int task, std::span<const Address> in, Address scratch, Run columns) const;
   void join(const Threads& threads, Address scratch, float* y) const;
 
+ protected:
+  Int elements() const { return n_.outer * n_.length * n_.inner; }
+
  private:
   void join_columns(Address scratch, float* y, Int first, Int end) const;
 
@@ -45,6 +48,23 @@ class ColumnSums {
   Int results_ = 2;
   /// A task has a slot for each outer position that it may touch.
   Int tasks_, slots_, slot_bytes_;
+};
+
+inline bool has_reduction(const Request& request) {
+  return request.whole != nullptr && as<FusedLayer>(*request.whole)->reduction;
+}
+
+/// The reduction of a FusedLayer. Its partial sums start the launch's scratch.
+class LayerReduction : public ColumnSums {
+ public:
+  LayerReduction(const Node& whole, Int tasks, Int span);
+
+  std::vector<Address> operands(const Launch& launch) const;
+  /// Appends the sums to the layer's result.
+  void finish(const Threads& threads, const Launch& launch) const;
+
+ private:
+  FusedLayer op_;
 };
 
 }  // namespace faltung::cpu

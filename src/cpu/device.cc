@@ -20,6 +20,7 @@
 #include "ops/philox.h"
 #include "ops/ranking.h"
 #include "ops/reduce.h"
+#include "passes/bit_ops.h"
 #include "passes/byte_ops.h"
 #include "runtime/kernel_table.h"
 
@@ -54,7 +55,9 @@ Kernel fused_layer_kernel(const Request& request) {
   const FusedLayer& op = *as<FusedLayer>(request.node);
   const auto [prologue, layer, reduction] = op.parts(request.node.inputs);
   const Request own{layer.node(), request.placement, request.threads, request.math, &request.node};
-  Kernel kernel = as<Pool>(layer) ? pool_kernel(own) : any_conv_kernel(own);
+  Kernel kernel = as<Pool>(layer)          ? pool_kernel(own)
+                  : as<MaxPoolGrad>(layer) ? max_pool_grad_kernel(own)
+                                           : any_conv_kernel(own);
   kernel.row_kernel.reset();
   return kernel;
 }
@@ -80,6 +83,7 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {suits_layer_norm, layer_norm_kernel},
     {suits_moments, moments_kernel},
     {suits_resample, resample_kernel},
+    {suits_resample_grad, resample_grad_kernel},
     {is_one_of<IntegerProduct>, integer_product_kernel},
     {suits_quantize, quantize_kernel},
     {is_one_of<Lookup>, lookup_kernel},
@@ -95,6 +99,8 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_one_of<Scatter>, scatter_kernel},
     {is_one_of<ArgTopK>, top_k_kernel},
     {is_one_of<NonMaxSuppression>, non_max_suppression_kernel},
+    {is_one_of<PackBits>, pack_bits_kernel},
+    {is_one_of<UnpackBits>, unpack_bits_kernel},
     {is_one_of<Iota>, iota_kernel},
     {is_one_of<GroupMean>, group_mean_kernel},
 });
@@ -115,7 +121,7 @@ Layouts window_layouts(const Node& node) {
 
 bool multiplies_float32(const Node& node) {
   const auto* fused = as<FusedLayer>(node);
-  if (fused != nullptr) return !as<Pool>(*fused->layer);
+  if (fused != nullptr) return !as<Pool>(*fused->layer) && !as<MaxPoolGrad>(*fused->layer);
   return node.type.dtype == DType::float32 &&
          is_one_of<Conv, Matmul, Attention, AttentionGrad>(node);
 }

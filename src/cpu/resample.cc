@@ -1,8 +1,14 @@
+#include <numeric>
+
 #include "cpu/copy.h"
 #include "cpu/kernels.h"
 #include "functions/resize.h"
 
 namespace faltung::cpu {
+
+bool suits_resample_grad(const Node& node) {
+  return as<ResampleGrad>(node) && node.type.dtype == DType::float32;
+}
 
 bool suits_resample(const Node& node) {
   const bool picks_bytes = node.type.dtype == DType::uint8 && node.inputs.size() == 2;
@@ -72,6 +78,42 @@ Kernel resample_kernel(const Request& request) {
     threads.for_runs(n.outer * n.length, n.inner + 8,
                      std::bind_front(positions, std::cref(launch)));
   }};
+}
+
+// Each position of dx gathers from those of dy that read it, so no two threads add to one element.
+Kernel resample_grad_kernel(const Request& request) {
+  const AroundAxis n = around_axis(request.shape(), as<ResampleGrad>(request.node)->axis);
+  const Int size = request.node.inputs[1].shape(0).value();
+  const Int taps = request.node.inputs[1].shape(1).value();
+  const auto run = [=, threads = request.threads,
+                    blend = simd::blend_loop()](const Launch& launch) {
+    // A counting sort of the taps by the position that they read.
+    Scratch scratch(launch.scratch.as<std::byte>());
+    Int* bounds = scratch.take<Int>(n.length + 2);
+    Int* starts = scratch.take<Int>(size * taps);
+    auto* weights = scratch.take<float>(size * taps);
+    const std::span<const Int> indices(launch.in[1].as<const Int>(), size * taps);
+    std::fill_n(bounds, n.length + 2, 0);
+    for (const Int index : indices) ++bounds[index + 2];
+    std::partial_sum(bounds, bounds + n.length + 2, bounds);
+    for (Int i = 0; i < size * taps; ++i) {
+      const Int slot = bounds[indices[i] + 1]++;
+      starts[slot] = i / taps * n.inner;
+      weights[slot] = launch.in.size() > 2 ? launch.in[2].as<const float>()[i] : 1;
+    }
+    const Int each = ceil_div(size, n.length) * n.inner + 8;
+    threads.for_runs(n.outer * n.length, each, [&](Int begin, Int end) {
+      for (Int i = begin; i < end; ++i) {
+        const Int first = bounds[i % n.length];
+        blend(launch.in[0].as<const float>() + i / n.length * size * n.inner, starts + first,
+              weights + first, bounds[i % n.length + 1] - first,
+              launch.out.as<float>() + i * n.inner, n.inner);
+      }
+    });
+  };
+  return {.run = run,
+          .scratch_bytes = bytes_for<Int>(n.length + 2) + bytes_for<Int>(size * taps) +
+                           bytes_for<float>(size * taps)};
 }
 
 }  // namespace faltung::cpu

@@ -46,6 +46,21 @@ Expr resize_axes(Expr x, const ResizeOptions& options) {
   return x;
 }
 
+Exprs with_first(Operands in, const Expr& x) {
+  Exprs operands(in.begin(), in.end());
+  operands[0] = x;
+  return operands;
+}
+
+Expr by_weights(const Resample& op, Operands in, const Expr& dy) {
+  Axes others = axis_range(0, dy.ndim());
+  std::erase(others, op.axis);
+  Exprs taps;
+  for (Int t = 0; t < in[1].shape(1).value(); ++t)
+    taps.push_back(sum(dy * op.tap(in, t), {.axis = others}));
+  return stack(taps, 1);
+}
+
 }  // namespace
 
 Expr Resample::tap(Operands in, Int t) const {
@@ -70,21 +85,9 @@ Type Resample::infer(Operands in) const {
 
 Exprs Resample::gradient(const Expr& y, const Expr& g) const {
   const Exprs& in = y.node().inputs;
-  const auto send_back = [](const Expr& read, const Expr& part) {
-    return read.node().op->gradient(read, part)[0];
-  };
-  if (in.size() == 2) return {send_back(tap(in, 0), g), {}};
-  Axes others = axis_range(0, y.ndim());
-  std::erase(others, axis);
-  Expr by_x;
-  Exprs by_weights;
-  for (Int t = 0; t < in[1].shape(1).value(); ++t) {
-    const Expr read = tap(in, t);
-    const Expr term = send_back(read, g * weights(in, t));
-    by_x = by_x ? by_x + term : term;
-    by_weights.push_back(sum(g * read, {.axis = others}));
-  }
-  return {by_x, {}, stack(by_weights, 1)};
+  const Expr by_x = make(ResampleGrad{axis, in[0].shape(axis)}, with_first(in, g));
+  if (in.size() == 2) return {by_x, {}};
+  return {by_x, {}, by_weights(*this, in, g)};
 }
 
 // The taps stay apart, so that the rank and the layout stay too.
@@ -93,6 +96,32 @@ Expr Resample::expand(Operands in) const {
   Expr y = tap(in, 0) * weights(in, 0);
   for (Int t = 1; t < in[1].shape(1).value(); ++t) y = y + tap(in, t) * weights(in, t);
   return y;
+}
+
+Type ResampleGrad::infer(Operands in) const {
+  Type type = type_of(in[0]);
+  type.shape[axis] = size;
+  return type;
+}
+
+Exprs ResampleGrad::gradient(const Expr& dx, const Expr& g) const {
+  const Exprs in = with_first(dx.node().inputs, g);
+  const Resample forward{axis};
+  if (in.size() == 2) return {make(forward, in), {}};
+  return {make(forward, in), {}, by_weights(forward, in, operand(dx))};
+}
+
+Expr ResampleGrad::expand(Operands in) const {
+  const Resample forward{axis};
+  const Exprs operands = with_first(in, zeros(infer(in).shape, in[0].dtype()));
+  Expr dx;
+  for (Int t = 0; t < in[1].shape(1).value(); ++t) {
+    const Expr read = forward.tap(operands, t);
+    const Expr part = in.size() == 2 ? in[0] : in[0] * forward.weights(in, t);
+    const Expr term = read.node().op->gradient(read, part)[0];
+    dx = dx ? dx + term : term;
+  }
+  return dx;
 }
 
 Ratio to_ratio(double scale) {

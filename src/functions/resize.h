@@ -50,6 +50,19 @@ struct Resample {
   Expr expand(Operands in) const;
 };
 
+/// (dy, indices, [weights]): the gradient of a Resample by x, whose axis has `size` positions.
+struct ResampleGrad {
+  int axis;
+  Size size;
+
+  static std::string name() { return "resample_grad"; }
+  std::string attributes() const { return text("axis {}", axis); }
+  Type infer(Operands in) const;
+  AxisMap along(Operands in, int i) const { return Resample{axis}.along(in, i); }
+  Exprs gradient(const Expr& dx, const Expr& g) const;
+  Expr expand(Operands in) const;
+};
+
 /// The linear or the cubic kernel.
 Expr tap_weight(const Expr& distance, Interpolation mode, double cubic_a);
 

@@ -24,14 +24,16 @@ bool takes_prologue(const Expr& x) {
   const auto* region = x.node().inputs.empty() ? nullptr : as<Region>(operand(x));
   if (region == nullptr || region->repeat == 0 || x.dtype() != DType::float32) return false;
   if (const auto* pool = as<Pool>(x)) return pool->layouts.x == Channels::last;
+  if (as<MaxPoolGrad>(x)) return true;
   const std::optional<Conv> op = dense_conv(x);
   return op && op->pass != ConvPass::input_grad && op->layouts.x == Channels::last;
 }
 
 bool takes_reduction(const Expr& x) {
+  if (bytes(x) < kFewestReducedBytes) return false;
+  if (as<MaxPoolGrad>(x)) return x.dtype() == DType::float32;
   std::optional<Conv> op = dense_conv(x);
-  return op && op->pass != ConvPass::weight_grad && op->result_layout() == Channels::last &&
-         bytes(x) >= kFewestReducedBytes;
+  return op && op->pass != ConvPass::weight_grad && op->result_layout() == Channels::last;
 }
 
 struct Reduction {

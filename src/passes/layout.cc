@@ -79,6 +79,12 @@ Held place(const Expr& x, const std::vector<Held>& in) {
     operands[0] = in[0].value;
     return {make(Resample{moved(op->axis, channels_last_order(x.ndim()))}, operands), last};
   }
+  if (const auto* op = as<ResampleGrad>(x); op != nullptr && in[0].layout == last) {
+    Exprs operands = all_as(in, first);
+    operands[0] = in[0].value;
+    const int axis = moved(op->axis, channels_last_order(x.ndim()));
+    return {make(ResampleGrad{axis, op->size}, operands), last};
+  }
   if (as<Lookup>(x)) return {make(Lookup{}, {in[0].value, in[1].value}), in[0].layout};
   // Regrouping the pixels, as where an image becomes a list of tokens.
   if (as<Reshape>(x) && in[0].layout == last && x.ndim() > 2 && x.shape(0) == operand(x).shape(0) &&

@@ -96,7 +96,7 @@ Exprs optimize_layers(const Exprs& outputs, const PassContext& context,
 }
 
 Exprs fuse_kernels(const Exprs& outputs, const PassContext& context) {
-  Exprs graph = fuse_elementwise(outputs, context);
+  Exprs graph = fuse_elementwise(pack_masks(outputs, context), context);
   // A GPU's products come from libraries, which take neither programs nor views.
   if (context.compiles_regions) return join_regions(graph, context);
   graph = fuse_views(fuse_programs(graph, context), context);

@@ -37,6 +37,8 @@ Exprs fuse_epilogues(const Exprs& outputs, const PassContext& context);
 /// The elementwise values that are better computed again by each reader than kept, such as the
 /// output of a norm and its activation, whose gradient keeps the norm's input anyway.
 NodeSet values_to_repeat(const Exprs& order, const Exprs& outputs, const PassContext& context);
+/// Keeps each large mask that waits for the backward pass as bits.
+Exprs pack_masks(const Exprs& outputs, const PassContext& context);
 /// Groups elementwise operations, and the views that they read, into regions.
 Exprs fuse_elementwise(const Exprs& outputs, const PassContext& context);
 /// Makes each region that is the only reader of a product a part of that product's epilogue.

@@ -1,10 +1,11 @@
 // Rematerialisation. A gradient reads a norm's input, its output, and its activation's output long
 // after they were computed. Only the first need be kept, since the others follow from it in a few
-// operations.
+// operations. A mask that follows from nothing that is kept, such as a dropout's, is kept as bits.
 #include <ranges>
 
 #include "ops/map.h"
 #include "ops/movement.h"
+#include "passes/bit_ops.h"
 #include "passes/passes.h"
 
 namespace faltung {
@@ -55,11 +56,7 @@ Value value_of(const Expr& x, const NodeMap<Value>& values) {
                                                                          : Value{value.level};
 }
 
-}  // namespace
-
-NodeSet values_to_repeat(const Exprs& order, const Exprs& outputs, const PassContext& context) {
-  NodeSet repeated;
-  if (context.compiles_regions) return repeated;
+NodeMap<Value> values_of(const Exprs& order) {
   NodeMap<Value> values(order.size());
   for (const Expr& x : order) values.emplace(&x.node(), value_of(x, values));
 
@@ -79,6 +76,34 @@ NodeSet values_to_repeat(const Exprs& order, const Exprs& outputs, const PassCon
     }
   }
 
+  return values;
+}
+
+}  // namespace
+
+Exprs pack_masks(const Exprs& outputs, const PassContext& context) {
+  const Exprs order = topological_order(outputs);
+  const auto is_large_choice = [](const Expr& x) {
+    return as<Where>(x) && is_elementwise(operand(x)) && count(x) >= kFewestElements;
+  };
+  if (context.compiles_regions || std::ranges::none_of(order, is_large_choice)) return outputs;
+  const NodeMap<Value> values = values_of(order);
+  return transform(outputs, [&](const Expr& x, Exprs in) {
+    if (is_large_choice(x)) {
+      const Value& mask = values.at(&operand(x).node());
+      if (values.at(&x.node()).level >= mask.level + kLongWait &&
+          (mask.source == nullptr || !values.at(mask.source).is_kept) &&
+          context.trace.allow("pack_mask", x.name()))
+        in[0] = make(UnpackBits{extents(x)}, {make(PackBits{}, {in[0]})});
+    }
+    return with_inputs(x, std::move(in));
+  });
+}
+
+NodeSet values_to_repeat(const Exprs& order, const Exprs& outputs, const PassContext& context) {
+  NodeSet repeated;
+  if (context.compiles_regions) return repeated;
+  const NodeMap<Value> values = values_of(order);
   NodeSet results;
   for (const Expr& x : outputs) results.insert(&x.node());
   for (const Expr& x : order) {

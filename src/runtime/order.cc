@@ -4,14 +4,17 @@
 #include "runtime/order.h"
 
 #include "graph/walk.h"
+#include "passes/bit_ops.h"
 #include "passes/fused.h"
 #include "runtime/schedule.h"
 
 namespace faltung {
 namespace {
 
-/// Such a region runs just before its only reader, and counts as a part of it.
-bool is_repeat(const Expr& x) { return as<Region>(x) && as<Region>(x)->repeat > 0; }
+/// Such a node runs just before its reader, and counts as a part of it.
+bool is_repeat(const Expr& x) {
+  return as<UnpackBits>(x) || (as<Region>(x) && as<Region>(x)->repeat > 0);
+}
 
 class Sequencer {
  public:

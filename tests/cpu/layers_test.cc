@@ -57,6 +57,24 @@ TEST_P(CpuLayers, Attention) {
   }
 }
 
+TEST_P(CpuLayers, GradientsOfNormsAndAttention) {
+  const auto check_gradients = [&](const Expr& y) {
+    const std::vector<Expr> wrt = inputs;
+    check(vjp({y}, wrt, {random(to_extents(y.shape()))}));
+  };
+  for (const Extents& shape : {Extents{37, 2, 7}, {2, 300, 33}, {1, 35, 2100}}) {
+    check_gradients(layer_norm(random(shape) + 3, random({shape[2]}), random({shape[2]})));
+    check_gradients(group_norm(moveaxis(random(shape), -1, 1), 1, random({shape[2]})));
+  }
+  for (const auto& [queries, keys, depth] : {std::array{5, 97, 3}, {67, 7, 33}, {230, 200, 8}}) {
+    for (const bool causal : {false, true}) {
+      const Expr mask = constant(random_tensor(rng, {queries, keys}));
+      check_gradients(attention(random({2, queries, depth}), random({2, keys, depth}),
+                                random({keys, depth + 2}), {.mask = mask, .causal = causal}));
+    }
+  }
+}
+
 TEST_P(CpuLayers, CausalAttentionGivesTheSameBitsOnAnyThreadCount) {
   const Extents shape{127, 16};
   const Expr y = attention(random(shape), random(shape), random(shape), {.causal = true});

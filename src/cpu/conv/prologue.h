@@ -12,6 +12,10 @@ class Prologue {
   static std::shared_ptr<const Prologue> of(const Request& request);
   explicit Prologue(const Node& whole);
 
+  Int scratch_bytes(Int elements) const {
+    return bytes_for<float>(elements) + round_up(runner_.scratch_bytes(), 64);
+  }
+
   /// The algorithm, with the scratch and the time for this added to its own.
   template <class AnyAlgorithm>
   AnyAlgorithm charged(AnyAlgorithm algorithm, const ConvGeometry& geometry) const {
@@ -24,8 +28,8 @@ class Prologue {
       return total;
     };
     algorithm.scratch_bytes = [=, own = algorithm.scratch_bytes,
-                               more = runner_.scratch_bytes()](const Dims& size) {
-      return bytes_for<float>(elements(size)) + round_up(more, 64) + own(size);
+                               more = scratch_bytes(0)](const Dims& size) {
+      return bytes_for<float>(elements(size)) + more + own(size);
     };
     // Winograd's large tiles leave the cache anyway.
     const Int room = algorithm.workload.granule == Dims{1, 1, 1, 1}

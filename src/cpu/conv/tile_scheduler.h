@@ -9,10 +9,6 @@
 
 namespace faltung::cpu {
 
-inline bool has_reduction(const Request& request) {
-  return request.whole != nullptr && as<FusedLayer>(*request.whole)->reduction;
-}
-
 template <class T>
 class TileScheduler {
  public:
@@ -29,10 +25,10 @@ class TileScheduler {
                                bytes_for<T>(geometry.in.channels) +
                                    algorithm_.scratch_bytes(output_tiles_.largest()))) {
     if (!has_reduction(request)) return;
-    fused_ = *as<FusedLayer>(*request.whole);
+
     Dims last = output_tiles_.largest();
     for (Int& size : last) --size;
-    sums_.emplace(fused_.parts(request.whole->inputs).reduction.node(), output_tiles_.tasks(),
+    sums_.emplace(*request.whole, output_tiles_.tasks(),
                   geometry.out.at(last) / geometry.out.channels + 1);
   }
 
@@ -50,11 +46,7 @@ class TileScheduler {
   }
 
   void run(const Threads& threads, const Launch& launch) const {
-    std::vector<Address> summed;
-    if (sums_) {
-      summed.assign(launch.in.begin() + fused_.first_reduction_operand(), launch.in.end());
-      summed.insert(summed.begin() + static_cast<Int>(fused_.reduced_operand), launch.out);
-    }
+    const std::vector<Address> summed = sums_ ? sums_->operands(launch) : std::vector<Address>();
     threads.for_each(output_tiles_.tasks(), [&](Int index, int worker) {
       const OutputTiles::Task task = output_tiles_[index];
       run_output_tile(launch, task, output_tiles_[std::min(index + 1, output_tiles_.tasks() - 1)],
@@ -65,10 +57,7 @@ class TileScheduler {
       for_each_run(out,
                    [&](Run run) { sums.add({run.first / out.channels, run.end / out.channels}); });
     });
-    if (sums_) {
-      sums_->join(threads, launch.scratch,
-                  launch.out.as<float>() + geometry_.out.pixels() * geometry_.out.channels);
-    }
+    if (sums_) sums_->finish(threads, launch);
   }
 
   /// Its runs are rows. `has_window` says whether the geometry tells what they read.
@@ -175,9 +164,7 @@ class TileScheduler {
   NodeEpilogue epilogue_;
   OutputTiles output_tiles_;
   Int worker_bytes_;
-  /// These two serve a reduction.
-  FusedLayer fused_{};
-  std::optional<ColumnSums> sums_;
+  std::optional<LayerReduction> sums_;
 };
 
 }  // namespace faltung::cpu

@@ -124,16 +124,16 @@ struct Copies {
 };
 Copies copies();
 
-/// y[i] = the sum of weights[t] * x[starts[t] + i] over two or more taps. Without weights, it
-/// copies the first tap.
+/// y[i] = the sum of weights[t] * x[starts[t] + i] over the taps. Without weights, it copies the
+/// first tap.
 using Blend = void (*)(const float* x, const Int* starts, const float* weights, Int taps, float* y,
                        Int count);
 Blend blend_loop();
 
-/// One tap of a max pool's gradient: adds g to dx where x is the maximum y, or NaN, and leaves the
-/// rest of g in `pending`, which may be g.
-using Route = void (*)(const void* x, const void* y, const void* g, void* pending, void* dx,
-                       Int count);
+/// One window of a max pool's gradient: adds g to dx[t] for the first tap t at which x[t] is the
+/// maximum y, or NaN.
+using Route = void (*)(const void* const* x, void* const* dx, Int taps, const void* y,
+                       const void* g, Int count);
 Route route_loop(DType dtype);
 
 /// Philox 4x32-10 on `blocks` counters, whose first word counts up from that of `counter`. Each

@@ -128,11 +128,14 @@ void blend(const float* x, const Int* starts, const float* weights, Int taps, fl
       store_first(value(load), d, y + i, lanes);
     });
   };
+  if (taps == 0) return void(std::fill_n(y, count, 0.0F));
   const Int first = starts[0];
   if (weights == nullptr)
     return along_row([&](const auto& load) FALTUNG_INLINE { return load(first); });
-  const Int second = starts[1];
   const auto a = hn::Set(d, weights[0]);
+  if (taps == 1)
+    return along_row([&](const auto& load) FALTUNG_INLINE { return hn::Mul(load(first), a); });
+  const Int second = starts[1];
   const auto b = hn::Set(d, weights[1]);
   along_row([&](const auto& load) FALTUNG_INLINE {
     auto sum = hn::MulAdd(load(second), b, hn::Mul(load(first), a));
@@ -142,16 +145,18 @@ void blend(const float* x, const Int* starts, const float* weights, Int taps, fl
 }
 
 template <class T>
-void route(const void* values, const void* maxima, const void* incoming, void* pending,
-           void* gradient, Int count) {
-  for_each_vector<T>(count, [&](auto d, Int i) {
-    T* left = static_cast<T*>(pending) + i;
-    T* dx = static_cast<T*>(gradient) + i;
-    const auto x = load(d, static_cast<const T*>(values) + i);
-    const auto hit = hn::Or(hn::Eq(x, load(d, static_cast<const T*>(maxima) + i)), hn::IsNaN(x));
-    const auto g = load(d, static_cast<const T*>(incoming) + i);
-    store(hn::Add(load(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
-    store(hn::IfThenZeroElse(hit, g), d, left);
+void route(const void* const* xs, void* const* dxs, Int taps, const void* maxima,
+           const void* gradient, Int count) {
+  for_each_vector<T>(count, [&](auto d, Int i) FALTUNG_INLINE {
+    const auto y = load(d, static_cast<const T*>(maxima) + i);
+    auto g = load(d, static_cast<const T*>(gradient) + i);
+    for (Int t = 0; t < taps; ++t) {
+      T* dx = static_cast<T*>(dxs[t]) + i;
+      const auto x = load(d, static_cast<const T*>(xs[t]) + i);
+      const auto hit = hn::Or(hn::Eq(x, y), hn::IsNaN(x));
+      store(hn::Add(load(d, dx), hn::IfThenElseZero(hit, g)), d, dx);
+      g = hn::IfThenZeroElse(hit, g);
+    }
   });
 }
 
