@@ -108,7 +108,7 @@ test-arm: packages $(ARM)/sysroot/installed
 	qemu-aarch64 -cpu cortex-a72 -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
 	  --gtest_filter='-*/EMU128:*/SCALAR:*ForkedChild*:CpuDepthFirst.*'
 	qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu $(ARM)/bin/faltung_tests \
-	  --gtest_filter='*CpuIntegers*/NEON'
+	  --gtest_filter='*CpuIntegers*/NEON:*CpuBFloat16*/NEON'
 
 # The three CPUs have AVX-512 with both kinds of VNNI, AVX-512 alone, and AVX-VNNI alone.
 test-x86: build

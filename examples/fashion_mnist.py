@@ -55,6 +55,7 @@ def main() -> None:
     parser.add_argument("output", type=Path, help="the ONNX file to write")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--device", default="cpu", help="one that `faltung devices` lists")
+    parser.add_argument("--math", default="default", help="such as bfloat16")
     parser.add_argument("--epochs", type=int, default=2)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--sample", type=Path, help="a .npy file to write a test image to")
@@ -70,10 +71,11 @@ def main() -> None:
     t = ft.input("label", ("n",), "int64")
     loss = ft.mean(ft.cross_entropy(network(x, training=True), t))
     optimizer = ft.optim.AdamW(network.parameters)
-    step = ft.function([x, t], loss, updates=optimizer.updates(loss), device=args.device)
+    updates = optimizer.updates(loss)
+    step = ft.function([x, t], loss, updates=updates, device=args.device, math=args.math)
     logits = network(x)
     is_right = ft.equal(ft.argmax(logits, axis=1), t)
-    count_right = ft.function([x, t], ft.sum(is_right), device=args.device)
+    count_right = ft.function([x, t], ft.sum(is_right), device=args.device, math=args.math)
 
     shuffler = np.random.default_rng(args.seed)
     steps = len(images) // BATCH

@@ -144,10 +144,25 @@ void add_norms(std::vector<KernelCase>& cases) {
                          return with_gradients(leaves, relu(y), {x, scale});
                        },
                    .is_large = true});
-  cases.push_back(
-      {"layer_norm", [](Leaves& leaves) {
-         return Exprs{layer_norm(leaves.random({7, 99}), leaves.random({99}), leaves.random({99}))};
-       }});
+  cases.push_back({.name = "norms inside the layers around them, and masks as bits",
+                   .build =
+                       [](Leaves& leaves) {
+                         const Exprs w = {leaves.weights({17, 1, 1, 1}),
+                                          leaves.weights({3, 17, 1, 1}),
+                                          leaves.weights({3, 3, 1, 1})};
+                         const Expr first = conv(leaves.random({2, 1, 175, 177}), w[0]);
+                         const Expr pooled = max_pool(relu(batch_norm(first, {}, {}, {}, {})), 2);
+                         const Expr second =
+                             silu(batch_norm(conv(pooled, w[1], {.padding = 10}), {}, {}, {}, {}));
+                         return with_gradients(
+                             leaves, conv(dropout(conv(second, w[2]), 0.5, Random(1)), w[2]), w);
+                       },
+                   .is_cpu_only = true});
+  cases.push_back({"layer_norm", [](Leaves& leaves) {
+                     const Exprs in = {leaves.random({7, 99}), leaves.random({99}),
+                                       leaves.random({99})};
+                     return with_gradients(leaves, layer_norm(in[0], in[1], in[2]), in);
+                   }});
   cases.push_back({"group_norm and softmax", [](Leaves& leaves) {
                      const Expr x = leaves.random({2, 6, 5, 7});
                      return Exprs{group_norm(max_pool(x, 2), 3), softmax(x, 1), softmax(x)};
@@ -171,8 +186,9 @@ void add_attention(std::vector<KernelCase>& cases) {
                      const Expr k = leaves.random({2, 19, 6});
                      const Expr v = leaves.random({19, 3});
                      const Expr bias = leaves.random({7, 19});
-                     return Exprs{attention(q, k, v, {bias}),
-                                  attention(q, k, v, {less(bias, -1.5)})};
+                     Exprs results = with_gradients(leaves, attention(q, k, v, {bias}), {q, k, v});
+                     results.push_back(attention(q, k, v, {less(bias, -1.5)}));
+                     return results;
                    }});
 }
 
@@ -188,6 +204,11 @@ void add_connections(std::vector<KernelCase>& cases) {
                                                   {.scale = {2}, .mode = Interpolation::linear});
                      const Expr sum = halves[1] + layer(halves[1], 5);
                      return Exprs{layer(concat({halves[0], halves[1], sum, enlarged}, 1), 2)};
+                   }});
+  cases.push_back({"resize's gradients", [](Leaves& leaves) {
+                     const Expr x = leaves.random({2, 3, 9, 4});
+                     const Expr y = resize(x, {.size = {2, 7}, .mode = Interpolation::linear});
+                     return with_gradients(leaves, resize(y, {.scale = {2}}), {x});
                    }});
   cases.push_back({"loop", [](Leaves& leaves) {
                      const auto step = [](Operands in) {

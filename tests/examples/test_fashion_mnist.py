@@ -50,14 +50,16 @@ def test_it_learns_and_saves(program, data_flag, test_set, tmp_path):
     assert 100 * np.mean(logits.argmax(1) == test_set[1]) == pytest.approx(accuracy, abs=0.15)
 
 
-@pytest.mark.usefixtures("test_set")
-def test_it_follows_the_cpus_losses_on_opencl(tmp_path):
-    def losses(device):
-        program = [sys.executable, ROOT / "examples/fashion_mnist.py", tmp_path / "model.onnx"]
-        options = ["--data", tmp_path, "--device", device]
-        printed = subprocess.check_output([*program, *options], text=True)
-        return [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
+def losses(folder, *options):
+    program = [sys.executable, ROOT / "examples/fashion_mnist.py", folder / "model.onnx"]
+    printed = subprocess.check_output([*program, "--data", folder, *options], text=True)
+    return [float(loss) for loss in re.findall(r"loss ([\d.]+)", printed)]
 
-    expected = losses("cpu")
+
+@pytest.mark.usefixtures("test_set")
+@pytest.mark.parametrize("options", [["--device", "opencl"], ["--math", "bfloat16"]], ids=" ".join)
+def test_it_follows_the_cpus_float32_losses(options, tmp_path, monkeypatch):
+    monkeypatch.setenv("FALTUNG_BFLOAT16", "plain")
+    expected = losses(tmp_path)
     assert len(expected) == 2
-    assert losses("opencl") == pytest.approx(expected, rel=0.02)
+    assert losses(tmp_path, *options) == pytest.approx(expected, rel=0.02)

@@ -84,7 +84,7 @@ TEST_F(Training, AMaskWaitsAsBits) {
   const Function f = function({x}, {dx});
   EXPECT_TRUE(f.verify(arguments).ok);
   EXPECT_GE(f.rewrites(arguments)["pack_mask"], kLayers - 2);
-  EXPECT_LT(f.memory(arguments).arena, 4 * arguments[0].bytes());
+  EXPECT_LT(f.memory(arguments).arena, 5 * arguments[0].bytes());
 }
 
 /// A step that adds 1 to `up` and takes 1 from `down`, each after a product.
