@@ -24,6 +24,9 @@ constexpr double kBytesPerCycle = 5;
 /// How much slower Winograd's and the FFT's transforms run once their buffers overflow L2.
 constexpr double kBeyondCache = 1.3;
 
+/// An array of this many times the size of L2 has probably left the caches when it is next read.
+constexpr Int kStreamedArray = 2;
+
 // Threads.
 
 /// Algorithms are compared as if on this many threads, whatever the real number. The algorithm
@@ -144,6 +147,10 @@ constexpr double kTransformBack = 1.2;
 /// The micro-kernel tiles that an output tile needs to pay for reading the weights from L2, and
 /// from memory. For their sake its buffers may take this many times the size of L2.
 constexpr Int kTilesForCachedWeights = 2, kTilesForStreamedWeights = 10, kTransformOverflow = 12;
+/// Transforming one weight into a block that is used at once. Every output tile pays for that, so
+/// its buffers may take this many times the size of L2.
+constexpr double kLatePack = 0.6;
+constexpr Int kLatePackOverflow = 20;
 /// A depthwise tile takes a multiplication and a store for each position, and loads its weights.
 constexpr Int kChannelPosition = 2, kChannelWeights = 4;
 /// The depthwise tiles of an output tile, which share one vector of channels' weights in L1.
@@ -159,7 +166,7 @@ constexpr Int kPackPixel = 6;
 constexpr Int kGradCopy = 4;
 /// Every output tile loads and stores the whole sum, so it needs this many transformed tiles, and
 /// the second if the sum is large. For their sake its buffers may take the third, in L2 caches.
-constexpr Int kGradTiles = 56, kLargeGradTiles = 128, kGradOverflow = 24;
+constexpr Int kGradTiles = 56, kLargeGradTiles = 256, kGradOverflow = 24;
 /// A depthwise tile takes a multiplication and an addition for each position, each with its store.
 constexpr Int kChannelGradPosition = 4;
 constexpr Int kChannelGradTiles = 4;

@@ -2,6 +2,8 @@
 // same A and the same panels, so an algorithm need not know which it has.
 #pragma once
 
+#include <bit>
+
 #include "cpu/kernels.h"
 #include "cpu/simd/bfloat16_gemm.h"
 
@@ -58,15 +60,31 @@ class Multiplier : public simd::TileSize {
     gemm_(g);
   }
 
-  /// As gemm_cycles.
+  /// For a caller that rounds A itself. Each element of `to`, and of that A, holds a pair.
+  void round(const T* from, T* to, Int count) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounding_) rounding_->round(from, reinterpret_cast<BFloat16*>(to), count);
+    }
+  }
+  void multiply_pairs(const simd::Gemm<T>& g) const {
+    if constexpr (std::is_same_v<T, float>) {
+      if (rounding_) rounding_->gemm(std::bit_cast<PairGemm>(g));
+    }
+  }
+
+  /// As gemm_cycles, without the rounding of A.
+  double product_cycles(Int rows, Int columns, Int depth, double count, Int weight_bytes) const {
+    return (rounding_ ? rounding_->cost : 1) *
+           gemm_cycles(*this, rows, columns, packed_depth(depth), count, weight_bytes);
+  }
   double cycles(Int rows, Int columns, Int depth, double count, Int weight_bytes) const {
-    if (!rounding_) return gemm_cycles(*this, rows, columns, depth, count, weight_bytes);
-    return rounding_->cost *
-               gemm_cycles(*this, rows, columns, packed_depth(depth), count, weight_bytes) +
-           count * static_cast<double>(rows) * rounding_cycles(depth, lanes);
+    return product_cycles(rows, columns, depth, count, weight_bytes) +
+           (rounding_ ? count * static_cast<double>(rows) * rounding_cycles(depth, lanes) : 0);
   }
 
  private:
+  using PairGemm = simd::Gemm<simd::BFloat16Pair, simd::BFloat16Pair, float>;
+
   void (*gemm_)(const simd::Gemm<T>&) = simd::gemm_config<T>().gemm;
   BFloat16Config rounding_;
 };

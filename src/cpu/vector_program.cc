@@ -135,6 +135,7 @@ std::optional<std::vector<VectorOp>> assemble(const PlacedRegion& placed) {
 std::optional<VectorProgram> VectorProgram::of(const PlacedRegion& placed) {
   VectorProgram program;
   program.shape_ = placed.shape;
+  program.streams_ = bytes_for<float>(product(placed.shape)) > cost::kStreamedArray * l2_bytes();
   program.arrays_ = placed.loads;
   program.arrays_.insert(program.arrays_.end(), placed.stores.begin(), placed.stores.end());
   const auto in_rows = [](const PlacedRegion::Access& array) {
@@ -162,7 +163,8 @@ void VectorProgram::run_matrix(const Launch& launch, Run first, Int rows, std::s
   for (std::size_t k = 0; k < arrays_.size(); ++k) {
     const PlacedRegion::Access& array = arrays_[k];
     operands[k] = {array.address(launch).as<float>(), step * array.strides[axis],
-                   array.strides.back()};
+                   array.strides.back(),
+                   streams_ && array.operand != PlacedRegion::Access::kResult};
   }
   Int rest = first.first;
   for (std::size_t i = shape_.size(); rest > 0; rest /= shape_[i]) {

@@ -28,6 +28,7 @@ class VectorProgram {
   void run_matrix(const Launch& launch, Run first, Int rows, std::size_t axis, Int step) const;
 
   Extents shape_;
+  bool streams_ = false;
   /// The loads, and then the results.
   std::vector<PlacedRegion::Access> arrays_;
   std::vector<simd::VectorOp> code_;

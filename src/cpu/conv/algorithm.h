@@ -80,7 +80,8 @@ struct ConvAlgorithm {
   /// Whether it also reads and writes channels-first grids.
   bool any_layout = false;
 
-  /// The elements of the packed weights, and how to make one block's.
+  /// The elements of the packed weights, and how to make one block's. Without `pack`, a job has the
+  /// weights as they are.
   Int packed_size = 0;
   std::function<void(const T* weights, Int block, T* packed)> pack{};
 
@@ -145,7 +146,8 @@ template <class T>
 ConvAlgorithm<T> planar(const DenseConv& conv);
 bool suits_planar(const DenseConv& conv);
 /// Winograd's or the FFT.
-ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform);
+ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform,
+                                     bool packs_late);
 /// The input gradient of a strided convolution, from an algorithm for each of its phases.
 template <class T>
 ConvAlgorithm<T> interleaved(const DenseConv& forward, const std::vector<Phase>& phases,

@@ -13,7 +13,8 @@ std::string to_string(const Method& method) {
     case Method::Kind::im2col: return method.bfloat16 ? "im2col in bfloat16" : "im2col";
     case Method::Kind::depthwise: return "depthwise";
     case Method::Kind::planar: return "planar";
-    case Method::Kind::winograd: return "winograd " + tile;
+    case Method::Kind::winograd:
+      return "winograd " + tile + (method.packs_late ? " packed late" : "");
     case Method::Kind::winograd_fp16: return "winograd_fp16 " + tile;
     case Method::Kind::fft: return "fft " + tile;
   }

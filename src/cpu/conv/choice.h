@@ -22,6 +22,9 @@ struct Method {
   std::array<Int, 2> tile{};
   /// Whether the direct or the im2col method rounds its operands.
   bool bfloat16 = false;
+  /// Whether Winograd transforms each block of weights just before it is used. That suits large
+  /// weights that change at every call, and that a task reads only once.
+  bool packs_late = false;
 
   bool operator==(const Method&) const = default;
 };

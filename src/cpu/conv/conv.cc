@@ -16,7 +16,7 @@ ConvAlgorithm<T> algorithm_of(const Method& method, const BFloat16Config& roundi
   if (method.kind == Kind::depthwise) return depthwise<T>(conv);
   if (method.kind == Kind::planar) return planar<T>(conv);
   if constexpr (std::is_same_v<T, float>) {
-    return winograd_or_fft(conv, transform_of(method, conv.geometry));
+    return winograd_or_fft(conv, transform_of(method, conv.geometry), method.packs_late);
   }
   bug("only float32 has transforms");
 }
@@ -154,7 +154,9 @@ Kernel kernel_of(const Request& request, const ConvChoice& choice) {
                 .packing = Packing{1, format, bytes_for<T>(algorithm.packed_size), pack},
                 .overwrites = first->epilogue().overwrites(),
                 .factors = choice.method.bfloat16 ? Factors::bfloat16 : Factors::exact};
-  if (parts->size() == 1) {
+  if (!algorithm.pack) {
+    kernel.packing.reset();
+  } else if (parts->size() == 1) {
     kernel.row_kernel =
         TileScheduler<T>::row_kernel(first, request.node.inputs.size(), problem.has_window());
   }

@@ -3,6 +3,20 @@
 namespace faltung::cpu {
 namespace {
 
+/// Makes the job read a bfloat16 copy of its input, with a pair of channels in each element.
+template <class T>
+void round_input(Job<T>& job, const Multiplier<T>& simd) {
+  const Grid source = job.output_tile.spanned();
+  T* const copy = job.scratch.template take<T>(source.pixels() * source.channels / 2);
+  T* next = copy;
+  for_each_run(source, [&](Run run) {
+    simd.round(job.x + run.first, next, run.end - run.first);
+    next += (run.end - run.first) / 2;
+  });
+  job.x = copy;
+  read_copy(job.output_tile, source.channels / 2);
+}
+
 template <class T>
 ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Config& rounding) {
   const ConvGeometry geometry = conv.geometry;
@@ -31,6 +45,13 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Confi
   const bool is_one_run = !algorithm.staging && geometry.in.is_compact() && filter.groups == 1 &&
                           geometry.taps() == 1 && product(geometry.stride) == 1;
 
+  // Otherwise each pixel is rounded again for every tap that reads it.
+  const bool rounds_once = simd.rounds() && !algorithm.staging && filter.groups == 1 &&
+                           filter.inputs % 2 == 0 && product(geometry.stride) <= geometry.taps();
+  const auto rounded = [=](const Dims& size) {
+    return spanned_pixels(geometry, size) * filter.inputs;
+  };
+
   algorithm.packed_size = filter.groups * padded * packed_depth;
   algorithm.pack = [=](const T* w, Int block, T* packed) {
     const Int group = block / blocks.per_group();
@@ -41,9 +62,12 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Confi
 
   algorithm.scratch_bytes = [=](const Dims& size) {
     return bytes_for<const T*>(product(size) * taps) + bytes_for<Int>(product(size)) +
-           bytes_for<Int>(taps) + simd.scratch_bytes(product(size), depth);
+           bytes_for<Int>(taps) +
+           (rounds_once ? bytes_for<T>(rounded(size) / 2)
+                        : simd.scratch_bytes(product(size), depth));
   };
   algorithm.run = [=](Job<T> job) {
+    if (rounds_once) round_input(job, simd);
     const Int pixels = job.output_tile.out.pixels();
     auto** inputs = job.scratch.template take<const T*>(pixels * taps);
     Int* outputs = job.scratch.template take<Int>(pixels);
@@ -59,17 +83,19 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Confi
     list_pixels(job.output_tile.out, outputs);
     const simd::Output<T> y{job.y, outputs, job.epilogue};
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
-      simd.multiply({.rows = pixels,
-                     .columns = columns,
-                     .segments = taps,
-                     .depth = taps > 0 ? depth / taps : 1,
-                     .a = inputs,
-                     .a_offset = group * filter.inputs,
-                     .b = job.weights + (group * padded + first) * packed_depth,
-                     .c = y.from_column(group * filter.outputs + first),
-                     .shifts = shifts,
-                     .streams_a = is_one_run},
-                    job.scratch);
+      simd::Gemm<T> g{.rows = pixels,
+                      .columns = columns,
+                      .segments = taps,
+                      .depth = taps > 0 ? depth / taps : 1,
+                      .a = inputs,
+                      .a_offset = group * filter.inputs,
+                      .b = job.weights + (group * padded + first) * packed_depth,
+                      .c = y.from_column(group * filter.outputs + first),
+                      .shifts = shifts,
+                      .streams_a = is_one_run && !rounds_once};
+      if (!rounds_once) return simd.multiply(g, job.scratch);
+      g.depth /= 2;
+      simd.multiply_pairs(g);
     });
   };
 
@@ -90,8 +116,12 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Confi
             ? cost::kRaggedRow +
                   cost::kRaggedVector * ceil_div(filter.outputs % simd.panel_width, simd.lanes)
             : 0;
-    return simd.cycles(pixels, filter.outputs, depth + taps, groups, sizeof(T)) +
-           groups * static_cast<double>(pixels * ragged) +
+    const double multiplying =
+        rounds_once
+            ? simd.product_cycles(pixels, filter.outputs, depth + 2 * taps, groups, sizeof(T)) +
+                  rounding_cycles(rounded(size), simd.lanes)
+            : simd.cycles(pixels, filter.outputs, depth + taps, groups, sizeof(T));
+    return multiplying + groups * static_cast<double>(pixels * ragged) +
            static_cast<double>(cost::kPointer * pixels * (staged ? 1 : taps));
   };
   return algorithm;

@@ -2,6 +2,20 @@
 
 namespace faltung::cpu {
 
+Int spanned_pixels(const ConvGeometry& geometry, const Dims& size) {
+  Int pixels = 1;
+  for (int axis = 0; axis <= kWidth; ++axis) {
+    pixels *= std::min(geometry.in.size[axis],
+                       (size[axis] - 1) * geometry.stride[axis] + geometry.span(axis));
+  }
+  return pixels;
+}
+
+void read_copy(ConvGeometry& output_tile, Int channels) {
+  output_tile.in = Grid::compact(output_tile.spanned().size, channels);
+  for (Int& before : output_tile.before) before = std::max<Int>(before, 0);
+}
+
 DenseConv side_by_side(DenseConv depthwise) {
   Filter& f = depthwise.filter;
   f.outputs = std::exchange(f.groups, 1);

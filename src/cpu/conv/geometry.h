@@ -36,6 +36,11 @@ void for_each_run(const Grid& grid, const F& f) {
   for_each_point(starts, [&](const Dims& i) { f(Run{grid.at(i), grid.at(i) + length}); });
 }
 
+/// The pixels of the input that an output tile of this size spans, at most.
+Int spanned_pixels(const ConvGeometry& geometry, const Dims& size);
+/// Makes an output tile read a compact copy of the pixels that it spans.
+void read_copy(ConvGeometry& output_tile, Int channels);
+
 /// A depthwise convolution's filters as one group's, for packing them side by side.
 DenseConv side_by_side(DenseConv depthwise);
 

@@ -24,8 +24,7 @@ void* Prologue::compute(const Launch& launch, ConvGeometry& tile, Scratch& scrat
                 [&](const auto& compute) { compute(Runs{run}); });
     done += run.end - run.first;
   });
-  tile.in = Grid::compact(source.size, source.channels);
-  for (Int& before : tile.before) before = std::max<Int>(before, 0);
+  read_copy(tile, source.channels);
   return copy;
 }
 

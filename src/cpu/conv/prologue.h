@@ -20,12 +20,7 @@ class Prologue {
   template <class AnyAlgorithm>
   AnyAlgorithm charged(AnyAlgorithm algorithm, const ConvGeometry& geometry) const {
     const auto elements = [=](const Dims& size) {
-      Int total = geometry.in.channels;
-      for (int axis = 0; axis <= kWidth; ++axis) {
-        total *= std::min(geometry.in.size[axis],
-                          (size[axis] - 1) * geometry.stride[axis] + geometry.span(axis));
-      }
-      return total;
+      return spanned_pixels(geometry, size) * geometry.in.channels;
     };
     algorithm.scratch_bytes = [=, own = algorithm.scratch_bytes,
                                more = scratch_bytes(0)](const Dims& size) {

@@ -139,6 +139,14 @@ void add_transforms(const DenseConv& conv, const Conv& op, const Request& reques
   const bool stores_weights = op.pass != ConvPass::weight_grad && request.placement.fixed[1];
   if (op.algorithm == Algorithm::winograd || dense)
     add_winograds(s, Method::Kind::winograd, methods);
+  if (op.pass != ConvPass::weight_grad && !stores_weights &&
+      bytes_for<float>(conv.filter.inputs * conv.filter.outputs * s.taps()) > l2_bytes()) {
+    for (Method method : std::vector(methods)) {
+      method.packs_late = true;
+      if (method.kind == Method::Kind::winograd && product(s.stride) == 1)
+        methods.push_back(method);
+    }
+  }
   if (op.algorithm == winograd_fp16 || (dense && stores_weights && request.math == Math::fast))
     add_winograds(s, Method::Kind::winograd_fp16, methods);
   if (op.algorithm == Algorithm::fft ||

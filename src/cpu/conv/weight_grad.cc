@@ -43,7 +43,11 @@ class PartialSums {
 
   const WeightGradAlgorithm<T>& algorithm() const { return algorithm_; }
   Int partials() const { return partials_; }
-  double cycles() const { return cycles_ + static_cast<double>(partials_ * algorithm_.sum_size); }
+  double cycles() const {
+    const auto size = static_cast<double>(algorithm_.sum_size);
+    return cycles_ + (stores_at_once() ? cost::kLatePack * size - sum_cycles(algorithm_.sum_size)
+                                       : static_cast<double>(partials_) * size);
+  }
   Int scratch_bytes(int threads) const {
     return sums_bytes() +
            worker_bytes() * std::min<Int>(threads, partials_ * channel_parts(threads));
@@ -56,7 +60,7 @@ class PartialSums {
     const Int ways = channel_parts(threads.count());
     threads.for_each(partials_ * ways, [&](Int task, int worker) {
       const Int partial = task / ways;
-      T* sum = sums + partial * size;
+      T* sum = stores_at_once() ? launch.out.as<T>() : sums + partial * size;
       const Int first = output_tiles_ * partial / partials_;
       for (Int i = first; i < output_tiles_ * (partial + 1) / partials_; ++i) {
         add(launch, {.output_tile = output_tile(i),
@@ -71,6 +75,7 @@ class PartialSums {
                                         worker * worker_bytes())});
       }
     });
+    if (stores_at_once()) return;
     threads.for_runs(partials_ > 1 ? size : 0, partials_, [&](Int begin, Int end) {
       for (Int p = 1; p < partials_; ++p)
         add_(sums + begin, sums + p * size + begin, nullptr, sums + begin, end - begin);
@@ -94,8 +99,16 @@ class PartialSums {
   Int padding_size() const {
     return std::max(parts_[0].geometry.in.channels, parts_[0].geometry.out.channels);
   }
-  Int sums_bytes() const { return bytes_for<T>(partials_ * algorithm_.sum_size); }
-  Int worker_bytes() const { return bytes_for<T>(padding_size()) + own_bytes_; }
+  bool stores_at_once() const { return output_tiles_ == 1 && algorithm_.add_and_store; }
+  Int sums_bytes() const {
+    return stores_at_once() ? 0 : bytes_for<T>(partials_ * algorithm_.sum_size);
+  }
+  Int worker_bytes() const {
+    const Int block =
+        algorithm_.sum_size / algorithm_.blocks.groups / algorithm_.blocks.outputs + 1;
+    return bytes_for<T>(padding_size()) + own_bytes_ +
+           (stores_at_once() ? bytes_for<T>(block * algorithm_.blocks.width) : 0);
+  }
 
   ConvGeometry output_tile(Int i) const {
     const Part& part =
@@ -124,7 +137,7 @@ class PartialSums {
       copy_channels(std::exchange(job.weights, copy), std::exchange(job.output_tile.out, compact),
                     copy, compact, 0, compact.channels);
     }
-    algorithm_.add(job);
+    (stores_at_once() ? algorithm_.add_and_store : algorithm_.add)(job);
   }
 
   WeightGradAlgorithm<T> algorithm_;

@@ -23,6 +23,9 @@ struct WeightGradAlgorithm {
   /// output tile.
   std::function<void(Job<T>)> add{};
   std::function<void(const T* sum, Int block, T* dw)> store{};
+  /// If present, it does both for a problem of one output tile. The job's `y` is then dw, and each
+  /// block of the sum has to fit only in the scratch.
+  std::function<void(Job<T>)> add_and_store{};
 };
 
 /// One product over the pixels, from a padded copy of the output tile or with `unfold` an im2col

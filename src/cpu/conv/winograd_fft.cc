@@ -12,6 +12,7 @@ namespace {
 /// A block's weights are (position, panel, depth, column), in the order in which they are read. In
 /// float16, a scale for each output channel follows them all.
 struct WinogradOrFft : Tiles {
+  bool packs_late = false;
   ChannelBlocks blocks{conv.filter.groups, conv.filter.outputs,
                        std::min(std::max<Int>(simd.panel_width, 32), padded)};
   bool halves = transform.algorithm == Algorithm::winograd_fp16;
@@ -27,7 +28,8 @@ struct WinogradOrFft : Tiles {
     float* products;  ///< (position, tile, column), for one block of columns
     const float** input_rows;
     Int* product_rows;
-    Int* outputs;  ///< (tile, pixel)
+    Int* outputs;    ///< (tile, pixel)
+    float* weights;  ///< one block, if it is packed late
   };
 
   Buffers take_buffers(Scratch& scratch, const Inputs& in) const {
@@ -40,7 +42,8 @@ struct WinogradOrFft : Tiles {
             scratch.take<float>(positions * product_pitch),
             scratch.take<const float*>(planes * in.tiles),
             scratch.take<Int>(in.tiles),
-            scratch.take<Int>(in.tiles * tile_outputs)};
+            scratch.take<Int>(in.tiles * tile_outputs),
+            scratch.take<float>(packs_late ? positions * depth * blocks.width : 0)};
   }
 
   Int scratch_bytes(const Dims& size) const {
@@ -50,6 +53,7 @@ struct WinogradOrFft : Tiles {
   }
 
   bool fits(const Dims& size) const {
+    if (packs_late) return scratch_bytes(size) <= cost::kLatePackOverflow * l2_bytes();
     const bool streams = bytes_for<float>(weights_size()) > l2_bytes();
     const Int fewest =
         (streams ? cost::kTilesForStreamedWeights : cost::kTilesForCachedWeights) * simd.tile_rows;
@@ -61,17 +65,22 @@ struct WinogradOrFft : Tiles {
   double cycles(const Dims& size, double share) const {
     const Int products = positions * conv.filter.groups;
     const double beyond_cache = scratch_bytes(size) > l2_bytes() ? cost::kBeyondCache : 1;
+    const Int weight_bytes = halves ? sizeof(Half) : sizeof(float);
     return gemm_cycles(simd, product(count(size)), blocks.outputs, depth,
-                       share * static_cast<double>(products),
-                       halves ? sizeof(Half) : sizeof(float)) +
-           beyond_cache * transform_cycles(size, share);
+                       share * static_cast<double>(products), packs_late ? 0 : weight_bytes) +
+           beyond_cache * transform_cycles(size, share) +
+           (packs_late ? cost::kLatePack * share * static_cast<double>(weights_size()) : 0);
   }
 
   void pack(const float* weights, Int block, float* packed) const {
     const Int group = block / blocks.per_group();
     const Int first = block % blocks.per_group() * blocks.width;
+    pack_at(weights, group, first, packed, (group * padded + first) * depth * positions);
+  }
+
+  /// Packs the block that starts at column `first`, from element `start` on.
+  void pack_at(const float* weights, Int group, Int first, float* packed, Int start) const {
     const Int width = std::min(blocks.width, padded - first);
-    const Int start = (group * padded + first) * depth * positions;
     for (Int column = 0; column < width; column += simd.panel_width) {
       const Panel panel = panel_at(simd, first + column, blocks.outputs);
       // The scales must be known first, so a panel of halves takes a detour.
@@ -149,6 +158,9 @@ struct WinogradOrFft : Tiles {
           multiply(half.gemm, b, in.tiles, width,
                    reinterpret_cast<const Half*>(job.weights) + start,
                    job.weights + stored_size() + group * padded + column, ahead);
+        } else if (packs_late) {
+          pack_at(job.weights, group, column, b.weights, 0);
+          multiply(simd.gemm, b, in.tiles, width, b.weights, nullptr, ahead);
         } else {
           multiply(simd.gemm, b, in.tiles, width, job.weights + start, nullptr, ahead);
         }
@@ -217,8 +229,8 @@ struct TiledChannels : Tiles {
 };
 
 template <class Kind>
-ConvAlgorithm<float> algorithm_of(const Tiles& tiles) {
-  const auto self = std::make_shared<const Kind>(Kind{tiles});
+ConvAlgorithm<float> algorithm_of(const Kind& tiles) {
+  const auto self = std::make_shared<const Kind>(tiles);
   return {.kind = tiles.transform.algorithm,
           .detail = tiles.transform.detail,
           .blocks = self->blocks,
@@ -234,10 +246,17 @@ ConvAlgorithm<float> algorithm_of(const Tiles& tiles) {
 
 }  // namespace
 
-ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform) {
+ConvAlgorithm<float> winograd_or_fft(const DenseConv& conv, const Transform& transform,
+                                     bool packs_late) {
   const Tiles tiles{conv, transform};
-  return tiles.channelwise() ? algorithm_of<TiledChannels>(tiles)
-                             : algorithm_of<WinogradOrFft>(tiles);
+  if (tiles.channelwise()) return algorithm_of(TiledChannels{tiles});
+  ConvAlgorithm<float> algorithm = algorithm_of(WinogradOrFft{tiles, packs_late});
+  if (packs_late) {
+    algorithm.detail += ", packed late";
+    algorithm.packed_size = 0;
+    algorithm.pack = nullptr;
+  }
+  return algorithm;
 }
 
 }  // namespace faltung::cpu

@@ -58,10 +58,13 @@ struct TiledGrad : Tiles {
            sum_cycles(sum_size()) + beyond_cache * transform_cycles(size, share);
   }
 
-  void add(Job<float> job) const {
+  void add(const Job<float>& job) const { multiply(job, false); }
+
+  void multiply(Job<float> job, bool stores) const {
     const Inputs in = inputs(job.output_tile.out.size);
     const Int channels = conv.filter.inputs;
     Buffers b = take_buffers(job.scratch, in);
+    auto* const block = job.scratch.take<float>(0);
     for (Int row = 0; row < depth; ++row)
       b.input_rows[row] = b.inputs + row / channels * in.tap_step * tile_pitch + row % channels;
     blocks.for_each_group(job.first_block, job.end_block, [&](Int group, Int first, Int columns) {
@@ -75,7 +78,10 @@ struct TiledGrad : Tiles {
                                 panel.columns, std::exchange(to, to + panel.width), b.dy_pitch);
         });
         for (Int row = 0; row < depth; ++row) b.sum_rows[row] = row * panel.width;
-        const simd::Output<float> sum{job.y, b.sum_rows, job.epilogue};
+        const simd::Output<float> sum =
+            stores ? simd::Output<float>{block, b.sum_rows}
+                   : simd::Output<float>{job.y, b.sum_rows, job.epilogue}.from_column(
+                         (group * padded + column) * positions * depth);
         for (Int p = 0; p < positions; ++p) {
           simd.gemm({.rows = depth,
                      .columns = panel.width,
@@ -85,9 +91,9 @@ struct TiledGrad : Tiles {
                      .a_offset = p * b.input_pitch,
                      .a_step = tile_pitch,
                      .b = b.dy + p * b.dy_pitch,
-                     .c = sum.from_column(
-                         ((group * padded + column) * positions + p * panel.width) * depth)});
+                     .c = sum.from_column(p * panel.width * depth)});
         }
+        if (stores) store_weights(conv, block, group, panel, job.y);
       }
     });
   }
@@ -162,6 +168,10 @@ template <class Kind>
 WeightGradAlgorithm<float> grad_algorithm_of(const Tiles& tiles) {
   const auto self = std::make_shared<const Kind>(Kind{tiles});
   const bool narrows = tiles.transform.algorithm == Algorithm::winograd_fp16;
+  std::function<void(Job<float>)> add_and_store;
+  if constexpr (std::is_same_v<Kind, TiledGrad>) {
+    add_and_store = [self](const Job<float>& job) { self->multiply(job, true); };
+  }
   return {.kind = tiles.transform.algorithm,
           .detail = tiles.transform.detail + (narrows ? " with no weights to store" : ""),
           .blocks = self->blocks,
@@ -173,7 +183,8 @@ WeightGradAlgorithm<float> grad_algorithm_of(const Tiles& tiles) {
           .sum_size = self->sum_size(),
           .scratch_bytes = std::bind_front(&Kind::scratch_bytes, self),
           .add = std::bind_front(&Kind::add, self),
-          .store = std::bind_front(&Kind::store, self)};
+          .store = std::bind_front(&Kind::store, self),
+          .add_and_store = add_and_store};
 }
 
 }  // namespace

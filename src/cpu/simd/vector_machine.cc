@@ -200,6 +200,9 @@ void run_matrix(std::span<const VectorOp> code, const VectorOperand* operands, I
 }
 
 constexpr Int kFlat = Block<Kind::flat>::kHeld * kWidth;
+// Loads come in bursts, one operand at a time, which the hardware's prefetcher does not keep up
+// with. It also stops at the end of each page, and this many elements are one.
+constexpr Int kAhead = 1024;
 
 /// Runs along one row, and moves the operands with it. Those with a pitch of 0 repeat after
 /// `period` elements, and hold kFlat more than that.
@@ -209,6 +212,11 @@ HWY_NOINLINE void run_row(std::span<const VectorOp> code, std::span<VectorOperan
     HWY_ALIGN float temporaries[VectorOp::kTemporaries * kFlat];
     const Int turn = kFlat % period;
     for (Int phase = 0; count >= kFlat; count -= kFlat) {
+      for (const VectorOperand& x : operands) {
+        if (!x.streams || x.pitch == 0 || x.step == 0) continue;
+#pragma GCC unroll 16
+        for (Int i = 0; i < kFlat; i += 16) __builtin_prefetch(x.data + kAhead + i);
+      }
       Block<Kind::flat>{operands.data(), temporaries, 0, 0, 0, 0}.run(code);
       const Int moved = phase + turn < period ? turn : turn - period;
       phase += moved;
@@ -283,7 +291,8 @@ void run_code(std::span<const VectorOp> code, std::span<const VectorOperand> ope
   for (Int row = abreast; row < rows; ++row) {
     VectorOperand flat[kMostVectorOperands];
     for (std::size_t k = 0; k < operands.size(); ++k)
-      flat[k] = {operands[k].data + row * operands[k].pitch, 1, operands[k].step};
+      flat[k] = {operands[k].data + row * operands[k].pitch, 1, operands[k].step,
+                 operands[k].streams};
     run_row(code, {flat, operands.size()}, columns, 1);
   }
 }

@@ -35,6 +35,8 @@ struct VectorOp {
 struct VectorOperand {
   float* data;
   Int pitch, step;
+  /// Whether it probably comes from memory rather than from a cache.
+  bool streams = false;
 };
 
 constexpr Int kMostVectorOperands = 64;
