@@ -77,11 +77,12 @@ void print_classes(const Dataset& data) {
   print(most - counts.begin(), ", the most");
 }
 
-void print_plan(const Dataset& data, const Recipe& recipe, bool new_head, const Group& group) {
+void print_plan(const Model& model, const Dataset& data, const Recipe& recipe, bool new_head,
+                const Group& group) {
   fmt::print("{} classes, {} head; {} images to train on, {} to validate\n", data.labels.size(),
              new_head ? "a new" : "the model's own", data.training.size(), data.validation.size());
   print_classes(data);
-  fmt::print("epochs {}, batch {}", recipe.epochs, recipe.batch);
+  fmt::print("{}epochs {}, batch {}", model.training_summary(), recipe.epochs, recipe.batch);
   if (group.size() > 1) fmt::print(" over {} ranks", group.size());
   if (recipe.pass < recipe.share) fmt::print(", accumulated {} at a time", recipe.pass);
   fmt::print(", learning rate {}\n", recipe.lr);
@@ -205,7 +206,7 @@ Status train(const TrainFlags& options) {
     report(checkpoint_path +
            ": starting afresh will replace this; --resume would continue from it");
   }
-  if (!options.model.json) print_plan(data, recipe, new_head, group);
+  if (!options.model.json) print_plan(model, data, recipe, new_head, group);
   lead(trainer, journal, checkpoint, recipe, options);
   model.save(options.output, {.metadata = classifier_metadata(data.labels)});
   fs::remove(checkpoint_path);

@@ -16,8 +16,8 @@ Tensor load_npy_as_stored(const std::filesystem::path& path);
 /// Writes a .npy file. The format has no bfloat16.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
-/// Reads a JPEG or PNG file, upright, as float32 (channels, height, width) from 0 to 1. `channels`
-/// is 3 for colour or 1 for grey.
+/// Reads a JPEG, PNG, BMP, PGM or PPM file, upright, as float32 (channels, height, width) from 0 to
+/// 1. `channels` is 3 for colour or 1 for grey.
 Tensor load_image(const std::filesystem::path& path, int channels = 3);
 /// Writes an 8-bit PNG file from (1 or 3, height, width) or (height, width). Floats run from 0 to
 /// 1, and are clipped to that; uint8 runs from 0 to 255, and bool is black or white.

@@ -12,6 +12,7 @@
 #include <string>
 #include <string_view>
 #include <utility>
+#include <variant>
 #include <vector>
 
 namespace FALTUNG_API faltung {
@@ -108,9 +109,15 @@ class Model {
   const std::vector<Value>& inputs() const;
   /// The outputs.
   const std::vector<Value>& outputs() const;
+  /// ONNX's name for the type of an input or an output: "tensor(float)", "seq(tensor(int64))".
+  std::string type_of(const std::string& name) const;
   /// The trainable parameters by name: weights, biases, norm scales and slopes, but not running
   /// statistics or structural constants.
   const std::map<std::string, Parameter>& parameters() const;
+  /// The shapes of the large float tensors that do not train, by name.
+  std::map<std::string, Extents> frozen() const;
+  /// Says how many values train, and which large tensors do not.
+  std::string training_summary() const;
   /// The batch norms' running means and variances by name.
   const std::map<std::string, Parameter>& statistics() const;
   /// The file's metadata.
@@ -152,7 +159,30 @@ class Model {
   void save(const std::filesystem::path& path, const SaveOptions& options = {}) const;
 
  private:
+  friend class Session;
   std::shared_ptr<const Impl> impl_;
+};
+
+/// A compiled model whose inputs and outputs may be sequences and optionals.
+class Session {
+ public:
+  /// An empty optional, a tensor or a sequence.
+  using Datum = std::variant<std::monostate, Tensor, std::vector<Tensor>>;
+  /// A call as one on tensors alone, for `explain` and the like.
+  struct Call {
+    Function function;              ///< for sequences of these lengths
+    Function::Arguments arguments;  ///< the tensors, in order
+  };
+
+  explicit Session(const Model& model, FunctionOptions options = {});
+  /// Computes the outputs from the inputs.
+  std::vector<Datum> operator()(const std::vector<Datum>& inputs) const;
+  /// What such a call runs.
+  Call prepare(const std::vector<Datum>& inputs) const;
+
+ private:
+  struct Impl;
+  std::shared_ptr<Impl> impl_;
 };
 
 /// Reads an ONNX file and its external data. A ModelError names the file and the cause, and lists

@@ -35,6 +35,7 @@ class Random {
 
  private:
   struct Impl;
+  friend Random from_stream(const Random& source, std::int64_t first);
   std::shared_ptr<Impl> impl_;
 };
 

@@ -24,6 +24,10 @@ struct FunctionObject {
   bool keep_on_device;
 };
 
+/// What `Model.compile` gives for a model that passes sequences or optionals.
+nb::object session_object(const Model& model, const FunctionOptions& options);
+void bind_session(nb::module_& m);
+
 /// Binds `compile(operands..., options)`, with the options as keywords after the named operands.
 template <class... Operands, class Scope, class Compile, class... Extra>
 void def_compile(Scope& scope, const char* name, Compile compile, const Extra&... extra) {

@@ -40,6 +40,9 @@ void bind_model(nb::module_& m) {
   model.def_prop_ro("inputs", &Model::inputs, doc("Model.inputs"))
       .def_prop_ro("outputs", &Model::outputs, doc("Model.outputs"))
       .def_prop_ro("parameters", &Model::parameters, doc("Model.parameters"))
+      .def_prop_ro("frozen", &Model::frozen, doc("Model.frozen"))
+      .def("training_summary", &Model::training_summary, doc("Model.training_summary"))
+      .def("type_of", &Model::type_of, "name"_a, doc("Model.type_of"))
       .def_prop_ro("statistics", &Model::statistics, doc("Model.statistics"))
       .def_prop_ro("metadata", &Model::metadata, doc("Model.metadata"))
       .def_prop_ro("has_training_mode", &Model::has_training_mode, doc("Model.has_training_mode"))
@@ -72,11 +75,19 @@ void bind_model(nb::module_& m) {
                    "rng: faltung._core.Random | None = None) -> list[faltung._core.Expr]"),
            doc("Model.operator()"));
   bind_quantize(m, model);
+  bind_session(m);
   def_compile<Model>(
       model, "compile",
       [](const Model& self, const FunctionOptions& options) {
-        return FunctionObject{unlocked([&] { return self.compile(options); }), false,
-                              options.keep_on_device};
+        const auto is_tensor = [&](const Model::Value& x) {
+          return self.type_of(x.name).starts_with("tensor");
+        };
+        using Compiled = nb::typed<nb::object, FunctionObject>;
+        if (!std::ranges::all_of(self.inputs(), is_tensor) ||
+            !std::ranges::all_of(self.outputs(), is_tensor))
+          return Compiled(session_object(self, options));
+        return Compiled(nb::cast(FunctionObject{unlocked([&] { return self.compile(options); }),
+                                                false, options.keep_on_device}));
       },
       doc("Model.compile"));
   def(

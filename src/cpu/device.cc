@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <cstring>
 #include <fstream>
 
 #include "cpu/conv/choice.h"
@@ -13,6 +14,7 @@
 #include "functions/integer_product.h"
 #include "functions/pool.h"
 #include "functions/prob_max_pool.h"
+#include "ops/bit_cast.h"
 #include "ops/conv.h"
 #include "ops/gather.h"
 #include "ops/group_mean.h"
@@ -32,6 +34,12 @@ Kernel group_mean_kernel(const Request& request) {
   return {[ranks = op.ranks, label = op.label(request.dtype()), dtype = request.dtype(),
            total = product(request.shape())](const Launch& launch) {
     ranks->mean(label, dtype, total, launch.in[0].as<const void>(), launch.out.as<void>());
+  }};
+}
+
+Kernel bit_cast_kernel(const Request& request) {
+  return {[bytes = product(request.shape()) * item_size(request.dtype())](const Launch& launch) {
+    std::memcpy(launch.out.as<void>(), launch.in[0].as<const void>(), bytes);
   }};
 }
 
@@ -96,6 +104,8 @@ constexpr auto kKernels = std::to_array<KernelEntry<Kernel(const Request&)>>({
     {is_one_of<ArgReduce>, arg_reduce_kernel},
     {is_one_of<Scan>, scan_kernel},
     {is_one_of<Gather>, gather_kernel},
+    {suits_weighted_rows, weighted_rows_kernel},
+    {is_one_of<BitCast>, bit_cast_kernel},
     {is_one_of<Scatter>, scatter_kernel},
     {is_one_of<ArgTopK>, top_k_kernel},
     {is_one_of<NonMaxSuppression>, non_max_suppression_kernel},

@@ -42,6 +42,7 @@ Kernel column_sums_kernel(const Request& request);
 Kernel arg_reduce_kernel(const Request& request);
 Kernel scan_kernel(const Request& request);
 Kernel gather_kernel(const Request& request);
+Kernel weighted_rows_kernel(const Request& request);
 Kernel scatter_kernel(const Request& request);
 Kernel pack_bits_kernel(const Request& request);
 Kernel unpack_bits_kernel(const Request& request);
@@ -62,6 +63,7 @@ bool suits_moments(const Node& node);
 bool suits_column_sums(const Node& node);
 bool suits_resample(const Node& node);
 bool suits_resample_grad(const Node& node);
+bool suits_weighted_rows(const Node& node);
 bool suits_quantize(const Node& node);
 bool suits_byte_pool(const Node& node);
 /// Whether the node resamples another axis than the last, and so moves whole rows.

@@ -79,6 +79,7 @@ simd::Loop integer_loop(Scalar op) {
       FALTUNG_LOOP(power, whole_power(a, b))
       FALTUNG_LOOP(minimum, std::min(a, b))
       FALTUNG_LOOP(maximum, std::max(a, b))
+      FALTUNG_LOOP(bitwise_and, bits(a) & bits(b))
       FALTUNG_LOOP(equal, a == b)
       FALTUNG_LOOP(not_equal, a != b)
       FALTUNG_LOOP(less, a < b)

@@ -1,6 +1,7 @@
+#include "functions/random.h"
+
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
-#include <faltung/random.h>
 
 #include <atomic>
 #include <numbers>
@@ -46,6 +47,15 @@ Random::Random(std::uint64_t seed, std::string name) : impl_(std::make_shared<Im
       parameter(Tensor::from<Int>({static_cast<Int>(seed), 0}, {2}), std::move(name));
   impl_->state = state;
   impl_->advancing = make(WithUpdate{}, {state, state, state + Tensor::from<Int>({0, 1}, {2})});
+}
+
+Random from_stream(const Random& source, std::int64_t first) {
+  Random result = source;
+  result.impl_ = std::make_shared<Random::Impl>();
+  result.impl_->state = source.impl_->state;
+  result.impl_->advancing = source.impl_->advancing;
+  result.impl_->streams = first;
+  return result;
 }
 
 Parameter Random::state() const { return impl_->state; }

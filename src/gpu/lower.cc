@@ -5,6 +5,7 @@
 #include "gpu/conv/conv.h"
 #include "gpu/kernels/kernels.h"
 #include "gpu/kernels/reduce.h"
+#include "ops/bit_cast.h"
 #include "ops/gather.h"
 #include "ops/group_mean.h"
 #include "ops/matmul.h"
@@ -58,6 +59,10 @@ void lower_reduce(CommandList& list, const Node& node) {
   reduce(list, *as<Reduce>(node), terms, Ref::result());
 }
 
+void lower_bit_cast(CommandList& list, const Node& node) {
+  store(list, Formula::compact(Ref::operand(0), node.type.dtype, extents(node)), Ref::result());
+}
+
 template <void (*Lower)(CommandList&, const Node&)>
 void from_node(const Request& request) {
   Lower(request.lowered.list, request.node);
@@ -80,6 +85,7 @@ constexpr auto kKernels = std::to_array<KernelEntry<void(const Request&)>>({
     {is_on_floats<BlockSoftmax>, from_node<lower_prob_max_pool>},
     {is_one_of<Philox>, from_node<lower_random>},
     {is_one_of<Pad>, from_node<lower_pad>},
+    {is_one_of<BitCast>, from_node<lower_bit_cast>},
     {is_one_of<Iota>, from_node<lower_iota>},
     {is_one_of<Gather>, from_node<lower_gather>},
     {is_one_of<Scatter>, from_node<lower_scatter>},

@@ -19,6 +19,10 @@ struct Raster {
   int orientation = 1;  ///< EXIF's, from 1 to 8
 };
 
+/// Whichever format the bytes have.
+Raster decode_image(std::string_view bytes);
+Raster decode_bmp(std::string_view bytes);
+Raster decode_netpbm(std::string_view bytes);
 Raster decode_jpeg(std::string_view bytes);
 Raster decode_png(std::string_view bytes);
 /// The file of a raster of 8-bit grey or RGB.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "functions/random.h"
 #include "graph/element_types.h"
 #include "onnx/constants.h"
 #include "onnx/interpreter.h"
@@ -13,8 +14,11 @@ namespace {
 
 /// Whether the operator only passes values on, or its result depends on their having 16 bits.
 bool sees_16_bits(std::string_view op) {
-  return op == "Identity" || op == "If" || op == "Loop" || op.starts_with("Cast") ||
-         op.starts_with("Random") || op.ends_with("uantizeLinear") || op.starts_with("QLinear") ||
+  constexpr std::array kOperators = {
+      "Identity", "If",      "Loop",      "Scan",    "Cast",
+      "CastLike", "BitCast", "Bernoulli", "EyeLike", "MelWeightMatrix"};
+  return contains(kOperators, op) || op.starts_with("Random") || op.starts_with("Optional") ||
+         op.ends_with("uantizeLinear") || op.starts_with("QLinear") ||
          op.find("Sequence") != std::string_view::npos;
 }
 
@@ -30,13 +34,19 @@ Call::Call(const Node& node, Interpreter& interpreter) : node_(node), interprete
   if (floats.size() == 1 && !is_computed(*floats.begin()) && !sees_16_bits(node.op))
     widened_ = *floats.begin();
   for (std::size_t i = 0; widened_ && i < inputs_.size(); ++i) {
-    const bool is_updated = training() != nullptr && operator_of(node).role(i) == Role::running;
+    const bool is_updated = training() && operator_of(node).role(i) == Role::running;
     if (has(i) && !is_updated) inputs_[i] = inputs_[i]->widened();
   }
 }
 
-const Random* Call::training() const { return interpreter_.training_ ? &random() : nullptr; }
-const Random& Call::random() const { return interpreter_.random_; }
+bool Call::training() const { return interpreter_.purpose_ == Interpreter::Purpose::training; }
+
+Random Call::random() const {
+  // A stage that is built again is then the same graph, and need not be compiled again.
+  return interpreter_.purpose_ == Interpreter::Purpose::call
+             ? from_stream(interpreter_.random_, interpreter_.draws_++)
+             : interpreter_.random_;
+}
 
 std::size_t Call::output_count() const {
   return node_.outputs.size() - std::ranges::count(node_.outputs, "");
@@ -68,7 +78,32 @@ Shape Call::sizes(std::size_t i) {
 
 Tensor Call::evaluate(const Expr& x) { return interpreter_.evaluate(x); }
 
-Expr Call::delegate(const std::string& op, Int opset, const std::vector<Expr>& inputs) {
+bool Call::can_evaluate(const Expr& x) const {
+  return interpreter_.purpose_ == Interpreter::Purpose::call || constant_value(x);
+}
+
+std::optional<std::vector<Value>> Call::attempt(const std::function<std::vector<Value>()>& build) {
+  const Values values = interpreter_.values_;
+  const std::size_t held = interpreter_.held_.size();
+  const Evaluate evaluate = std::exchange(interpreter_.evaluate_, {});
+  std::optional<std::vector<Value>> results;
+  try {
+    results = build();
+  } catch (const ShapeError&) {
+    interpreter_.values_ = values;
+    interpreter_.held_.resize(held);
+  }
+  interpreter_.evaluate_ = evaluate;
+  return results;
+}
+
+std::optional<Shape> Call::sizes_for_loops() const {
+  if (interpreter_.purpose_ == Interpreter::Purpose::analysis) return {};
+  return interpreter_.input_sizes_;
+}
+
+std::vector<Value> Call::delegate_all(const std::string& op, Int opset,
+                                      const std::vector<Expr>& inputs) {
   Node other{op, "", node_.name, {}, node_.outputs, {}, opset};
   for (const auto& [name, attribute] : node_.attributes) {
     if (attributes_read_.insert(name).second) other.attributes[name] = attribute;
@@ -79,7 +114,7 @@ Expr Call::delegate(const std::string& op, Int opset, const std::vector<Expr>& i
     values.push_back(x ? std::optional(Value(x)) : std::nullopt);
   }
   Call call(other, interpreter_, std::move(values));
-  return call.finish(operator_of(other).convert(call).values)[0].expr();
+  return call.finish(operator_of(other).convert(call).values);
 }
 
 void Call::unroll(Int steps) { interpreter_.count_nodes(steps); }
@@ -89,7 +124,7 @@ std::vector<Value> Call::run(const Graph& subgraph, const std::vector<Value>& in
 }
 
 std::optional<Shape> Call::moved_to_input(const std::string& name, Int since, std::size_t i) {
-  if (opset() >= since) return has(i) ? std::optional(sizes(i)) : std::nullopt;
+  if (opset() >= since && has(i)) return sizes(i);
   const std::optional<Extents> given = find<Extents>(name);
   return given ? std::optional(to_shape(*given)) : std::nullopt;
 }
@@ -110,7 +145,8 @@ std::string Call::choice(const std::string& name, const std::vector<std::string>
 
 std::vector<Value> Call::finish(std::vector<Value> results) const {
   for (const auto& [name, attribute] : node_.attributes) {
-    if (!attributes_read_.contains(name)) {
+    // ONNX keeps names with two underscores for tools' own notes. The other is a hint about memory.
+    if (!attributes_read_.contains(name) && !name.starts_with("__") && name != "consumed_inputs") {
       fail<ModelError>("the attribute \"{}\" is not supported at opset {}", name, opset());
     }
   }
@@ -121,9 +157,17 @@ std::vector<Value> Call::finish(std::vector<Value> results) const {
     }
   }
   for (std::size_t i = 0; widened_ && i < results.size(); ++i) {
-    const bool is_stashed = i > 0 && node_.op == "LayerNormalization";
+    const bool is_stashed = i > 0 && i < 3 && node_.op.ends_with("LayerNormalization") &&
+                            !node_.op.starts_with("Embed");
     if (results[i].dtype() == DType::float32 && !is_stashed) {
       results[i] = Value::unrounded(results[i].expr(), *widened_);
+    }
+  }
+  // Only operators that move values take a NarrowType, besides those that convert it.
+  if (has(0) && inputs_[0]->narrow() != nullptr && !sees_16_bits(node_.op) &&
+      node_.domain.empty()) {
+    for (Value& y : results) {
+      if (y.dtype() == inputs_[0]->dtype()) y = y.as_narrow(inputs_[0]->narrow());
     }
   }
   return results;

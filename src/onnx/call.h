@@ -15,10 +15,9 @@ class Call {
  public:
   Call(const Node& node, Interpreter& interpreter);
 
-  /// In training, the source of random numbers; otherwise null.
-  const Random* training() const;
-  /// What the random operators draw from.
-  const Random& random() const;
+  bool training() const;
+  /// A source for one random expression.
+  Random random() const;
 
   Int opset() const { return node_.opset; }
   std::size_t input_count() const { return node_.inputs.size(); }
@@ -45,16 +44,29 @@ class Call {
   Tensor tensor(std::size_t i) { return evaluate((*this)[i]); }
   Tensor evaluate(const Expr& x);
 
+  /// Whether `evaluate` can give this value, now or at a call.
+  bool can_evaluate(const Expr& x) const;
+
   /// A subgraph's outputs.
   std::vector<Value> run(const Graph& subgraph, const std::vector<Value>& inputs);
-  /// The result of one of ONNX's own operators with this node's unread attributes, on these inputs.
-  Expr delegate(const std::string& op, Int opset, const std::vector<Expr>& inputs);
+  /// What `build` gives, unless it needs to evaluate anything or to know an unknown size.
+  std::optional<std::vector<Value>> attempt(const std::function<std::vector<Value>()>& build);
+  /// The sizes of the model's inputs. Nothing if loops must be unrolled.
+  std::optional<Shape> sizes_for_loops() const;
+  /// The results of one of ONNX's own operators with this node's unread attributes, on these
+  /// inputs.
+  std::vector<Value> delegate_all(const std::string& op, Int opset,
+                                  const std::vector<Expr>& inputs);
+  Expr delegate(const std::string& op, Int opset, const std::vector<Expr>& inputs) {
+    return delegate_all(op, opset, inputs)[0].expr();
+  }
   /// Counts the steps that an operator unrolls toward the limit on nodes.
   void unroll(Int steps);
   /// Where to keep those that are still needed after the next `evaluate` or `run`.
   std::vector<Value>& held() { return held_; }
 
-  /// A list that was the attribute `name` until opset `since` made it input `i`.
+  /// A list that was the attribute `name` until opset `since` made it input `i`. Some converters
+  /// still write the attribute.
   std::optional<Shape> moved_to_input(const std::string& name, Int since, std::size_t i);
 
   /// An attribute, as one of Attribute's types.
@@ -63,6 +75,9 @@ class Call {
     const Attribute* attribute = read(name);
     if (attribute == nullptr) return std::nullopt;
     if (const T* value = std::get_if<T>(attribute)) return *value;
+    if constexpr (std::is_same_v<T, double>) {
+      if (const Int* whole = std::get_if<Int>(attribute)) return static_cast<double>(*whole);
+    }
     fail<ModelError>("the attribute \"{}\" has the wrong type", name);
   }
   template <class T>

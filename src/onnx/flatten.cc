@@ -38,6 +38,7 @@ Int bytes_of(const Attribute& attribute) {
   if (const auto* list = std::get_if<Extents>(&attribute)) return 8 * std::ssize(*list);
   if (const auto* list = std::get_if<std::vector<float>>(&attribute)) return 4 * std::ssize(*list);
   if (const auto* string = std::get_if<std::string>(&attribute)) return std::ssize(*string);
+  if (const auto* type = std::get_if<EncodedType>(&attribute)) return std::ssize(type->bytes);
   Int bytes = 0;
   if (const auto* list = std::get_if<std::vector<std::string>>(&attribute)) {
     for (const std::string& string : *list) bytes += std::ssize(string) + kStringBytes;
@@ -232,7 +233,8 @@ class Flattener {
                        call.op, function.inputs.size(), function.outputs.size(), call.name);
     }
     // A model that only calls functions need not import the domains of their operators.
-    for (const char* domain : {"", "com.microsoft"}) {
+    for (const char* domain :
+         {"", "com.microsoft", "ai.onnx.ml", "ai.onnx.preview", "ai.onnx.preview.training"}) {
       if (function.opsets.contains(domain))
         main_.header.opsets.emplace(domain, function.opsets.at(domain));
     }

@@ -11,14 +11,13 @@
 namespace faltung::onnx {
 namespace {
 
-// All of ONNX's types by their numbers, for naming one that is refused.
+// All of ONNX's types by their numbers.
 constexpr auto kTypeNames = std::to_array<std::string_view>(
-    {"undefined",      "float32",  "uint8",        "int8",           "uint16",
-     "int16",          "int32",    "int64",        "string",         "bool",
-     "float16",        "float64",  "uint32",       "uint64",         "complex64",
-     "complex128",     "bfloat16", "float8e4m3fn", "float8e4m3fnuz", "float8e5m2",
-     "float8e5m2fnuz", "uint4",    "int4",         "float4e2m1",     "float8e8m0",
-     "uint2",          "int2"});
+    {"undefined",      "float",      "uint8",          "int8",       "uint16",    "int16",
+     "int32",          "int64",      "string",         "bool",       "float16",   "double",
+     "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
+     "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
+     "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"});
 
 /// The node that computes each value; none for an input or an initializer.
 using Sources = std::unordered_map<std::string, std::optional<std::size_t>>;
@@ -188,12 +187,19 @@ Names needed_values(const std::vector<Node>& nodes, Names wanted) {
 
 DType element_type(Int number) {
   if (const ElementType* type = find_type(&ElementType::onnx, number)) return type->dtype;
+  if (const NarrowType* type = NarrowType::find(number)) return type->wide();
   const bool named = number >= 0 && number < std::ssize(kTypeNames);
   fail<ModelError>("the element type {} is not supported",
                    named ? std::string(kTypeNames[number]) : text("number {}", number));
 }
 
 Int element_number(DType dtype) { return type_info(dtype).onnx; }
+
+std::string type_name(const Declaration& value) {
+  std::string name = text("tensor({})", kTypeNames.at(value.element_type));
+  if (value.is_sequence) name = text("seq({})", name);
+  return value.is_optional ? text("optional({})", name) : name;
+}
 
 std::string claim_name(const std::string& name, Names& taken) {
   std::string unique = name;

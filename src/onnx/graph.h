@@ -14,6 +14,8 @@
 #include <variant>
 #include <vector>
 
+#include "onnx/narrow_types.h"
+
 namespace faltung::onnx {
 
 using Int = std::int64_t;
@@ -21,7 +23,16 @@ using Names = std::set<std::string>;
 
 /// Decodes one of the file's tensors. Putting that off lets unsupported operators be reported
 /// before any weight is read.
-using StoredTensor = std::function<Tensor()>;
+struct StoredTensor {
+  std::function<Tensor()> read;
+  /// The type that the file has it in, if `read` widens it.
+  const NarrowType* narrow = nullptr;
+
+  static StoredTensor of(const Tensor& tensor, const NarrowType* narrow = nullptr) {
+    return {[tensor] { return Tensor(tensor); }, narrow};
+  }
+  Tensor operator()() const { return read(); }
+};
 
 struct Graph;
 using Subgraph = std::shared_ptr<Graph>;
@@ -31,10 +42,15 @@ struct AttributeReference {
   std::string name;
 };
 
-/// monostate stands for the kinds that no operator takes, such as a sparse tensor.
+/// A type, as the file encodes it.
+struct EncodedType {
+  std::string bytes;
+};
+
+/// monostate stands for the kinds that no operator takes, such as a list of graphs.
 using Attribute =
     std::variant<std::monostate, Int, double, std::string, Extents, std::vector<float>,
-                 std::vector<std::string>, StoredTensor, Subgraph, AttributeReference>;
+                 std::vector<std::string>, StoredTensor, Subgraph, EncodedType, AttributeReference>;
 using Attributes = std::map<std::string, Attribute>;
 
 struct Node {
@@ -58,9 +74,11 @@ struct Node {
 /// An input or an output.
 struct Declaration {
   std::string name;
-  Int element_type = 0;  ///< ONNX's number for it; 0 if none is given, or this is no tensor
+  /// ONNX's number for it; 0 if none is given, or this holds no tensors.
+  Int element_type = 0;
   std::optional<Shape> shape;
   std::string other_type{};  ///< of what is no tensor, as the file encodes it
+  bool is_sequence = false, is_optional = false;
 };
 
 /// What a file says besides its nodes and values.
@@ -132,9 +150,12 @@ void check_limits(const Shape& shape);
 /// The values that computing `wanted` reads, and those themselves. The nodes must be sorted.
 Names needed_values(const std::vector<Node>& nodes, Names wanted);
 
-/// The type that ONNX gives this number. A ModelError names one that Faltung lacks.
+/// The type that ONNX gives this number, or the wide one of a NarrowType. A ModelError names one
+/// that Faltung lacks.
 DType element_type(Int number);
 Int element_number(DType dtype);
+/// As ONNX writes it: "tensor(float)", "optional(seq(tensor(int4)))".
+std::string type_name(const Declaration& value);
 
 /// `name`, with a number after it if it is in `taken`, which the result then joins.
 std::string claim_name(const std::string& name, Names& taken);

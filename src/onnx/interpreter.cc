@@ -9,13 +9,17 @@
 namespace faltung::onnx {
 
 Interpreter::Interpreter(const std::vector<Node>& nodes, const Weights& weights, Values inputs,
-                         std::vector<std::string> wanted, Random random, bool training)
+                         std::vector<std::string> wanted, Random random, Purpose purpose)
     : weights_(weights),
       wanted_(std::move(wanted)),
       random_(std::move(random)),
-      training_(training),
+      purpose_(purpose),
       program_(std::make_shared<Program>(program_for(nodes, {wanted_.begin(), wanted_.end()}))),
       values_(std::move(inputs)) {
+  std::vector<Expr> given;
+  for (const auto& [name, value] : values_) value.add_expressions(given);
+  for (const Expr& x : given)
+    input_sizes_.insert(input_sizes_.end(), x.shape().begin(), x.shape().end());
   for (const auto& [name, origin] : weights.origins) {
     if (values_.contains(origin)) values_.emplace(name, values_.at(origin));
   }
@@ -120,19 +124,12 @@ Tensor Interpreter::evaluate(const Expr& x) const {
   return evaluate_(x, live);
 }
 
-std::vector<Expr> Interpreter::finish(const Evaluate& evaluate) {
+std::vector<Value> Interpreter::finish(const Evaluate& evaluate) {
   evaluate_ = evaluate;
   held_.clear();
   for (; next_ < program_->size(); ++next_) run((*program_)[next_]);
-  std::vector<Expr> results;
-  for (const std::string& name : wanted_) {
-    const NameScope scope(name);
-    const Value& value = at(name);
-    if (value.sequence() != nullptr) {
-      fail<ModelError>("\"{}\" is a sequence, but only tensors can be outputs", name);
-    }
-    results.push_back(value.expr());
-  }
+  std::vector<Value> results;
+  for (const std::string& name : wanted_) results.push_back(at(name));
   return results;
 }
 

@@ -17,13 +17,20 @@ class Undecided : public ShapeError {
 
 class Interpreter {
  public:
+  enum class Purpose : std::uint8_t {
+    inference,
+    training,
+    call,      ///< inference that may run in stages
+    analysis,  ///< inference with every loop unrolled
+  };
+
   /// The nodes are sorted. An input replaces an initializer of its name.
   Interpreter(const std::vector<Node>& nodes, const Weights& weights, Values inputs,
-              std::vector<std::string> wanted, Random random, bool training);
+              std::vector<std::string> wanted, Random random, Purpose purpose);
 
   /// The wanted values. Without `evaluate` it may stop with Undecided, and a copy can then go on
   /// from that node.
-  std::vector<Expr> finish(const Evaluate& evaluate = {});
+  std::vector<Value> finish(const Evaluate& evaluate = {});
 
  private:
   friend class Call;
@@ -45,7 +52,9 @@ class Interpreter {
   const Weights& weights_;
   std::vector<std::string> wanted_;
   Random random_;
-  bool training_;
+  Purpose purpose_;
+  /// All the sizes of the inputs.
+  Shape input_sizes_;
   std::shared_ptr<const Program> program_;
   std::map<const Graph*, Program> subprograms_;
 
@@ -55,6 +64,7 @@ class Interpreter {
   std::vector<const std::vector<Value>*> held_;
   std::size_t next_ = 0;
   Int nodes_run_ = 0;
+  Int draws_ = 0;
   Evaluate evaluate_;
 };
 

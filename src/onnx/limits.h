@@ -25,6 +25,8 @@ constexpr int kMostNesting = 64;
 constexpr std::int64_t kMostFields = 40 * kMostNodes;
 /// Of the names and attributes that inlining copies.
 constexpr std::int64_t kMostInlinedBytes = 1024 * kMostNodes;
+/// Of the sparse tensors, once they are dense.
+constexpr std::int64_t kMostSparseBytes = kMostElements / 8;
 /// How many times over the tensors may read a file of external data.
 constexpr std::int64_t kMostRereads = 8;
 

@@ -17,6 +17,8 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
   /// The inputs that have an initializer for a default.
   std::vector<Value> optional_inputs;
   std::vector<std::string> output_names;
+  /// The inputs and outputs that are sequences or optionals, or have a NarrowType.
+  std::map<std::string, onnx::Declaration> special;
   Random rng{0, "dropout"};
   std::optional<QuantizeReport> quantize_report;
 };
@@ -28,7 +30,19 @@ Model::Impl read_model(Graph graph, const std::string& file);
 /// The reverse. The tensors are shared, not copied.
 Graph graph_of(const Model::Impl& model);
 
-/// The values named in `wanted`, built on inputs as the model declares them.
+Declaration declaration_of(const Model::Impl& model, const Model::Value& value);
+
+/// For an input or an output, the number of tensors in its sequence, or one of these.
+using Length = Int;
+constexpr Length kTensor = -1, kNothing = -2;
+/// A function of the tensors that make up inputs of these lengths. Its results are those that make
+/// up the outputs, and then a vector of their lengths.
+Function compile_flat(const std::shared_ptr<const Model::Impl>& model,
+                      const std::vector<Length>& lengths, FunctionOptions options);
+
+/// The outputs, built on inputs as the model declares them, with long loops left rolled.
+std::vector<Expr> rehearse(const Model::Impl& model);
+/// The values named in `wanted`, built in that way but with every loop unrolled.
 std::vector<Expr> build_as_declared(const Model::Impl& model,
                                     const std::vector<std::string>& wanted);
 

@@ -9,11 +9,13 @@
 namespace faltung {
 namespace {
 
-Model::Value declare(std::string_view kind, const onnx::Declaration& declared) {
+Model::Value declare(Model::Impl& model, std::string_view kind, const onnx::Declaration& declared) {
+  if (!declared.other_type.empty() || onnx::NarrowType::find(declared.element_type) != nullptr)
+    model.special[declared.name] = declared;
   return in_context(text("{} \"{}\"", kind, declared.name), [&] {
     if (declared.shape) onnx::check_limits(Shape(declared.shape->size(), 1));
-    if (!declared.other_type.empty())
-      fail<ModelError>("it is not a tensor, which is not supported");
+    if (!declared.other_type.empty() && declared.element_type == 0)
+      fail<ModelError>("it is not a tensor, a sequence of tensors or an optional one of those");
     if (declared.element_type == 0) fail<ModelError>("it is not declared as a tensor of any type");
     return Model::Value{declared.name, onnx::element_type(declared.element_type), declared.shape};
   });
@@ -21,12 +23,12 @@ Model::Value declare(std::string_view kind, const onnx::Declaration& declared) {
 
 /// Builds the graph from the declared inputs, so that a faulty node is refused when the file is
 /// loaded. Gives nothing if the graph needs to know more about its sizes, or its data.
-std::vector<Expr> rehearse(const Model::Impl& model) {
+std::vector<Expr> try_out(const Model::Impl& model) {
   const auto is_fixed = [](const Model::Value& value) {
     return value.shape && std::ranges::all_of(*value.shape, &Size::known);
   };
   try {
-    return onnx::build_as_declared(model, model.output_names);
+    return onnx::rehearse(model);
   } catch (const onnx::Undecided&) {
     return {};
   } catch (const ShapeError&) {
@@ -36,7 +38,7 @@ std::vector<Expr> rehearse(const Model::Impl& model) {
 }
 
 /// The caller decides the mode, and not the file. A node whose further outputs are read stays as it
-/// is, and is then refused.
+/// is.
 void leave_training_mode(Model::Impl& model) {
   onnx::Names read(model.output_names.begin(), model.output_names.end());
   const std::vector<onnx::Node*> nodes = onnx::all_nodes(model.nodes);
@@ -80,7 +82,7 @@ Model::Impl onnx::read_model(onnx::Graph graph, const std::string& file) {
     if (graph.initializers.contains(input.name)) {
       optional.push_back(input);
     } else {
-      model.inputs.push_back(declare("input", input));
+      model.inputs.push_back(declare(model, "input", input));
     }
   }
   for (const onnx::Declaration& output : graph.outputs) model.output_names.push_back(output.name);
@@ -90,28 +92,38 @@ Model::Impl onnx::read_model(onnx::Graph graph, const std::string& file) {
   for (const onnx::Declaration& input : optional) {
     // Old files list every initializer, whether it is read or not.
     if (!model.weights.values.contains(input.name) && !origins.contains(input.name)) continue;
-    model.optional_inputs.push_back(declare("input", input));
+    model.optional_inputs.push_back(declare(model, "input", input));
   }
   model.nodes = std::move(graph.nodes);
   model.header = std::move(graph.header);
   leave_training_mode(model);
 
-  const std::vector<Expr> results = rehearse(model);
+  const auto is_container = [](const Declaration& value) { return !value.other_type.empty(); };
+  const bool has_containers = std::ranges::any_of(graph.inputs, is_container) ||
+                              std::ranges::any_of(graph.outputs, is_container);
+  const std::vector<Expr> results = has_containers ? std::vector<Expr>() : try_out(model);
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const onnx::Declaration& output = graph.outputs[i];
-    model.outputs.push_back(results.empty()
-                                ? declare("output", output)
+    model.outputs.push_back(results.empty() || NarrowType::find(output.element_type) != nullptr
+                                ? declare(model, "output", output)
                                 : Model::Value{output.name, results[i].dtype(), output.shape});
   }
   return model;
 }
 
+onnx::Declaration onnx::declaration_of(const Model::Impl& model, const Model::Value& value) {
+  const auto found = model.special.find(value.name);
+  Declaration result = found != model.special.end()
+                           ? found->second
+                           : Declaration{value.name, element_number(value.dtype), {}};
+  result.shape = value.shape;
+  return result;
+}
+
 onnx::Graph onnx::graph_of(const Model::Impl& model) {
   onnx::Graph graph;
   graph.header = model.header;
-  const auto declaration = [](const Model::Value& value) {
-    return onnx::Declaration{value.name, onnx::element_number(value.dtype), value.shape};
-  };
+  const auto declaration = std::bind_front(declaration_of, std::cref(model));
   std::ranges::transform(model.inputs, std::back_inserter(graph.inputs), declaration);
   std::ranges::transform(model.outputs, std::back_inserter(graph.outputs), declaration);
   onnx::Names used(model.output_names.begin(), model.output_names.end());
@@ -127,7 +139,7 @@ onnx::Graph onnx::graph_of(const Model::Impl& model) {
     // Quantised weights are computed from their parameters.
     const Expr x = value.expr();
     const Tensor held = is_stored(x.node()) ? stored_value(x.node()) : function({}, {x})({})[0];
-    const onnx::StoredTensor stored = [held] { return Tensor(held); };
+    const auto stored = onnx::StoredTensor::of(held, value.narrow());
     if (model.weights.from_nodes.contains(name)) {
       graph.nodes.push_back({"Constant", "", name, {}, {name}, {{"value", stored}}});
     } else {

@@ -8,12 +8,22 @@ namespace {
 const std::map<std::string_view, Operator>& table() {
   static const auto rows = [] {
     std::map<std::string_view, Operator> all;
-    for (const auto family :
-         {activation_operators, control_operators, detection_operators, elementwise_operators,
-          indexing_operators, integer_operators, loss_operators, network_operators,
-          quantizing_operators, random_operators, rearranging_operators, recurrent_operators,
-          resize_operators, scatter_operators, reduction_operators, shape_operators,
-          window_operators}) {
+    for (const auto family : {activation_operators,  attention_operators,
+                              bit_operators,         control_operators,
+                              detection_operators,   elementwise_operators,
+                              image_operators,       indexing_operators,
+                              integer_operators,     legacy_operators,
+                              loop_operators,        loss_operators,
+                              microsoft_operators,   microsoft_attention_operators,
+                              network_operators,     optimizer_operators,
+                              quantizing_operators,  random_operators,
+                              rearranging_operators, recurrent_operators,
+                              reduction_operators,   region_operators,
+                              resize_operators,      running_operators,
+                              scatter_operators,     sequence_operators,
+                              shape_operators,       signal_operators,
+                              table_operators,       warp_operators,
+                              window_operators}) {
       for (const Operator& row : family()) all.emplace(row.name, row);
     }
     return all;
@@ -29,12 +39,13 @@ std::string qualified_name(const Node& node) {
 std::optional<std::string> unsupported(const Node& node) {
   std::string note;
   if (node.op.find('.') == std::string::npos && table().contains(qualified_name(node))) {
-    // The only other domain in the table has one version.
-    const Int since = node.domain.empty() ? std::max(operator_of(node).since, kOldestOpset) : 1;
-    const Int newest = node.domain.empty() ? kNewestOpset : 1;
+    const Int since = operator_of(node).since;
+    const Int newest = node.domain.empty() ? kNewestOpset : (node.domain == "ai.onnx.ml" ? 5 : 1);
     if (node.opset >= since && node.opset <= newest) return std::nullopt;
     note = text(", supported at opsets {} to {}", since, newest);
   }
+  if (node.domain == "com.microsoft.nchwc")
+    note = ", which is for one CPU's vector width; optimise with ORT_ENABLE_EXTENDED instead";
   return text("{} (domain {}, opset {}{})", node.op, node.domain.empty() ? "ai.onnx" : node.domain,
               node.opset, note);
 }

@@ -7,7 +7,6 @@
 
 namespace faltung::onnx {
 
-constexpr Int kOldestOpset = 6;
 constexpr Int kNewestOpset = 29;
 
 /// A node's results, in order.
@@ -35,7 +34,7 @@ struct Operator {
 
   /// After its domain and a dot, unless it is one of ONNX's own.
   std::string_view name;
-  Int since;  ///< the first opset that has it
+  Int since;  ///< the first opset of its domain at which it is supported
   /// A Role for each input. The last also stands for any further ones.
   std::string_view roles;
   Convert convert;
@@ -45,21 +44,35 @@ struct Operator {
 using Operators = std::vector<Operator>;
 
 Operators activation_operators();
+Operators attention_operators();
+Operators bit_operators();
 Operators control_operators();
 Operators detection_operators();
 Operators elementwise_operators();
+Operators image_operators();
 Operators indexing_operators();
 Operators integer_operators();
+Operators legacy_operators();
+Operators loop_operators();
 Operators loss_operators();
+Operators microsoft_operators();
+Operators microsoft_attention_operators();
 Operators network_operators();
+Operators optimizer_operators();
 Operators quantizing_operators();
 Operators random_operators();
 Operators rearranging_operators();
 Operators recurrent_operators();
 Operators reduction_operators();
+Operators region_operators();
 Operators resize_operators();
+Operators running_operators();
 Operators scatter_operators();
+Operators sequence_operators();
 Operators shape_operators();
+Operators signal_operators();
+Operators table_operators();
+Operators warp_operators();
 Operators window_operators();
 
 /// Refuses a flat graph with operators that the table lacks, and lists them all.

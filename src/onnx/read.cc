@@ -72,6 +72,15 @@ Tensor listed_values(const Message& tensor, DType dtype) {
   return Tensor::from_strided(bits.data(), dtype, bits.shape(), {item_size(dtype)});
 }
 
+/// Empty if it is absent.
+Message part(const Message& message, Message::Number field) {
+  return message.message(field).value_or(Message(""));
+}
+
+const NarrowType* narrow_type(const Message& tensor) {
+  return NarrowType::find(tensor.integer(schema::tensor::type).value_or(0));
+}
+
 Size declared_size(const Message& axis) {
   if (const Int size = axis.integer(schema::axis::size).value_or(-1); size >= 0) return size;
   // Converters write these, and the number -1, for sizes that have nothing to do with each other.
@@ -117,6 +126,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
     const Extents shape = tensor.numbers<Int>(field::dims);
     check_limits(to_shape(shape));
     if (tensor.message(field::segment)) fail<ModelError>("tensors in segments are not supported");
+    if (const NarrowType* narrow = narrow_type(tensor)) return widen(tensor, *narrow, shape);
     // A stored bool may be any byte.
     const DType stored = dtype == DType::boolean ? DType::uint8 : dtype;
     if (tensor.integer(field::location) == field::kExternal) {
@@ -134,12 +144,59 @@ class Reader : public std::enable_shared_from_this<Reader> {
     fail<ModelError>("it is damaged");
   }
 
+  Tensor widen(const Message& tensor, const NarrowType& type, const Extents& shape) {
+    namespace field = schema::tensor;
+    if (tensor.integer(field::location) == field::kExternal) {
+      const auto where = entries(counted(tensor).messages(field::external));
+      const Int bytes = type.packed_bytes(element_count(to_shape(shape)).value());
+      return type.unpack(external_.read(where, DType::uint8, {bytes}), type.bits, shape);
+    }
+    if (const std::optional<Message> raw = tensor.message(field::raw)) {
+      const std::string_view bytes = raw->bytes();
+      return type.unpack(Tensor::view(bytes.data(), DType::uint8, {std::ssize(bytes)}), type.bits,
+                         shape);
+    }
+    // No code straddles two of the listed numbers.
+    return type.unpack(listed_values(tensor, DType::uint8), 8 / (8 / type.bits), shape);
+  }
+
+  Tensor decode_sparse(const Message& sparse) try {
+    namespace field = schema::sparse_tensor;
+    const Extents shape = sparse.numbers<Int>(field::dims);
+    check_limits(to_shape(shape));
+    const Tensor values = decode(part(sparse, field::values));
+    const Tensor indices = decode(part(sparse, field::indices)).astype(DType::int64);
+    const Int bytes = item_size(values.dtype());
+    dense_bytes_ += element_count(to_shape(shape)).value() * bytes;
+    if (dense_bytes_ > kMostSparseBytes)
+      fail<ModelError>("the sparse tensors take more than {} bytes when dense", kMostSparseBytes);
+    Tensor dense = Tensor::zeros(values.dtype(), shape);
+    // Each value has a flat position, or one on every axis.
+    const Extents sizes = indices.shape().size() == 1 ? Extents{dense.size()} : shape;
+    if (indices.size() != values.size() * std::ssize(sizes))
+      fail<ModelError>("its indices, {}, do not suit its values, {}", indices, values);
+    const Int* index = indices.values<Int>().data();
+    for (Int i = 0; i < values.size(); ++i) {
+      Int flat = 0;
+      for (const Int size : sizes) {
+        if (*index < 0 || *index >= size) fail<ModelError>("its index {} is out of range", *index);
+        flat = flat * size + *index++;
+      }
+      std::copy_n(static_cast<const char*>(values.data()) + i * bytes, bytes,
+                  static_cast<char*>(dense.mutable_data()) + flat * bytes);
+    }
+    return dense;
+  } catch (const protozero::exception&) {
+    fail<ModelError>("it is damaged");
+  }
+
   /// Copies of the result share one tensor, however often a function repeats it.
-  StoredTensor tensor(const Message& message) {
-    return [self = shared_from_this(), message, decoded = std::make_shared<Tensor>()] {
-      if (!*decoded) *decoded = self->decode(message);
+  StoredTensor tensor(const Message& message, bool is_sparse = false) {
+    const auto read = [=, self = shared_from_this(), decoded = std::make_shared<Tensor>()] {
+      if (!*decoded) *decoded = is_sparse ? self->decode_sparse(message) : self->decode(message);
       return *decoded;
     };
+    return {read, is_sparse ? nullptr : narrow_type(message)};
   }
 
   Attribute attribute(const Message& message, int depth) {
@@ -147,7 +204,6 @@ class Reader : public std::enable_shared_from_this<Reader> {
     if (std::string name = message.string(field::reference); !name.empty()) {
       return AttributeReference{std::move(name)};
     }
-    const auto part = [&](auto number) { return message.message(number).value_or(Message("")); };
     switch (message.integer(field::type).value_or(0)) {
       case field::type_of(field::integer): return message.integer(field::integer).value_or(0);
       case field::type_of(field::real): {
@@ -158,9 +214,12 @@ class Reader : public std::enable_shared_from_this<Reader> {
       case field::type_of(field::integers): return message.numbers<Int>(field::integers);
       case field::type_of(field::reals): return message.numbers<float>(field::reals);
       case field::type_of(field::strings): return counted(message).strings(field::strings);
-      case field::type_of(field::tensor): return tensor(part(field::tensor));
+      case field::type_of(field::tensor): return tensor(part(message, field::tensor));
+      case field::type_of(field::sparse_tensor):
+        return tensor(part(message, field::sparse_tensor), true);
+      case field::type_of(field::type_proto): return EncodedType{message.string(field::type_proto)};
       case field::type_of(field::graph):
-        return std::make_shared<Graph>(graph(part(field::graph), depth + 1));
+        return std::make_shared<Graph>(graph(part(message, field::graph), depth + 1));
       default: return {};
     }
   }
@@ -197,12 +256,17 @@ class Reader : public std::enable_shared_from_this<Reader> {
 
   Declaration declaration(const Message& value) {
     Declaration result{value.string(schema::value_info::name), 0, {}};
-    const Message type = value.message(schema::value_info::type).value_or(Message(""));
+    Message type = part(value, schema::value_info::type);
+    if (!type.message(schema::type::tensor)) result.other_type = type.bytes();
+    const auto enter = [&](Message::Number container) {
+      const std::optional<Message> inner = type.message(container);
+      if (inner) type = part(*inner, schema::container::element);
+      return inner.has_value();
+    };
+    result.is_optional = enter(schema::type::optional);
+    result.is_sequence = enter(schema::type::sequence);
     const std::optional<Message> tensor = type.message(schema::type::tensor);
-    if (!tensor) {
-      result.other_type = type.bytes();
-      return result;
-    }
+    if (!tensor) return result;
     result.element_type = tensor->integer(schema::tensor_type::element).value_or(0);
     if (const std::optional<Message> shape = tensor->message(schema::tensor_type::shape)) {
       result.shape.emplace();
@@ -216,13 +280,8 @@ class Reader : public std::enable_shared_from_this<Reader> {
   Graph graph(const Message& message, int depth) {
     namespace field = schema::graph;
     if (depth > kMostNesting) fail<ModelError>("subgraphs nest more than {} deep", kMostNesting);
-    if (const std::optional<Message> sparse = counted(message).message(field::sparse_initializer)) {
-      const Message values = sparse->message(schema::sparse_tensor::values).value_or(Message(""));
-      fail<ModelError>("sparse initializers, such as \"{}\", are not supported",
-                       values.string(schema::tensor::name));
-    }
     Graph result;
-    result.header.name = message.string(field::name);
+    result.header.name = counted(message).string(field::name);
     result.nodes = nodes(message.messages(field::node), depth);
     for (const Message& each : message.messages(field::input)) {
       result.inputs.push_back(declaration(each));
@@ -230,12 +289,15 @@ class Reader : public std::enable_shared_from_this<Reader> {
     for (const Message& each : message.messages(field::output)) {
       result.outputs.push_back(declaration(each));
     }
-    for (const Message& each : message.messages(field::initializer)) {
-      const std::string name = each.string(schema::tensor::name);
-      if (!result.initializers.emplace(name, tensor(each)).second) {
+    const auto store = [&](const Message& values, const StoredTensor& stored) {
+      const std::string name = values.string(schema::tensor::name);
+      if (!result.initializers.emplace(name, stored).second) {
         fail<ModelError>("the value \"{}\" is defined twice", name);
       }
-    }
+    };
+    for (const Message& each : message.messages(field::initializer)) store(each, tensor(each));
+    for (const Message& each : message.messages(field::sparse_initializer))
+      store(part(each, schema::sparse_tensor::values), tensor(each, true));
     return result;
   }
 
@@ -254,6 +316,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
   ExternalData external_;
   Int fields_ = 0;
   Int nodes_ = 0;
+  Int dense_bytes_ = 0;
 };
 
 }  // namespace

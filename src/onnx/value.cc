@@ -53,6 +53,18 @@ Value Value::of_sequence(Sequence elements) {
   return value;
 }
 
+Value Value::nothing() {
+  Value value = of_sequence({});
+  value.is_nothing_ = true;
+  return value;
+}
+
+Value Value::as_narrow(const NarrowType* type) const {
+  Value value = *this;
+  value.narrow_ = type;
+  return value;
+}
+
 void Value::add_expressions(std::vector<Expr>& all) const {
   if (expr_) all.push_back(unrounded_ ? unrounded_ : expr_);
   if (!sequence_) return;

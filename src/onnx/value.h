@@ -39,9 +39,16 @@ class Value {
   /// A 16-bit float that is only rounded where it leaves the arithmetic.
   static Value unrounded(const Expr& float32, DType dtype);
   static Value of_sequence(Sequence elements);
+  /// An empty optional. One that is not empty is just its element.
+  static Value nothing();
 
   /// Null unless the value is a sequence, which has no type, shape or expression.
   const Sequence* sequence() const { return sequence_.get(); }
+  /// That counts as an empty sequence too.
+  bool is_nothing() const { return is_nothing_; }
+  /// The type that the file gives the value, if it is held in a wider one.
+  const NarrowType* narrow() const { return narrow_; }
+  Value as_narrow(const NarrowType* type) const;
   /// Adds the expressions that the value holds.
   void add_expressions(std::vector<Expr>& all) const;
   /// A 16-bit float as float32, and any other as it is.
@@ -65,6 +72,8 @@ class Value {
   Expr unrounded_;
   std::shared_ptr<const Sequence> sequence_;
   std::shared_ptr<const HostArray> host_;
+  const NarrowType* narrow_ = nullptr;
+  bool is_nothing_ = false;
 };
 
 using Values = std::map<std::string, Value>;

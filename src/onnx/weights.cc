@@ -19,9 +19,10 @@ StoredTensor constant_of(const Node& node) {
   if (node.attributes.size() != 1 || !node.inputs.empty()) {
     fail<ModelError>("Constant: it takes one attribute and no input, in node \"{}\"", node.name);
   }
-  return [attribute = std::make_shared<const Attributes::value_type>(*node.attributes.begin())] {
+  if (const auto* stored = std::get_if<StoredTensor>(&node.attributes.begin()->second))
+    return *stored;
+  return {[attribute = std::make_shared<const Attributes::value_type>(*node.attributes.begin())] {
     const auto& [name, value] = *attribute;
-    if (const auto* stored = std::get_if<StoredTensor>(&value)) return (*stored)();
     if (const auto* one = std::get_if<Int>(&value)) return Tensor::from<Int>({*one}, {});
     if (const auto* one = std::get_if<double>(&value)) {
       return Tensor::from<double>({*one}, {}).astype(DType::float32);
@@ -33,7 +34,7 @@ StoredTensor constant_of(const Node& node) {
       return Tensor::from(*list, {std::ssize(*list)});
     }
     fail<ModelError>("a Constant with \"{}\" is not supported", name);
-  };
+  }};
 }
 
 Store take_stored(Graph& graph) {
@@ -84,12 +85,25 @@ Names activations(const Graph& graph, const Store& store) {
 struct Uses {
   Names weights;
   Names operands;
+  /// Those that are weights or biases once nodes off the activations' path have prepared them.
+  Names prepared;
 };
+
+/// Whether the node adds input i to the result of a layer.
+bool adds_bias(const Node& node, std::size_t i, const Names& layer_results) {
+  return node.op == "Add" && node.inputs.size() == 2 && layer_results.contains(node.inputs[1 - i]);
+}
 
 Uses find_uses(const Graph& graph, const Store& store) {
   const Names active = activations(graph, store);
   Uses uses;
   const std::vector<const Node*> nodes = all_nodes(graph.nodes);
+  Names layer_results;
+  for (const Node* node : nodes) {
+    if (node->inputs.size() == 2 && operator_of(*node).role(1) == Role::weight &&
+        !active.contains(node->inputs[1]))
+      layer_results.insert(node->outputs.begin(), node->outputs.end());
+  }
   for (std::size_t n = nodes.size(); n-- > 0;) {
     const Node& node = *nodes[n];
     // A node off the activations' path counts if it prepares a weight, as a Transpose may.
@@ -99,6 +113,10 @@ Uses find_uses(const Graph& graph, const Store& store) {
       const Role role = operator_of(node).role(i);
       if (role == Role::weight) uses.weights.insert(node.inputs[i]);
       if (role == Role::operand && counts) uses.operands.insert(node.inputs[i]);
+      if (!active.contains(node.inputs[i]) &&
+          (role == Role::weight || adds_bias(node, i, layer_results) ||
+           (role == Role::operand && i == 0 && any_in(node.outputs, uses.prepared))))
+        uses.prepared.insert(node.inputs[i]);
     }
   }
   return uses;
@@ -141,15 +159,35 @@ void decode_attributes(Graph& graph) {
   for (Node* node : all_nodes(graph.nodes)) {
     for (auto& [name, attribute] : node->attributes) {
       if (auto* read = std::get_if<StoredTensor>(&attribute)) {
-        *read = [tensor = in_context(text("node \"{}\"", node->name), *read)] { return tensor; };
+        *read = StoredTensor::of(in_context(text("node \"{}\"", node->name), *read), read->narrow);
       }
     }
   }
 }
 
 /// A stored value is never written, so unlike `parameter` this need not copy it.
-Parameter adopt(const Tensor& value) {
-  return Parameter(make(State{std::make_shared<Variable>(value)}));
+Parameter adopt(const Tensor& value, bool was_constant = false) {
+  const auto variable = std::make_shared<Variable>(value);
+  variable->was_constant = was_constant;
+  return Parameter(make(State{variable}));
+}
+
+/// Whether the file keeps all its weights in Constant nodes, as Paddle's converter does.
+bool stores_weights_in_nodes(const Uses& uses, const Store& store) {
+  bool some = false;
+  for (const auto& [name, stored] : store) {
+    if (stored.is_initializer && uses.prepared.contains(name)) return false;
+    some = some || uses.weights.contains(name);
+  }
+  return some;
+}
+
+/// Most Constant nodes that are operands hold a formula's own numbers, such as the 3 of a hard
+/// swish, or a detector's anchors. Converters name the former "constant" or "const".
+bool is_learned(const std::string& name, const Tensor& value, const Uses& uses,
+                bool weights_in_nodes) {
+  if (value.size() > 1) return weights_in_nodes || uses.prepared.contains(name);
+  return weights_in_nodes && name.find("onst") == std::string::npos;
 }
 
 /// The DequantizeLinear nodes that alone read a stored tensor and give weights, by that tensor.
@@ -161,7 +199,7 @@ std::map<std::string, const Node*> quantized_weights(const Graph& graph, const U
     for (const std::string& name : node->inputs) ++readers[name];
     if (node->op != "DequantizeLinear" || node->inputs.empty()) continue;
     const auto stored = store.find(node->inputs[0]);
-    if (stored != store.end() &&
+    if (stored != store.end() && stored->second.read.narrow == nullptr &&
         (any_in(node->outputs, uses.weights) ||
          (any_in(node->outputs, uses.operands) && stored->second.is_initializer)))
       found[stored->first] = node;
@@ -185,19 +223,24 @@ Weights take_weights(Graph& graph) {
 
   decode_attributes(graph);
 
+  const bool weights_in_nodes = stores_weights_in_nodes(uses, store);
   Weights weights;
   for (auto& [name, stored] : store) {
     if (!used.contains(name)) continue;
     const NameScope scope(name);
+    const NarrowType* narrow = stored.read.narrow;
     const Tensor tensor = in_context(text("tensor \"{}\"", name), std::exchange(stored.read, {}));
-    const bool is_operand =
-        uses.operands.contains(name) && stored.is_initializer && !tensor.shape().empty();
-    if (is_float(tensor.dtype()) && statistics.contains(name)) {
+    const bool can_train = is_float(tensor.dtype()) && narrow == nullptr;
+    const bool is_operand = uses.operands.contains(name) && !tensor.shape().empty();
+    if (can_train && statistics.contains(name)) {
       weights.values.emplace(name, weights.statistics[name] = adopt(tensor));
-    } else if (is_float(tensor.dtype()) && (uses.weights.contains(name) || is_operand)) {
+    } else if (can_train &&
+               (uses.weights.contains(name) || (is_operand && stored.is_initializer))) {
       weights.values.emplace(name, weights.parameters[name] = adopt(tensor));
+    } else if (can_train && is_operand && is_learned(name, tensor, uses, weights_in_nodes)) {
+      weights.values.emplace(name, weights.parameters[name] = adopt(tensor, true));
     } else {
-      weights.values.emplace(name, Value::constant(tensor));
+      weights.values.emplace(name, Value::constant(tensor).as_narrow(narrow));
       if (!stored.is_initializer) weights.from_nodes.insert(name);
     }
     if (stored.origin != name) weights.origins[name] = stored.origin;

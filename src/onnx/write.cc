@@ -17,7 +17,6 @@ namespace {
 namespace fs = std::filesystem;
 using Writer = protozero::pbf_writer;
 using Parts = std::vector<std::string_view>;
-using Tensors = std::map<std::string, Tensor>;
 
 constexpr Int kLargestFile = std::numeric_limits<int>::max();
 /// Smaller tensors stay in the model, where shape inference can read them.
@@ -50,12 +49,22 @@ std::string message(const std::function<void(Writer&)>& fill) {
   return bytes;
 }
 
-std::string describe(const Tensor& tensor) {
-  return message([&](Writer& out) {
-    for (const Int size : tensor.shape()) out.add_int64(schema::tensor::dims, size);
-    out.add_int64(schema::tensor::type, element_number(tensor.dtype()));
-  });
-}
+/// A tensor as the file has it.
+struct Packed {
+  /// The fields of its shape and type.
+  std::string head;
+  Tensor data;
+
+  explicit Packed(const StoredTensor& stored) : data(stored()) {
+    Writer out(head);
+    for (const Int size : data.shape()) out.add_int64(schema::tensor::dims, size);
+    const NarrowType* narrow = stored.narrow;
+    out.add_int64(schema::tensor::type,
+                  narrow != nullptr ? narrow->number : element_number(data.dtype()));
+    if (narrow != nullptr) data = narrow->pack(data);
+  }
+};
+using Tensors = std::map<std::string, Packed>;
 
 std::string entry(const std::string& key, const std::string& value) {
   return message([&](Writer& out) {
@@ -94,10 +103,14 @@ std::uint32_t put(const std::string& name, const Attribute& value, Writer& out) 
     return field::strings;
   }
   if (const auto* stored = std::get_if<StoredTensor>(&value)) {
-    const Tensor tensor = (*stored)();
-    const std::string head = describe(tensor) + frame(schema::tensor::raw, tensor.bytes());
-    out.add_bytes_vectored(field::tensor, head, bytes_of(tensor));
+    const Packed tensor(*stored);
+    const std::string head = tensor.head + frame(schema::tensor::raw, tensor.data.bytes());
+    out.add_bytes_vectored(field::tensor, head, bytes_of(tensor.data));
     return field::tensor;
+  }
+  if (const auto* type = std::get_if<EncodedType>(&value)) {
+    out.add_bytes(field::type_proto, type->bytes);
+    return field::type_proto;
   }
   if (const auto* graph = std::get_if<Subgraph>(&value)) {
     out.add_bytes(field::graph, encode_without_initializers(**graph));
@@ -144,7 +157,7 @@ std::string encode(const Declaration& value) {
     out.add_int64(schema::tensor_type::element, value.element_type);
     if (value.shape) out.add_bytes(schema::tensor_type::shape, shape);
   });
-  const std::string type = value.element_type == 0
+  const std::string type = value.element_type == 0 || !value.other_type.empty()
                                ? value.other_type
                                : frame(schema::type::tensor, std::ssize(tensor)) + tensor;
   return message([&](Writer& out) {
@@ -201,8 +214,9 @@ class Encoding {
  private:
   std::string_view keep(std::string bytes) { return kept_.emplace_back(std::move(bytes)); }
 
-  void add(const std::string& name, const Tensor& tensor, const std::string& location) {
-    std::string head = describe(tensor);
+  void add(const std::string& name, const Packed& packed, const std::string& location) {
+    const Tensor& tensor = packed.data;
+    std::string head = packed.head;
     Writer out(head);
     out.add_string(schema::tensor::name, name);
     Parts parts;
@@ -234,7 +248,7 @@ class Encoding {
 std::string data_name(const fs::path& path, const Tensors& tensors) {
   std::size_t hash = 0;
   for (const auto& [name, tensor] : tensors) {
-    hash = hash * 31 + std::hash<std::string_view>()(bytes_of(tensor));
+    hash = hash * 31 + std::hash<std::string_view>()(bytes_of(tensor.data));
   }
   return text("{}.{:016x}.data", path.filename().string(), hash);
 }
@@ -268,7 +282,7 @@ void write_graph(const Graph& graph, const fs::path& path, bool external_data) {
   // The data belongs beside the file itself, not beside a link to it.
   const fs::path target = io::write_target(path);
   Tensors tensors;
-  for (const auto& [name, stored] : graph.initializers) tensors[name] = stored();
+  for (const auto& [name, stored] : graph.initializers) tensors.emplace(name, stored);
   auto encoding = std::make_unique<Encoding>(graph, tensors, "");
   std::string location;
   if (external_data || total_size(encoding->model()) > kLargestFile) {

@@ -27,7 +27,7 @@ void wrap(Tensor& values, DType dtype) {
 Type Map::infer(Operands in) const {
   const DType dtype = in[0].dtype();
   if (in.back().dtype() != dtype || !is_computed(dtype) ||
-      (!is_float(dtype) && rule(op).integer == nullptr)) {
+      (is_float(dtype) ? rule(op).real == nullptr : rule(op).integer == nullptr)) {
     bug("the operands were not promoted");
   }
   return {is_comparison(op) ? DType::boolean : dtype, common_shape(in)};

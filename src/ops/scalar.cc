@@ -127,6 +127,7 @@ constexpr auto kRules = std::to_array<ScalarRule>({
   {BINARY(power), 4, REAL(std::pow(a, b)), integer_power, power_gradient, "Pow"},
   {BINARY(minimum), 0, REAL(a < b || std::isnan(a) ? a : b), INTEGER(std::min(a, b)), extremum_gradient, "Min"},
   {BINARY(maximum), 0, REAL(a > b || std::isnan(a) ? a : b), INTEGER(std::max(a, b)), extremum_gradient, "Max"},
+  {BINARY(bitwise_and), 0, nullptr, INTEGER(a & b), nullptr, "BitwiseAnd"},
   {BINARY(equal), 0, BOTH(a == b), nullptr, "Equal"},
   {BINARY(not_equal), 0, BOTH(a != b), nullptr, ""},
   {BINARY(less), 0, BOTH(a < b), nullptr, "Less"},

@@ -14,7 +14,7 @@ enum class Scalar : std::uint8_t {
   sqrt, exp, expm1, log, log1p, sigmoid, softplus, erf, erfinv,
   sin, cos, tan, arcsin, arccos, arctan, sinh, cosh, tanh, arcsinh, arccosh, arctanh,
   add, subtract, multiply, divide, floor_divide, trunc_divide, remainder, fmod, power,
-  minimum, maximum, equal, not_equal, less, less_equal,
+  minimum, maximum, bitwise_and, equal, not_equal, less, less_equal,
 };
 // clang-format on
 
@@ -30,6 +30,7 @@ struct ScalarRule {
   int arity;
   /// The most that a device's float result may be off, in units in the last place.
   int ulps;
+  /// Null if it takes only integers.
   double (*real)(double a, double b);
   /// Null if integers are converted to floats first. The result is wrapped to its type afterwards.
   Int (*integer)(Int a, Int b);

@@ -30,6 +30,9 @@ class Variable {
   /// Stores all the values at one instant.
   static void store(Stores stores);
 
+  /// Whether an earlier version of Faltung took it for a constant, and left it out of checkpoints.
+  bool was_constant = false;
+
  private:
   friend class Overwrite;
 

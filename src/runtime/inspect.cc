@@ -128,10 +128,10 @@ std::string Function::explain(const Arguments& arguments) const {
   std::vector<std::string> applied;
   for (const auto& [name, times] : rewrites(arguments))
     applied.push_back(text("{} x{}", name, times));
-  return text("{}\n{} steps, {:.3g} GFLOP; device {}, threads {}, math {}\n{}rewrites: {}\n",
+  return text("{}\n{} steps, {:.3g} GFLOP; device {}, threads {}, math {}\n{}rewrites: {}\n{}",
               table(rows, 2), rows.size() - 1, flops / 1e9, impl_->options.device, threads(),
               impl_->options.math, memory_line(memory(arguments)),
-              applied.empty() ? "none" : join(applied, ", "));
+              applied.empty() ? "none" : join(applied, ", "), impl_->builder.note);
 }
 
 Profile Function::profile(const Arguments& arguments, const ProfileOptions& options) const {

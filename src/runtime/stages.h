@@ -26,6 +26,8 @@ struct StagedBuilder {
   std::set<std::string> any_shape{};
   /// Whether `build` depends on nothing but its inputs' sizes, so that a TracedGraph can stand in.
   bool is_pure = false;
+  /// Lines for `explain` to print last.
+  std::string note{};
 };
 
 Function staged_function(std::vector<Expr> inputs, StagedBuilder builder, FunctionOptions options);

@@ -6,6 +6,8 @@
 #include <faltung/network.h>
 #include <faltung/random.h>
 
+#include "functions/bitwise.h"
+#include "functions/weighted_rows.h"
 #include "ops/gather.h"
 #include "ops/movement.h"
 #include "ops/ranking.h"
@@ -89,6 +91,12 @@ void add_movement(std::vector<KernelCase>& cases) {
            return results;
          }});
   }
+  cases.push_back({"weighted_rows and bit_cast", [](Leaves& leaves) {
+                     const Expr table = leaves.random({9, 37});
+                     return Exprs{make(WeightedRows{}, {table, leaves.indices({50, 3}, -1, 9),
+                                                        leaves.random({50, 3})}),
+                                  bit_cast(table, DType::int32)};
+                   }});
   cases.push_back({"arange and random numbers", [](Leaves& /*leaves*/) {
                      Random rng(7);
                      return Exprs{arange(301), rng.uniform({37, 9}), rng.normal({1001})};

@@ -48,7 +48,7 @@ bool applies(Scalar op, DType dtype) {
   using enum Scalar;
   if (dtype == DType::boolean)
     return is_comparison(op) || contains(std::array{add, multiply, minimum, maximum}, op);
-  return is_float(dtype) || rule(op).integer != nullptr;
+  return is_float(dtype) ? rule(op).real != nullptr : rule(op).integer != nullptr;
 }
 
 void add_operations(std::vector<KernelCase>& cases, DType dtype) {

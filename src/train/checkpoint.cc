@@ -98,6 +98,21 @@ auto needed_entries(const io::Safetensors& file, const std::map<std::string, Par
   return entries;
 }
 
+/// Leaves out the weights that were constants when the file was saved, and the optimiser's state
+/// for them. They keep their values.
+void drop_newer_weights(nn::NamedParameters& state, const io::Safetensors& file) {
+  std::vector<std::string> newer;
+  for (const auto& [name, x] : state) {
+    if (variable_of(x).was_constant && !file.tensors.contains(name)) newer.push_back(name);
+  }
+  std::erase_if(state, [&](const auto& entry) {
+    const std::string& name = entry.first;
+    return !file.tensors.contains(name) && std::ranges::any_of(newer, [&](const std::string& each) {
+      return name == each || (is_optimizers(name) && name.find(each) != std::string::npos);
+    });
+  });
+}
+
 void check_contents(const io::Safetensors& file, const std::map<std::string, Parameter>& state) {
   const std::string missing = absent_names(state, file.tensors);
   const std::string extra = absent_names(needed_entries(file, state), state);
@@ -166,13 +181,14 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
 
 Metadata load_checkpoint(const std::filesystem::path& path,
                          const std::vector<Function>& functions) {
-  const auto state = in_context(path.string(), [&] { return named_state(functions); });
+  auto state = in_context(path.string(), [&] { return named_state(functions); });
   std::string bytes;
   io::Safetensors file;
   try {
     bytes = io::read_file(path);
     file = io::parse_safetensors(bytes);
     check_version(file.metadata);
+    drop_newer_weights(state, file);
     check_contents(file, {state.begin(), state.end()});
     check_order(file, reading_order(state));
   } catch (const Error& error) {

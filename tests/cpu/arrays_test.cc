@@ -38,7 +38,8 @@ TEST_P(CpuArrays, EveryScalarOperationIsRightAtEveryElement) {
     for (int i = 0; i <= static_cast<int>(Scalar::less_equal); ++i) {
       const ScalarRule& op = rule(static_cast<Scalar>(i));
       const bool signed_only = op.op == Scalar::negative || op.op == Scalar::subtract;
-      if ((!is_float(dtype) && op.integer == nullptr) || (dtype == DType::boolean && signed_only))
+      if ((is_float(dtype) ? op.real == nullptr : op.integer == nullptr) ||
+          (dtype == DType::boolean && signed_only))
         continue;
       const Expr y = make(Map{op.op}, op.arity == 1 ? Exprs{x} : both);
       const Tensor actual = function({x}, {y}, {.math = Math::strict})({values})[0];

@@ -77,6 +77,7 @@ Bodies bodies(Scalar op) {
     case Scalar::power: return {"pow(a, b)", kWholePower};
     case Scalar::minimum: return both("a < b || a != a ? a : b");
     case Scalar::maximum: return both("a > b || a != a ? a : b");
+    case Scalar::bitwise_and: return {"", "a & b"};
     case Scalar::equal: return both("a == b");
     case Scalar::not_equal: return both("a != b");
     case Scalar::less: return both("a < b");

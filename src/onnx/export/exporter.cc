@@ -124,7 +124,7 @@ std::string Exporter::emit(const std::string& op, std::vector<std::string> input
 }
 
 std::string Exporter::constant(const Tensor& tensor) {
-  return emit("Constant", {}, {{"value", StoredTensor([tensor] { return Tensor(tensor); })}});
+  return emit("Constant", {}, {{"value", StoredTensor::of(tensor)}});
 }
 
 std::string Exporter::sizes(const Shape& shape) {

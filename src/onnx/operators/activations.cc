@@ -19,11 +19,6 @@ Expr elu(const Expr& x, double alpha, double stretch = 1) {
 
 Expr hard_sigmoid(const Expr& x, double alpha, double beta) { return clip(x * alpha + beta, 0, 1); }
 
-Expr tanh_gelu(const Expr& x) {
-  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
-  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * x * square(x))));
-}
-
 Expr prelu(Call& in) {
   const Expr x = in[0];
   Expr slope = in[1];
@@ -34,6 +29,15 @@ Expr prelu(Call& in) {
     slope = slope.reshape(shape);
   }
   return expect_shape(leaky_relu(x, slope), x.shape(), "x times the slope");
+}
+
+Expr shrink(Call& in) {
+  const Expr x = is_float(in[0].dtype()) ? in[0] : in[0].astype(DType::float64);
+  const double limit = in.real("lambd", 0.5);
+  const double bias = in.real("bias", 0);
+  const Expr middle = where(isnan(x), x, 0);
+  return where(less(x, -limit), x + bias, where(greater(x, limit), x - bias, middle))
+      .astype(in[0].dtype());
 }
 
 Operator row(std::string_view name, Int since) {
@@ -50,7 +54,19 @@ Expr gelu_of_kind(Call& in) {
   return exact ? gelu(floats(in, 0)) : in_real_type(floats(in, 0), tanh_gelu);
 }
 
+/// The activation of input 0, times input 1.
+Operator::Convert gated(const std::string& op) {
+  return [op](Call& in) {
+    return in.delegate(op, kNewestOpset, {in[0]}) * expect_shape(in[1], in[0].shape(), "B");
+  };
+}
+
 }  // namespace
+
+Expr tanh_gelu(const Expr& x) {
+  constexpr double kScale = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  return 0.5 * x * (1 + tanh(kScale * (x + 0.044715 * x * square(x))));
+}
 
 Activation activation(const std::string& name, const Coefficient& coefficient) {
   using X = const Expr&;
@@ -71,6 +87,8 @@ Activation activation(const std::string& name, const Coefficient& coefficient) {
   if (name == "Swish") return [a = alpha(1)](X x) { return x * sigmoid(x * a); };
   if (name == "Affine") return [a = alpha(1), b = beta(0)](X x) { return x * a + b; };
   if (name == "ScaledTanh") return [a = alpha(1), b = beta(1)](X x) { return a * tanh(x * b); };
+  if (name == "ParametricSoftplus")
+    return [a = alpha(1), b = beta(1)](X x) { return a * softplus(x * b); };
   if (name == "HardSigmoid") {
     return [a = alpha(0.2), b = beta(0.5)](X x) { return hard_sigmoid(x, a, b); };
   }
@@ -97,7 +115,14 @@ Operators activation_operators() {
       row("Softplus", 1),
       row("Softsign", 1),
       row("Swish", 24),
-      row("ThresholdedRelu", 10),
+      row("ThresholdedRelu", 1),
+      {"Shrink", 9, "-", shrink},
+      {"GeGLU", 29, "o", gated("Gelu")},
+      {"SwiGLU", 28, "o", gated("Swish")},
+      // These three were experimental.
+      row("Affine", 1),
+      row("ParametricSoftplus", 1),
+      row("ScaledTanh", 1),
   };
 }
 

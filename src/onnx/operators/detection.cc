@@ -2,6 +2,9 @@
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 
+#include <bit>
+#include <cmath>
+
 #include "onnx/operators.h"
 #include "onnx/operators/inputs.h"
 #include "ops/ranking.h"
@@ -12,10 +15,8 @@ namespace {
 Outputs largest_elements(Call& in) {
   const Expr x = in[0];
   TopKOptions options{to_axis(in.integer("axis", -1), x.ndim())};
-  if (in.opset() >= 11) {
-    options.largest = in.flag("largest", true);
-    in.accept("sorted");
-  }
+  options.largest = in.flag("largest", true);
+  in.accept("sorted");
   const TopK top = top_k(x, in.opset() < 10 ? in.get<Int>("k") : one_size(in, 1), options);
   return {top.values, top.indices};
 }
@@ -26,20 +27,63 @@ Expr true_positions(Call& in, const Expr& mask) {
   return top_k(mask.reshape({element_count(mask.shape())}), count).indices;
 }
 
-/// Each axis's index for flat positions in an array of this shape.
-Exprs unravel(Expr flat, const Shape& shape) {
-  Exprs indices(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    indices[axis] = axis == 0 ? flat : remainder(flat, shape[axis]);
-    flat = floor_divide(flat, shape[axis]);
-  }
-  return indices;
-}
-
 Expr non_zero(Call& in) {
   const Expr flat = true_positions(in, in[0].astype(DType::boolean));
   if (in[0].ndim() == 0) return zeros({0, flat.shape(0)}, DType::int64);
   return stack(unravel(flat, in[0].shape()));
+}
+
+Expr compress(Call& in) {
+  const std::optional<Int> given = in.find<Int>("axis");
+  const Expr x = given ? in[0] : in[0].reshape({element_count(in[0].shape())});
+  const int axis = to_axis(given.value_or(0), x.ndim());
+  return take(x, true_positions(in, with_axes(in, 1, 1).astype(DType::boolean)), axis);
+}
+
+/// Integers in the order of the values, with every NaN equal and last.
+Tensor sort_keys(const Tensor& values) {
+  Tensor keys = values.astype(is_float(values.dtype()) ? DType::float64 : DType::int64);
+  Tensor result = Tensor::empty(DType::int64, keys.shape());
+  const std::span<Int> to = result.mutable_values<Int>();
+  if (is_float(values.dtype())) {
+    std::ranges::transform(keys.values<double>(), to.begin(), [](double x) {
+      const auto size = std::bit_cast<Int>(std::abs(x));
+      return std::isnan(x) ? INT64_MAX : (x < 0 ? -size : size);
+    });
+  } else {
+    const Int top = values.dtype() == DType::uint64 ? INT64_MIN : 0;
+    std::ranges::transform(keys.values<Int>(), to.begin(), [top](Int x) { return x ^ top; });
+  }
+  return result;
+}
+
+/// All its sizes are data, so the host does the sorting.
+Outputs unique(Call& in) {
+  const std::optional<Int> given = in.find<Int>("axis");
+  const Expr x = given ? in[0] : in[0].reshape({element_count(in[0].shape())});
+  const int axis = to_axis(given.value_or(0), x.ndim());
+  const Tensor keys = sort_keys(in.evaluate(moveaxis(x, axis, 0)));
+  const Int count = keys.shape()[0];
+  const auto slice = [&](Int i) {
+    return keys.values<Int>().subspan(i * (keys.size() / count), keys.size() / count);
+  };
+  const auto before = [&](Int i, Int j) {
+    return std::ranges::lexicographical_compare(slice(i), slice(j));
+  };
+  // From the first position of each distinct slice to all its positions.
+  std::map<Int, Extents, decltype(before)> found(before);
+  for (Int i = 0; i < count; ++i) found[i].push_back(i);
+  Extents firsts;
+  for (const auto& [first, all] : found) firsts.push_back(first);
+  if (!in.flag("sorted", true)) std::ranges::sort(firsts);
+  Extents inverse(count);
+  Extents counts;
+  for (const Int first : firsts) {
+    for (const Int i : found.at(first)) inverse[i] = std::ssize(counts);
+    counts.push_back(std::ssize(found.at(first)));
+  }
+  const auto vector = [](const Extents& v) { return constant(Tensor::from(v, {std::ssize(v)})); };
+  return {take(x, vector(firsts), axis), vector(firsts), vector(inverse), vector(counts)};
 }
 
 Expr non_max_suppression(Call& in) {
@@ -67,6 +111,8 @@ Expr non_max_suppression(Call& in) {
 Operators detection_operators() {
   return {
       {"TopK", 1, "-s", largest_elements},
+      {"Compress", 9, "os", compress},
+      {"Unique", 11, "-", unique},
       {"NonZero", 9, "-", non_zero},
       {"NonMaxSuppression", 10, "--s", non_max_suppression},
   };

@@ -22,7 +22,7 @@ Operator::Convert unary(Unary f) {
 /// Before opset 7 the second operand broadcasts on request, lined up at an axis of the first.
 Value second_operand(Call& in) {
   const Value& b = in.value(1);
-  if (in.opset() >= 7 || !in.flag("broadcast")) return b;
+  if (!in.flag("broadcast")) return b;
   const std::optional<Int> axis = in.find<Int>("axis");
   if (!axis) return b;
   const int ndim = in.value(0).ndim();
@@ -109,11 +109,11 @@ Value fold(Call& in, Binary f, OnHost on_host = nullptr) {
   return y;
 }
 
-Value cast(Call& in, DType dtype) {
-  // These two concern only 8-bit floats, which are refused.
-  in.accept("saturate");
-  in.accept("round_mode");
+Value cast(Call& in, DType dtype, const NarrowType* narrow) {
+  const bool saturate = in.flag("saturate", true);
+  const std::string mode = in.choice("round_mode", {"up", "down", "nearest"});
   const Value& x = in.value(0);
+  if (narrow != nullptr) return Value(narrow->round(x.expr(), saturate, mode)).as_narrow(narrow);
   if (x.host() == nullptr || !HostArray::suits(dtype, x.shape())) return x.expr().astype(dtype);
   HostArray array = *x.host();
   array.dtype = dtype;
@@ -121,9 +121,14 @@ Value cast(Call& in, DType dtype) {
   return array;
 }
 
+Value cast_to(Call& in) {
+  const Int to = in.get<Int>("to");
+  return cast(in, element_type(to), NarrowType::find(to));
+}
+
 Expr limit(Call& in) {
   const auto bound = [&](const std::string& name, std::size_t i) {
-    if (in.opset() >= 11) return in.optional(i);
+    if (in.opset() >= 11 && in.has(i)) return in[i];
     const std::optional<double> given = in.find<double>(name);
     return given ? full({}, *given, in[0].dtype()) : Expr();
   };
@@ -163,8 +168,9 @@ Operators elementwise_operators() {
       {"Mean", 6, "-", [](Call& in) { return fold(in, add).expr() / in.input_count(); }},
       {"Clip", 6, "-s", limit},
       {"Where", 9, "-", [](Call& in) { return where(in[0], in[1], in[2]); }},
-      {"Cast", 6, "o", [](Call& in) { return cast(in, element_type(in.get<Int>("to"))); }},
-      {"CastLike", 15, "o-", [](Call& in) { return cast(in, in.value(1).dtype()); }},
+      {"Cast", 6, "o", cast_to},
+      {"CastLike", 15, "o-",
+       [](Call& in) { return cast(in, in.value(1).dtype(), in.value(1).narrow()); }},
 
       {"Equal", 1, "-", binary(equal)},
       {"Less", 1, "-", binary(less)},
@@ -188,6 +194,8 @@ Operators elementwise_operators() {
       {"Sqrt", 6, "-", unary(sqrt)},
       {"Exp", 6, "-", unary(exp)},
       {"Log", 6, "-", unary(log)},
+      {"Expm1", 29, "-", unary(expm1)},
+      {"Log1p", 29, "-", unary(log1p)},
       {"Erf", 9, "-", unary(erf)},
       {"Sin", 7, "-", unary(sin)},
       {"Cos", 7, "-", unary(cos)},

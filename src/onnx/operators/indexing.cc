@@ -105,10 +105,10 @@ Value concatenate(Call& in) {
 
 PadOptions pad_options(Call& in) {
   PadOptions options{enumerator<PadMode>(in, "mode", {"constant", "edge", "reflect", "wrap"})};
-  if (in.opset() < 11) {
-    options.constant_values = in.real("value", 0);
-  } else if (in.has(2)) {
-    options.constant_values = in[2].reshape({});
+  if (in.opset() >= 11 && in.has(2)) {
+    if (element_count(in[2].shape()) != 0) options.constant_values = one_element(in, 2);
+  } else if (const std::optional<double> value = in.find<double>("value")) {
+    options.constant_values = *value;
   }
   return options;
 }
@@ -148,6 +148,25 @@ Expr pad_or_crop(Call& in) {
                                            : pad(crop(x, pads), widths, options);
 }
 
+Expr center_crop_pad(Call& in) {
+  const Expr x = in[0];
+  const Shape sizes = in.sizes(1);
+  const std::optional<Extents> given = in.find<Extents>("axes");
+  const Axes axes =
+      axes_or_leading(given ? std::optional(to_shape(*given)) : std::nullopt, x.ndim(), x.ndim());
+  if (sizes.size() != axes.size() || std::ranges::any_of(sizes, provably_negative))
+    fail<ShapeError>("the shape {} does not suit {} axes of {}", sizes, axes.size(), x);
+  Sides widths(x.ndim(), {0, 0});
+  Sides cuts = widths;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const Size more = maximum(sizes[i] - x.shape(axes[i]), 0);
+    const Size fewer = maximum(x.shape(axes[i]) - sizes[i], 0);
+    widths[axes[i]] = {floor_divide(more, 2), more - floor_divide(more, 2)};
+    cuts[axes[i]] = {-floor_divide(fewer, 2), floor_divide(fewer, 2) - fewer};
+  }
+  return pad(crop(x, cuts), widths);
+}
+
 }  // namespace
 
 Operators indexing_operators() {
@@ -156,6 +175,7 @@ Operators indexing_operators() {
       {"Slice", 1, "os", slice},
       {"Concat", 4, "o", concatenate},
       {"Pad", 2, "os", pad_or_crop},
+      {"CenterCropPad", 18, "os", center_crop_pad},
   };
 }
 

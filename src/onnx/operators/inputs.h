@@ -12,6 +12,11 @@ bool is_given(Call& in, std::size_t i);
 /// The integer in an input of one element, which decides a shape or an axis.
 Size one_size(Call& in, std::size_t i);
 
+/// The number in a value of one integer or bool. Errors call it `what`.
+Int one_integer(Call& in, const Value& x, std::string_view what);
+/// The number in an input of one element.
+double one_real(Call& in, std::size_t i);
+
 /// An input of one element, as a scalar.
 Expr one_element(Call& in, std::size_t i);
 
@@ -23,6 +28,8 @@ Expr integers(Call& in, std::size_t i);
 
 /// An integer attribute that must be given, and be at least 1.
 Int positive(Call& in, const std::string& name);
+/// An attribute with `count` entries, none below `least`, which is also their default.
+Extents list(Call& in, const std::string& name, std::size_t count, Int least);
 /// A string attribute as the enumerator at its place among `names`.
 template <class Enum>
 Enum enumerator(Call& in, const std::string& attribute, const std::vector<std::string>& names,
@@ -35,6 +42,13 @@ Enum enumerator(Call& in, const std::string& attribute, const std::vector<std::s
 /// are moved out of range, so that they are refused at the call.
 Expr from_zero(const Expr& indices, const Size& size);
 
+/// Each axis's index for flat positions in an array of this shape.
+std::vector<Expr> unravel(Expr flat, const Shape& shape);
+/// 0, 1, 2 and so on along one of `ndim` axes.
+Expr counting(const Size& count, int axis, int ndim);
+
+/// Input `i`, which must have this many axes.
+Expr with_axes(Call& in, std::size_t i, int ndim);
 /// Refuses an x without the two leading axes of batch and channels.
 void require_channels(const Expr& x);
 

@@ -70,14 +70,19 @@ Expr conv_sums(Call& in, const Codes& x, const Codes& w) {
 }
 
 Expr linear_conv(Call& in) {
-  Expr sums = conv_sums(in, Codes::of(in, 0, 2), Codes::of(in, 3, 5));
+  // Only ONNX Runtime's own form of it has this attribute.
+  const bool is_last = in.flag("channels_last");
+  Codes x = Codes::of(in, 0, 2);
+  if (is_last) x.values = moveaxis(x.values, -1, 1);
+  Expr sums = conv_sums(in, x, Codes::of(in, 3, 5));
   if (const Expr bias = in.optional(8)) {
     if (bias.dtype() != DType::int32) fail<ModelError>("the bias is {}, but must be int32", bias);
     sums = sums + per_channel(bias, sums, "the bias");
   }
   const Expr scales =
       scalar(scale_of(in, 1), "x's scale") * along(scale_of(in, 4), sums, 1, "w's scale");
-  return quantized_output(in, sums.astype(DType::float32) * scales, 6, DType::uint8);
+  const Expr y = quantized_output(in, sums.astype(DType::float32) * scales, 6, DType::uint8);
+  return is_last ? moveaxis(y, 1, -1) : y;
 }
 
 /// A vector of scales or zero points for the first factor has one for each row.
@@ -184,6 +189,7 @@ Operators integer_operators() {
       {"com.microsoft.QLinearAdd", 1, "s", in_floats("Add", 2)},
       {"com.microsoft.QLinearAveragePool", 1, "s", in_floats("AveragePool", 1)},
       {"com.microsoft.QLinearConcat", 1, "s", linear_concat},
+      {"com.microsoft.QLinearConv", 1, "s", linear_conv},
       {"com.microsoft.QLinearGlobalAveragePool", 1, "s", in_floats("GlobalAveragePool", 1)},
       {"com.microsoft.QLinearLeakyRelu", 1, "s", in_floats("LeakyRelu", 1)},
       {"com.microsoft.QLinearMul", 1, "s", in_floats("Mul", 2)},

@@ -37,7 +37,9 @@ Outputs batch_normalization(Call& in) {
                                          : in.flag("training_mode");
   Expr x = floats(in, 0);
   // A vector is a batch of one channel, and without `spatial` every element is a channel.
-  const bool per_element = (in.opset() < 9 && !in.flag("spatial", true)) || x.ndim() == 1;
+  // Converters write `spatial` = 0 beside statistics that are plainly of channels.
+  const bool per_element = (!in.flag("spatial", true) && in[1].ndim() > 1) || x.ndim() == 1;
+  in.accept("is_test");
   if (per_element && x.ndim() > 0) {
     x = x.reshape({x.shape(0), element_count({x.shape().begin() + 1, x.shape().end()})});
   }
@@ -56,10 +58,15 @@ Outputs batch_normalization(Call& in) {
       const Expr old = expect_shape(each(i), batch.shape(), "a running statistic");
       return (old * kept + batch * (1 - kept)).reshape(in[i].shape()).astype(in[i].dtype());
     };
-    return {y.reshape(in[0].shape()), moved(3, mean(x.astype(dtype), {.axis = pixels})),
-            moved(4, var(x.astype(dtype), {.axis = pixels}))};
+    const Expr centre = mean(x.astype(dtype), {.axis = pixels});
+    const Expr spread = var(x.astype(dtype), {.axis = pixels});
+    const auto saved = [&](const Expr& batch) {
+      return batch.reshape(in[3].shape()).astype(in[0].dtype());
+    };
+    return {y.reshape(in[0].shape()), moved(3, centre), moved(4, spread), saved(centre),
+            saved(spread)};
   }
-  if (in.training() == nullptr || is_measured(in[3])) {
+  if (!in.training() || is_measured(in[3])) {
     return batch_norm(x, each(1), each(2), each(3), each(4), options).reshape(in[0].shape());
   }
   options.training = true;
@@ -83,10 +90,34 @@ Outputs layer_normalization(Call& in) {
       (1 / sqrt(var(x, {.axis = over.axis, .keepdims = true}) + options.epsilon)).astype(stash)};
 }
 
-Expr rms_normalization(Call& in) {
+/// Only ONNX Runtime's form of it has the second output.
+Outputs rms_normalization(Call& in) {
   const Expr x = stashed(in, floats(in, 0));
-  const Expr y = x * (1 / sqrt(mean(square(x), from_axis(in, x.ndim())) + epsilon(in)));
-  return (y * broadcast_to(floats(in, 1).astype(x.dtype()), x.shape())).astype(in[1].dtype());
+  const Expr factor = 1 / sqrt(mean(square(x), from_axis(in, x.ndim())) + epsilon(in));
+  const Expr scale = broadcast_to(floats(in, 1).astype(x.dtype()), x.shape());
+  return {(x * factor * scale).astype(in[1].dtype()), factor};
+}
+
+Expr mean_variance_normalization(Call& in) {
+  const Expr x = floats(in, 0);
+  Axes axes;
+  if (in.opset() >= 9) {
+    axes = to_axes(to_shape(in.find<Extents>("axes").value_or(Extents{0, 2, 3})), x.ndim());
+  } else if (!in.flag("across_channels")) {
+    require_channels(x);
+    axes = axis_range(1, x.ndim());
+    axes[0] = 0;
+  }
+  const ReduceOptions over{.axis = axes.empty() ? AxisSet() : axes, .keepdims = true};
+  Expr centred = x - mean(x, over);
+  if (in.opset() < 9 && !in.flag("normalize_variance", true)) return centred;
+  return centred / (sqrt(mean(square(centred), over)) + in.real("epsilon", 1e-9F));
+}
+
+Expr hardmax(const Expr& x, int axis) {
+  if (x.shape(axis) == 0) return x;
+  const Expr best = argmax(x, {.axis = axis, .keepdims = true});
+  return equal(best, counting(x.shape(axis), to_axis(axis, x.ndim()), x.ndim())).astype(x.dtype());
 }
 
 Expr instance_normalization(Call& in) {
@@ -164,9 +195,13 @@ Operators network_operators() {
       {"BatchNormalization", 6, "owwr", batch_normalization},
       {"InstanceNormalization", 6, "ow", instance_normalization},
       {"GroupNormalization", 18, "ow", group_normalization},
-      {"LayerNormalization", 17, "ow", layer_normalization},
+      // ONNX Runtime's optimiser writes these two at any opset.
+      {"LayerNormalization", 1, "ow", layer_normalization},
+      {"SimplifiedLayerNormalization", 1, "ow", rms_normalization},
       {"RMSNormalization", 23, "ow", rms_normalization},
       {"LpNormalization", 1, "o", lp_normalization},
+      {"MeanVarianceNormalization", 1, "o", mean_variance_normalization},
+      {"Hardmax", 1, "-", normalized(hardmax)},
       {"LRN", 1, "-", local_response},
       {"Softmax", 1, "o", normalized(softmax)},
       {"LogSoftmax", 1, "-", normalized(log_softmax)},

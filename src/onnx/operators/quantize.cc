@@ -20,18 +20,27 @@ std::optional<DType> named_type(Call& in, const std::string& name, Int since) {
   return number == 0 ? std::nullopt : std::optional(element_type(number));
 }
 
+/// The axis of x that a vector of scales runs along. Some quantisers name a wrong one, or none, for
+/// a bias or a transposed weight. That is mended if only one axis has the length.
+int scaled_axis(const Expr& x, Int given, const Size& length) {
+  const bool exists = given >= -x.ndim() && given < x.ndim();
+  if ((!exists || provably_differ(x.shape(static_cast<int>(given)), length)) &&
+      std::ranges::count(x.shape(), length) == 1)
+    return static_cast<int>(std::ranges::find(x.shape(), length) - x.shape().begin());
+  return to_axis(given, x.ndim());
+}
+
 /// The scales or zero points, for the whole tensor, an axis or blocks, to broadcast against x.
 Expr spread(Call& in, std::size_t i, DType dtype) {
   const Expr x = in[0];
   if (!in.has(i)) return zeros({}, dtype);
   const Expr values = settled(in[i].astype(dtype));
-  const Int given_axis = in.opset() < 13 ? 1 : in.integer("axis", 1);
+  const Int given_axis = in.integer("axis", 1);
   const Int block = in.opset() < 21 ? 0 : in.integer("block_size", 0);
   if (block < 0) fail<ModelError>("block_size is {}", block);
-  if (in.opset() < 13 || values.ndim() == 0) {
-    return values.reshape({});
-  }
-  const int axis = to_axis(given_axis, x.ndim());
+  if (values.ndim() == 0) return values;
+  const int axis =
+      block == 0 ? scaled_axis(x, given_axis, values.shape(0)) : to_axis(given_axis, x.ndim());
   const Size& size = x.shape(axis);
   const std::string what = "the scale or the zero point";
   if (block == 0) {
@@ -44,46 +53,56 @@ Expr spread(Call& in, std::size_t i, DType dtype) {
   return take(expect_shape(values, blocks, what), floor_divide(arange(size), block), axis);
 }
 
-Expr quantize(Call& in) {
+Value quantize(Call& in) {
   const Expr zero = in.optional(2);
-  const DType dtype =
-      named_type(in, "output_dtype", 21).value_or(zero ? zero.dtype() : DType::uint8);
+  const std::optional<DType> named = named_type(in, "output_dtype", 21);
+  const DType dtype = named.value_or(zero ? zero.dtype() : DType::uint8);
+  const NarrowType* narrow = zero ? in.value(2).narrow() : nullptr;
+  const NarrowType* asked = named ? NarrowType::find(in.integer("output_dtype", 0)) : narrow;
   const ElementType& type = type_info(dtype);
-  if (type.is_float() || dtype == DType::boolean || type.bytes > 2 ||
-      (zero && zero.dtype() != dtype)) {
-    fail<ModelError>("the result and the zero point must be integers of one type, of 8 or 16 bits");
+  if ((asked == nullptr && (type.is_float() || dtype == DType::boolean || type.bytes > 2)) ||
+      (zero && (zero.dtype() != dtype || asked != narrow))) {
+    fail<ModelError>(
+        "the result and the zero point must have one type, of integers of up to 16 bits or of "
+        "floats of up to 8");
   }
-  if (in.opset() >= 19) in.accept("saturate");  // It concerns only 8-bit floats.
+  const bool saturate = in.flag("saturate", true);
   const DType precision = real_type(named_type(in, "precision", 23).value_or(in[1].dtype()));
-  return make(Quantize{},
-              {in[0].astype(precision), spread(in, 1, precision), spread(in, 2, dtype)});
+  const Expr x = in[0].astype(precision);
+  const Expr scale = spread(in, 1, precision);
+  if (type.is_float()) {
+    const Expr scaled = (x / scale).astype(dtype);
+    return Value(asked->round(zero ? scaled + spread(in, 2, dtype) : scaled, saturate))
+        .as_narrow(asked);
+  }
+  const Expr y = make(Quantize{}, {x, scale, spread(in, 2, dtype)});
+  if (asked == nullptr) return y;
+  return Value(clip(y, static_cast<Int>(asked->lowest()), static_cast<Int>(asked->highest())))
+      .as_narrow(asked);
 }
 
 Expr dequantize(Call& in) {
   const Expr x = in[0];
-  if (is_float(x.dtype()) || (in.has(2) && in[2].dtype() != x.dtype())) {
-    fail<ModelError>("x is {}, but it and the zero point must be integers of one type", x);
+  if ((is_float(x.dtype()) && in.value(0).narrow() == nullptr) ||
+      (in.has(2) && in[2].dtype() != x.dtype())) {
+    fail<ModelError>(
+        "x is {}, but it and the zero point must be integers, or floats of up to 8 bits, of one "
+        "type",
+        x);
   }
   const DType dtype = named_type(in, "output_dtype", 23).value_or(floats(in, 1).dtype());
   if (!is_float(dtype)) fail<ModelError>("output_dtype is {}, but must be a float type", dtype);
-  const Expr y =
-      make(Dequantize{}, {x, spread(in, 1, compute_type(dtype)), spread(in, 2, x.dtype())});
-  return (in.training() != nullptr ? with_straight_through(y) : y).astype(dtype);
+  const Expr scale = spread(in, 1, compute_type(dtype));
+  const Expr zero = spread(in, 2, x.dtype());
+  if (is_float(x.dtype())) return ((x - zero).astype(scale.dtype()) * scale).astype(dtype);
+  const Expr y = make(Dequantize{}, {x, scale, zero});
+  return (in.training() ? with_straight_through(y) : y).astype(dtype);
 }
 
 Outputs dynamic_quantize(Call& in) {
   if (in[0].dtype() != DType::float32) fail<ModelError>("x is {}, but must be float32", in[0]);
   const auto [y, scale, zero] = quantize_dynamically(in[0]);
   return {y, scale, zero};
-}
-
-/// ONNX Runtime's own versions are those of opset 13, with more types.
-Operator::Convert as_in_opset_13(const std::string& op) {
-  return [op](Call& in) {
-    std::vector<Expr> inputs;
-    for (std::size_t i = 0; i < in.input_count(); ++i) inputs.push_back(in.optional(i));
-    return in.delegate(op, 13, inputs);
-  };
 }
 
 }  // namespace
@@ -112,8 +131,8 @@ Operators quantizing_operators() {
       {"QuantizeLinear", 10, "os", quantize},
       {"DequantizeLinear", 10, "os", dequantize},
       {"DynamicQuantizeLinear", 11, "-", dynamic_quantize},
-      {"com.microsoft.QuantizeLinear", 1, "os", as_in_opset_13("QuantizeLinear")},
-      {"com.microsoft.DequantizeLinear", 1, "os", as_in_opset_13("DequantizeLinear")},
+      {"com.microsoft.QuantizeLinear", 1, "os", quantize},
+      {"com.microsoft.DequantizeLinear", 1, "os", dequantize},
   };
 }
 

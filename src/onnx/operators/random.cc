@@ -1,6 +1,7 @@
 // Random numbers and dropout. They draw from the caller's source, so a node's seed is not used.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
+#include <faltung/network.h>
 
 #include "functions/promote.h"
 #include "onnx/operators.h"
@@ -21,19 +22,39 @@ Operator::Convert draw(bool is_normal, bool like_input) {
   };
 }
 
+Expr bernoulli(Call& in) {
+  in.accept("seed");
+  const Expr p = floats(in, 0);
+  return in.random().bernoulli(p.shape(), p,
+                               element_type(in.integer("dtype", element_number(p.dtype()))));
+}
+
+Expr multinomial(Call& in) {
+  in.accept("seed");
+  with_axes(in, 0, 2);
+  const Int samples = in.find<Int>("sample_size") ? positive(in, "sample_size") : 1;
+  const Expr totals = cumsum(softmax(floats(in, 0).astype(DType::float32), 1), 1);
+  const Expr draws = in.random().uniform({totals.shape(0), samples, 1});
+  // A draw is below 1, so the last total is never passed, and a class of weight 0 never chosen.
+  const Expr shares = expand_dims(totals / totals[{Range{}, Range{-1}}], {1});
+  const Expr passed = less_equal(shares, draws);
+  return sum(passed, {.axis = 2})
+      .astype(element_type(in.integer("dtype", element_number(DType::int32))));
+}
+
 /// Whether the node drops, as a scalar; nothing if it is known not to. `load` has taken every node
 /// out of training mode whose mode is fixed and whose mask is not read.
 Expr dropping(Call& in) {
   Expr on;
-  if (in.opset() < 7 && !in.flag("is_test")) on = full({}, true);
+  if (!in.flag("is_test", in.opset() >= 7) && in.opset() < 7) on = full({}, true);
   if (in.opset() >= 12 && in.has(2)) on = one_element(in, 2);
-  if (in.training() != nullptr) return full({}, true);
+  if (in.training()) return full({}, true);
   return on && uniform_value(on) != 0 ? on : Expr();
 }
 
 Outputs dropout_operator(Call& in) {
   const Expr x = floats(in, 0);
-  Expr ratio = full({}, in.opset() < 12 ? in.real("ratio", 0.5) : 0.5);
+  Expr ratio = full({}, in.real("ratio", 0.5));
   if (in.opset() >= 12) {
     in.accept("seed");
     if (in.has(1)) ratio = one_element(in, 1);
@@ -56,6 +77,8 @@ Outputs dropout_operator(Call& in) {
 Operators random_operators() {
   return {
       {"Dropout", 6, "-s", dropout_operator},
+      {"Bernoulli", 15, "-", bernoulli},
+      {"Multinomial", 7, "-", multinomial},
       {"RandomNormal", 1, "-", draw(true, false)},
       {"RandomNormalLike", 1, "-", draw(true, true)},
       {"RandomUniform", 1, "-", draw(false, false)},

@@ -15,7 +15,8 @@ Shape split_sizes(Call& in, const Size& total) {
   const std::optional<Int> asked = in.opset() >= 18 ? in.find<Int>("num_outputs") : std::nullopt;
   std::optional<Shape> sizes = in.moved_to_input("split", 13, 1);
   if (sizes && sizes->empty()) sizes.reset();
-  if (sizes && asked) fail<ModelError>("both split and num_outputs are given");
+  if (sizes && asked && *asked != std::ssize(*sizes))
+    fail<ModelError>("split has {} entries, but num_outputs is {}", sizes->size(), *asked);
   if (const Int parts = sizes ? std::ssize(*sizes) : asked.value_or(count); parts != count) {
     fail<ModelError>("there are {} parts for {} outputs", parts, count);
   }
@@ -103,6 +104,27 @@ Expr triangle(Call& in) {
   return where(kept, x, zeros({}, x.dtype()));
 }
 
+Expr eye_like(Call& in) {
+  const Expr x = with_axes(in, 0, 2);
+  const Expr diagonal = counting(x.shape(1), 1, 2) - counting(x.shape(0), 0, 2);
+  return equal(diagonal, in.integer("k", 0))
+      .astype(element_type(in.integer("dtype", element_number(x.dtype()))));
+}
+
+Expr reverse_sequence(Call& in) {
+  const Expr x = in[0];
+  const int batch = in.flag("batch_axis", true) ? 1 : 0;
+  const int time = in.flag("time_axis") ? 1 : 0;
+  if (x.ndim() < 2 || batch == time)
+    fail<ShapeError>("{} must have a batch axis and another for time", x);
+  const Size& steps = x.shape(time);
+  const Expr given = expect_shape(integers(in, 1), {x.shape(batch)}, "sequence_lens");
+  const Expr lengths = take(take(arange(steps + 1), from_zero(given, steps + 1)),
+                            counting(x.shape(batch), batch, x.ndim()));
+  const Expr t = counting(steps, time, x.ndim());
+  return take_along_axis(x, where(less(t, lengths), lengths - 1 - t, t), time);
+}
+
 }  // namespace
 
 Operators rearranging_operators() {
@@ -112,6 +134,9 @@ Operators rearranging_operators() {
       {"SpaceToDepth", 1, "o", [](Call& in) { return move_blocks(in, true); }},
       {"DepthToSpace", 1, "o", [](Call& in) { return move_blocks(in, false); }},
       {"Trilu", 14, "-s", triangle},
+      {"com.microsoft.Trilu", 1, "-s", triangle},
+      {"EyeLike", 9, "-", eye_like},
+      {"ReverseSequence", 10, "os", reverse_sequence},
   };
 }
 

@@ -65,8 +65,10 @@ class Recurrence {
       fail<ShapeError>("X and R are {} and {}, but must have three axes", x_, in[2]);
     }
     x_ = turned(x_).astype(compute_type(x_.dtype()));
-    hidden_ = in.find<Int>("hidden_size") ? positive(in, "hidden_size") : in[2].shape(2);
-    if (in.opset() < 7) in.accept("output_sequence");
+    // R's shape says the same, and cannot be wrong.
+    in.accept("hidden_size");
+    hidden_ = in[2].shape(2);
+    in.accept("output_sequence");
   }
 
   /// An input with an entry for each direction. Zeros if it is left out.

@@ -60,7 +60,7 @@ Operator::Convert reduce(Reduction f, Int since) {
     const Expr x = in[0];
     const Axes axes = to_axes(in.moved_to_input("axes", since, 1).value_or(Shape()), x.ndim());
     // Over no axes, ReduceL1 and the like still do what they do to each element.
-    const bool none_means_all = in.opset() < since || !in.flag("noop_with_empty_axes");
+    const bool none_means_all = !in.flag("noop_with_empty_axes");
     const ReduceOptions options{.axis = axes.empty() && none_means_all ? AxisSet() : axes,
                                 .keepdims = in.flag("keepdims", true)};
     const Expr wide = is_float(x.dtype()) ? x.astype(compute_type(x.dtype())) : x;
@@ -86,18 +86,14 @@ Operator::Convert position_of(Reduction f) {
   };
 }
 
-Expr running_sum(Call& in) {
-  const Axes axis = to_axes({one_size(in, 1)}, in[0].ndim());
-  const bool reverse = in.flag("reverse");
-  Expr y = cumsum(reverse ? flip(in[0], axis) : in[0], axis[0]);
-  if (in.flag("exclusive")) {
-    std::vector<std::pair<Size, Size>> widths(y.ndim(), {0, 0});
-    std::vector<Index> kept(y.ndim(), Range{});
-    widths[axis[0]].first = 1;
-    kept[axis[0]] = Range{0, -1};
-    y = pad(y, widths)[kept];
-  }
-  return (reverse ? flip(y, axis) : y).astype(in[0].dtype());
+Expr global_lp_pool(Call& in) {
+  const Expr x = floats(in, 0);
+  require_channels(x);
+  const double p = in.real("p", 2);
+  if (!(p >= 1)) fail<ModelError>("p is {}, but must be at least 1", p);
+  const Expr total = sum(power(abs(x), p), {.axis = axis_range(2, x.ndim()), .keepdims = true});
+  const Expr is_zero = equal(total, 0);
+  return where(is_zero, 0, power(where(is_zero, 1, total), 1 / p));
 }
 
 Expr gemm(Call& in) {
@@ -112,12 +108,50 @@ Expr gemm(Call& in) {
     return factor == 1 ? x : as_real(x) * factor;
   };
   // A C that needs no broadcasting gives the same result with it.
-  if (in.opset() < 7) in.accept("broadcast");
+  in.accept("broadcast");
   Expr y = scaled(matmul(matrix(0, "transA"), matrix(1, "transB")), in.real("alpha", 1));
   const double beta = in.real("beta", 1);
   if (const Expr c = in.optional(2); c && beta != 0)
     y = y + broadcast_to(scaled(c, beta), y.shape());
   return y.astype(in[0].dtype());
+}
+
+/// Each row of x, times the matrices of the groups that it names.
+Expr grouped_matmul(Call& in) {
+  const Expr x = with_axes(in, 0, 2);
+  const Expr w = in.flag("transB") ? swapaxes(with_axes(in, 1, 3), 1, 2) : with_axes(in, 1, 3);
+  with_axes(in, 2, 2);
+  const Expr groups = from_zero(
+      expect_shape(integers(in, 2), {x.shape(0), in[2].shape(1)}, "group_indices"), w.shape(0));
+  // Few rows copy their matrices. Many go through every group.
+  const Expr y = provably_less(element_count(groups.shape()), w.shape(0))
+                     ? squeeze(matmul(expand_dims(x, {1, 2}), take(w, groups, 0)), 2)
+                     : take_along_axis(swapaxes(matmul(x, w), 0, 1), expand_dims(groups, {2}), 1);
+  return in.has(3) ? y + take(expect_shape(in[3], {w.shape(0), w.shape(2)}, "bias"), groups, 0) : y;
+}
+
+/// Gaussian elimination with partial pivoting, on all the matrices at once.
+Expr determinant(Call& in) {
+  Expr x = floats(in, 0);
+  if (x.ndim() < 2 || provably_differ(x.shape(-1), x.shape(-2)))
+    fail<ShapeError>("x is {}, but must end in square matrices", x);
+  const Shape batch(x.shape().begin(), x.shape().end() - 2);
+  const Int size = x.shape(-1).value();
+  in.unroll(10 * size);
+  x = x.reshape({element_count(batch), size, size});
+  Expr result = ones({x.shape(0), 1, 1}, x.dtype());
+  const Range all;
+  for (Int left = size; left > 0; --left) {
+    const Expr best = argmax(abs(x[{all, all, Range{0, 1}}]), {.axis = 1, .keepdims = true});
+    const Expr row = take_along_axis(x, best, 1);
+    const Expr pivot = row[{all, all, Range{0, 1}}];
+    result = result * where(equal(best, 0), pivot, -pivot);
+    const Expr others =
+        where(equal(counting(left, 1, 3), best), x[{all, Range{0, 1}}], x)[{all, Range{1}}];
+    const Expr factors = others[{all, all, Range{0, 1}}] / where(equal(pivot, 0), 1, pivot);
+    x = (others - factors * row)[{all, all, Range{1}}];
+  }
+  return result.reshape(batch);
 }
 
 Expr einstein_sum(Call& in) {
@@ -142,11 +176,13 @@ Operators reduction_operators() {
       {"ReduceLogSumExp", 1, "-s", reduce(log_of_exponentials, 18)},
       {"ArgMax", 1, "-", position_of(argmax)},
       {"ArgMin", 1, "-", position_of(argmin)},
-      {"CumSum", 11, "-s", running_sum},
+      {"GlobalLpPool", 1, "-", global_lp_pool},
       {"GlobalAveragePool", 1, "-", global_pool(mean)},
       {"GlobalMaxPool", 1, "-", global_pool(max)},
       {"MatMul", 1, "w", [](Call& in) { return matmul(in[0], in[1]); }},
       {"Gemm", 6, "w", gemm},
+      {"GroupedMatMul", 29, "ww-w", grouped_matmul},
+      {"Det", 11, "-", determinant},
       {"Einsum", 12, "w", einstein_sum},
   };
 }

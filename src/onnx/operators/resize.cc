@@ -95,6 +95,14 @@ Expr restored(const Expr& y, DType dtype) {
       .astype(dtype);
 }
 
+/// Opsets have gone back and forth between "linear" and "bilinear", and converters mix them up.
+Interpolation interpolation(Call& in, const std::string& otherwise) {
+  const std::vector<std::string> names = {"nearest", "linear", "cubic", "bilinear", "bicubic"};
+  const std::string name = in.find<std::string>("mode") ? in.choice("mode", names) : otherwise;
+  if (name == "nearest") return Interpolation::nearest;
+  return name.ends_with("linear") ? Interpolation::linear : Interpolation::cubic;
+}
+
 struct Method {
   Resampling filter;
   std::string coordinates = "asymmetric";
@@ -129,15 +137,15 @@ Expr resized(const Expr& x, std::vector<Target> targets, const Method& method) {
 Expr upsample(Call& in) {
   const Expr x = in[0];
   std::vector<double> scales;
-  if (in.opset() < 7) {
+  if (in.opset() < 7 && !in.find<std::vector<float>>("scales")) {
     scales = {1, 1, in.get<double>("height_scale"), in.get<double>("width_scale")};
-  } else if (in.opset() < 9) {
+  } else if (in.opset() < 9 || !in.has(1)) {
     std::ranges::copy(in.get<std::vector<float>>("scales"), std::back_inserter(scales));
   } else {
     scales = numbers(in, 1);
   }
-  const auto mode =
-      enumerator<Interpolation>(in, "mode", {"nearest", in.opset() < 7 ? "bilinear" : "linear"});
+  const Interpolation mode = interpolation(in, "nearest");
+  if (mode == Interpolation::cubic) fail<ModelError>("the mode cubic needs opset 11");
   // The specification of the time does not say how to round. Its examples round up when shrinking.
   Method method;
   method.filter.mode = mode;
@@ -156,17 +164,17 @@ Expr upsample(Call& in) {
 Method method_of(Call& in) {
   Method method;
   method.filter = {
-      .mode = enumerator<Interpolation>(in, "mode", {"nearest", "linear", "cubic"}),
+      .mode = interpolation(in, "nearest"),
       .rounding = enumerator<Rounding>(
           in, "nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
       .cubic_a = in.real("cubic_coeff_a", -0.75),
       .inside_only = in.flag("exclude_outside")};
-  std::vector<std::string> modes = {"half_pixel", "pytorch_half_pixel", "align_corners",
-                                    "asymmetric", "tf_crop_and_resize"};
-  if (in.opset() < 13) modes.emplace_back("tf_half_pixel_for_nn");
-  if (in.opset() >= 19) modes.emplace_back("half_pixel_symmetric");
-  method.coordinates = in.choice("coordinate_transformation_mode", modes);
-  method.antialias = in.opset() >= 18 && in.flag("antialias");
+  // Opset 13 dropped the last, but converters go on writing it.
+  method.coordinates =
+      in.choice("coordinate_transformation_mode",
+                {"half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric",
+                 "tf_crop_and_resize", "half_pixel_symmetric", "tf_half_pixel_for_nn"});
+  method.antialias = in.flag("antialias");
   method.outside = in.real("extrapolation_value", 0);
   return method;
 }
@@ -182,9 +190,12 @@ Expr resize_operator(Call& in) {
     policy = in.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
   }
   const bool has_scales = is_given(in, 2);
-  if (has_scales == is_given(in, 3)) fail<ModelError>("give either scales or sizes");
+  if (!has_scales && !is_given(in, 3)) fail<ModelError>("give either scales or sizes");
   std::vector<Target> targets =
       has_scales ? by_scales(x, axes, numbers(in, 2)) : by_sizes(x, axes, in.sizes(3), policy);
+
+  if (has_scales && is_given(in, 3) && !std::ranges::equal(targets, in.sizes(3), {}, &Target::size))
+    fail<ModelError>("give either scales or sizes, or both so that they agree");
 
   if (is_given(in, 1) && method.coordinates == "tf_crop_and_resize") {
     const std::size_t count = targets.size();
@@ -200,10 +211,8 @@ Expr resize_operator(Call& in) {
 }
 
 Expr sample_grid(Call& in) {
-  const std::string prefix = in.opset() < 20 ? "bi" : "";
   const GridSampleOptions options{
-      enumerator(in, "mode", {"nearest", prefix + "linear", prefix + "cubic"},
-                 Interpolation::linear),
+      interpolation(in, "linear"),
       enumerator<GridPadding>(in, "padding_mode", {"zeros", "border", "reflection"}),
       in.flag("align_corners")};
   const Expr x = in[0];
@@ -219,6 +228,7 @@ Operators resize_operators() {
       {"Resize", 10, "os", resize_operator},
       {"Upsample", 1, "os", upsample},
       {"GridSample", 16, "o", sample_grid},
+      {"com.microsoft.GridSample", 1, "o", sample_grid},
   };
 }
 

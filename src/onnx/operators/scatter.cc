@@ -120,6 +120,22 @@ Expr scatter_nd(Call& in) {
   return put(in, rows.data, rows.indices, updates, 0).reshape(in[0].shape());
 }
 
+/// Writes a run of steps into each sample's cache.
+Expr tensor_scatter(Call& in) {
+  const Expr cache = in[0];
+  const int axis = to_axis(in.integer("axis", -2), cache.ndim());
+  if (axis == 0) fail<ModelError>("axis is 0, which is that of the batch");
+  Shape shape = cache.shape();
+  shape[axis] = with_axes(in, 1, cache.ndim()).shape(axis);
+  Expr places = counting(shape[axis], axis, cache.ndim());
+  if (in.has(2))
+    places = places + take(expect_shape(integers(in, 2), {shape[0]}, "write_indices"),
+                           counting(shape[0], 0, cache.ndim()));
+  const bool wraps = in.choice("mode", {"linear", "circular"}) == "circular";
+  places = wraps ? remainder(places, cache.shape(axis)) : from_zero(places, cache.shape(axis));
+  return put_along_axis(cache, places, expect_shape(in[1], shape, "update"), axis);
+}
+
 Expr one_hot(Call& in) {
   const Expr values = expect_shape(in[2], {2}, "values");
   const Size depth = is_float(in[1].dtype())
@@ -142,6 +158,9 @@ Operators scatter_operators() {
       {"GatherND", 11, "os", gather_nd},
       {"ScatterElements", 11, "-s-", scatter_elements},
       {"ScatterND", 11, "-s-", scatter_nd},
+      {"Scatter", 9, "-s-", scatter_elements},
+      {"TensorScatter", 24, "--s", tensor_scatter},
+      {"com.microsoft.GatherND", 1, "os", gather_nd},
       {"OneHot", 9, "-s", one_hot},
   };
 }

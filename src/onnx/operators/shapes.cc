@@ -69,7 +69,8 @@ Value transpose(Call& in) {
   const Value& x = in.value(0);
   Extents reversed;
   for (int axis = x.ndim(); axis-- > 0;) reversed.push_back(axis);
-  const Axes order = to_axes(to_shape(in.find<Extents>("perm").value_or(reversed)), x.ndim());
+  const Extents given = in.find<Extents>("perm").value_or(Extents());
+  const Axes order = to_axes(to_shape(given.empty() ? reversed : given), x.ndim());
   if (std::ssize(order) != x.ndim()) {
     fail<ShapeError>("perm has {} axes, but the input is {}", order.size(), x.expr());
   }
@@ -102,7 +103,8 @@ Value expand(Call& in) {
 Value constant_of_shape(Call& in) {
   const std::optional<StoredTensor> given = in.find<StoredTensor>("value");
   const Tensor element = given ? (*given)().reshape({}) : Tensor::zeros(DType::float32, {});
-  return broadcast(Value::constant(element), in.sizes(0));
+  return broadcast(Value::constant(element), in.sizes(0))
+      .as_narrow(given ? given->narrow : nullptr);
 }
 
 Expr range(Call& in) {

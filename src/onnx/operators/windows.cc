@@ -13,16 +13,6 @@
 namespace faltung::onnx {
 namespace {
 
-/// An attribute with `count` entries, none below `least`, which is also their default.
-Extents list(Call& in, const std::string& name, std::size_t count, Int least) {
-  Extents values = in.find<Extents>(name).value_or(Extents(count, least));
-  if (values.size() != count || std::ranges::min(values) < least) {
-    fail<ModelError>("{} is {}, but must have {} entries of at least {}", name, values, count,
-                     least);
-  }
-  return values;
-}
-
 /// The attributes that all these operators share.
 struct Geometry {
   Shape input;
@@ -36,16 +26,24 @@ struct Geometry {
       : input(spatial_shape(in[0], "x")),
         strides(list(in, "strides", input.size(), 1)),
         dilations(list(in, "dilations", input.size(), 1)),
-        auto_pad(in.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
+        auto_pad(in.find<std::string>("auto_pad") == ""
+                     ? "NOTSET"
+                     : in.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"})) {
     const std::size_t rank = input.size();
     if (kernel.size() != rank) fail<ModelError>("the kernel {} does not suit {}", kernel, in[0]);
     const Extents given = list(in, "pads", 2 * rank, 0);
-    if (auto_pad != "NOTSET" && std::ranges::max(given) != 0) {
-      fail<ModelError>("both auto_pad {} and pads {} are given", auto_pad, given);
-    }
     for (std::size_t i = 0; i < rank; ++i) {
       span.push_back((kernel[i] - 1) * dilations[i] + 1);
       pads.emplace_back(given[i], given[rank + i]);
+    }
+    // Converters write the pads that auto_pad gave them beside it.
+    const auto agree = [](const auto& a, const auto& b) {
+      return !provably_differ(a.first, b.first) && !provably_differ(a.second, b.second);
+    };
+    if (auto_pad != "NOTSET" && std::ranges::count(given, 0) != std::ssize(given) &&
+        !(is_same() && std::ranges::equal(pads, padding().sides(), agree))) {
+      fail<ModelError>("both auto_pad {} and pads {} are given, and they disagree", auto_pad,
+                       given);
     }
   }
 
@@ -68,14 +66,10 @@ struct Geometry {
   }
 };
 
+/// A kernel_shape that says otherwise cannot be meant, as no weight would be read where it lies.
 Shape kernel_of_weights(Call& in) {
-  Shape kernel = spatial_shape(in[1], "w");
-  const std::optional<Extents> declared = in.find<Extents>("kernel_shape");
-  const auto agree = [](const Size& a, Int b) { return !a.known() || a == b; };
-  if (declared && !std::ranges::equal(kernel, *declared, agree)) {
-    fail<ModelError>("kernel_shape is {}, but w is {}", *declared, in[1]);
-  }
-  return kernel;
+  in.accept("kernel_shape");
+  return spatial_shape(in[1], "w");
 }
 
 ConvOptions conv_options(Call& in, const Geometry& window, Padding padding) {
@@ -96,8 +90,11 @@ Expr transposed_convolution(Call& in) {
   const Geometry window(in, kernel_of_weights(in));
   const std::size_t rank = window.input.size();
   Extents extra = list(in, "output_padding", rank, 0);
-  const bool sized = in.find<Extents>("output_shape").has_value();
-  const Extents sizes = list(in, "output_shape", rank, 0);
+  const std::size_t given = in.find<Extents>("output_shape").value_or(Extents()).size();
+  const bool sized = given > 0;
+  // Some converters put the batch and the channels first.
+  Extents sizes = list(in, "output_shape", given == rank + 2 ? given : rank, 0);
+  sizes.erase(sizes.begin(), sizes.end() - static_cast<Int>(rank));
   Padding::Pairs pads = window.pads;
   for (std::size_t i = 0; i < rank && (sized || window.is_same()); ++i) {
     const Size scaled = window.input[i] * window.strides[i];
@@ -143,8 +140,8 @@ Outputs maximum_pool(Call& in) {
 
 Expr lp_pool(Call& in) {
   const std::pair<Extents, PoolOptions> pool = pooling(in);
-  const auto p = static_cast<double>(in.integer("p", 2));
-  if (p < 1) fail<ModelError>("p is {}, but must be at least 1", p);
+  const double p = in.real("p", 2);
+  if (!(p >= 1)) fail<ModelError>("p is {}, but must be at least 1", p);
   return in_real_type(floats(in, 0), [&](const Expr& x) {
     const Expr total = sum_pool(power(abs(x), p), pool.first, pool.second);
     // A window of zeros has the gradient zero, rather than NaN.
