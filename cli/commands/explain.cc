@@ -33,6 +33,14 @@ Json::Fields plan_fields(const Function& function, const Function::Arguments& ar
           {"memory", Json::object(memory_fields(function.memory(arguments)))}};
 }
 
+Json::Fields training_fields(const Model& model) {
+  Size values = 0;
+  for (const auto& [name, x] : model.parameters()) values = values + element_count(x.shape());
+  const std::map<std::string, Extents> frozen = model.frozen();
+  return {{"trainable_values", values.value()},
+          {"frozen", Json::object({frozen.begin(), frozen.end()})}};
+}
+
 Status explain(const ExplainFlags& options) {
   if (options.dot && options.model.json) fail("--dot and --json exclude each other");
   const Model model = load(options.model.path);
@@ -44,6 +52,7 @@ Status explain(const ExplainFlags& options) {
     } else if (options.model.json) {
       Json::Fields fields = call_fields(options.model, function, model.inputs(), arguments);
       for (auto& field : plan_fields(function, arguments)) fields.push_back(std::move(field));
+      for (auto& field : training_fields(model)) fields.push_back(std::move(field));
       Json::object(fields).print();
     } else {
       const int depth = options.depth.value_or(kDefaultDepth);

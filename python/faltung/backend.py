@@ -13,19 +13,34 @@ from onnx.backend import base
 from . import _core
 
 
+def _converted(value: Any, dtype: Any) -> Any:
+    if isinstance(value, list):
+        return [_converted(each, dtype) for each in value]
+    return value if value is None or dtype is None else np.asarray(value).astype(dtype)
+
+
 class Prepared(base.BackendRep):
-    """A compiled model."""
+    """A compiled model. Types such as int4 come and go as the onnx package's own NumPy types."""
 
     def __init__(self, model: _core.Model, device: str, **options: Any) -> None:
+        def narrow_type(value: _core.Model.Value) -> Any:
+            name = model.type_of(value.name).rpartition("(")[2].rstrip(")")
+            dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, name.upper()))
+            return None if dtype == value.dtype else dtype
+
         self._function = model.compile(device=device.lower(), **options)
+        self._wide = {x.name: None if narrow_type(x) is None else x.dtype for x in model.inputs}
+        self._narrow = [narrow_type(output) for output in model.outputs]
         self._outputs = base.namedtupledict("Outputs", [output.name for output in model.outputs])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Takes one array, a sequence of them, or a mapping from the inputs' names."""
         if isinstance(inputs, Mapping):
-            return self._outputs(*self._function(**inputs, **kwargs))
-        arguments = inputs if isinstance(inputs, Sequence) else [inputs]
-        return self._outputs(*self._function(*arguments, **kwargs))
+            inputs, kwargs = [], {**inputs, **kwargs}
+        given = list(inputs) if isinstance(inputs, Sequence) else [inputs]
+        given[: len(self._wide)] = map(_converted, given, self._wide.values())
+        named = {name: _converted(x, self._wide.get(name)) for name, x in kwargs.items()}
+        return self._outputs(*map(_converted, self._function(*given, **named), self._narrow))
 
 
 class Backend(base.Backend):

@@ -89,8 +89,11 @@ class HeadFinder {
     const Exprs& in = y_.node().inputs;
     if (in.empty())
       fail<ModelError>("no Gemm, MatMul or Conv lies between \"{}\" and the output", y_.name());
-    const bool moves = as<Reshape>(y_) || as<Cast>(y_) || is_annotation(y_);
-    if (as<Softmax>(y_) && only_moved_) {
+    // Paddle's converter ends a model with x * 1 + 0.
+    const bool is_idle = (is_map(y_, Scalar::multiply) && uniform_value(in[1]) == 1) ||
+                         (is_map(y_, Scalar::add) && uniform_value(in[1]) == 0);
+    const bool moves = as<Reshape>(y_) || as<Cast>(y_) || is_annotation(y_) || is_idle;
+    if ((as<Softmax>(y_) || is_map(y_, Scalar::sigmoid)) && only_moved_) {
       found_.head.logits = model_.nodes[source_of(y_)].inputs[0];
       only_moved_ = false;
       y_ = Expr(in[0]);

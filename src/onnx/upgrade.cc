@@ -32,7 +32,7 @@ class Upgrader {
 
   std::string store(const Node& node, const Tensor& value) {
     std::string name = claim_name(node.name + ":attribute", taken_);
-    graph_.initializers[name] = [value] { return Tensor(value); };
+    graph_.initializers[name] = StoredTensor::of(value);
     return name;
   }
 

@@ -102,8 +102,8 @@ void Network::fold_batch_norms() {
     }
     conv.inputs = {layer.input, onnx::claim_name(conv.inputs[1] + ":folded", taken),
                    onnx::claim_name(norm.inputs[2] + ":folded", taken)};
-    graph_.initializers[conv.inputs[1]] = [weights] { return Tensor(weights); };
-    graph_.initializers[conv.inputs[2]] = [bias] { return Tensor(bias); };
+    graph_.initializers[conv.inputs[1]] = onnx::StoredTensor::of(weights);
+    graph_.initializers[conv.inputs[2]] = onnx::StoredTensor::of(bias);
     conv.outputs = std::exchange(norm.outputs, {});
   }
 }

@@ -41,7 +41,7 @@ class QdqWriter {
  private:
   std::string store(const std::string& name, const Tensor& value) {
     std::string unique = onnx::claim_name(name, taken_);
-    graph_.initializers[unique] = [value] { return Tensor(value); };
+    graph_.initializers[unique] = onnx::StoredTensor::of(value);
     return unique;
   }
 

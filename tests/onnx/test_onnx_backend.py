@@ -1,38 +1,18 @@
 """The cases that ship with the onnx package, through faltung.backend."""
 
 import re
-import warnings
 from pathlib import Path
 
 import numpy as np
-import onnx
+import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
+from onnx import TensorProto
 from onnx.backend.test import loader
+from onnx_cases import NODE_CASES, collect, compare, data_sets
 from onnx_models import assert_same, node, single
 
 import faltung as ft
 from faltung import backend
-
-OPERATORS = """
-Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh AveragePool BatchNormalization Cast
-CastLike Ceil Celu Clip Concat Constant ConstantOfShape Conv ConvTranspose Cos Cosh CumSum
-ConvInteger DynamicQuantizeLinear MatMulInteger QLinearConv QLinearMatMul
-DepthToSpace DequantizeLinear Div Dropout Einsum Elu Equal Erf Exp Expand Flatten Floor Gather
-GatherElements GatherND Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual
-GridSample GroupNormalization GRU HardSigmoid HardSwish Identity If InstanceNormalization IsInf
-IsNaN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax Loop LpNormalization LpPool
-LRN LSTM MatMul Max MaxPool MaxUnpool Mean Min Mish Mod Mul Neg NegativeLogLikelihoodLoss
-NonMaxSuppression NonZero Not OneHot Or Pad Pow PRelu QuantizeLinear Range Reciprocal ReduceL1
-ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum
-ReduceSumSquare Relu Reshape Resize RMSNormalization RNN Round ScatterElements ScatterND
-Selu SequenceAt SequenceConstruct SequenceEmpty SequenceInsert Shape Sigmoid Sign Sin Sinh Size
-Slice Softmax SoftmaxCrossEntropyLoss Softplus Softsign SpaceToDepth Split SplitToSequence Sqrt
-Squeeze Sub Sum Swish Tan Tanh ThresholdedRelu Tile TopK Transpose Trilu Unsqueeze Upsample
-Where Xor
-"""
-TYPES = ["FLOAT", "DOUBLE", "FLOAT16", "INT64", "INT32", "INT8", "UINT8", "BOOL", "UNDEFINED"]
-TYPES += ["BFLOAT16", "UINT64", "INT16", "UINT16", "UINT32"]
 
 # Patterns of the cases that must fail, each with the reason. docs/onnx.md lists them too.
 EXCEPTIONS = {
@@ -40,78 +20,28 @@ EXCEPTIONS = {
         "it counts ceil_mode's overhang as padding, unlike the other cases and PyTorch"
     ),
     r"attention_4d_causal_fp16_expanded": "the expected values have float16's rounding errors",
-    r"not_[234]d": "they are at opset 1",
-    r"identity_sequence|if_seq|loop13_seq|sequence_insert_at_.*|split_to_sequence_.*": (
-        "the model's own input or output is a sequence"
-    ),
-    r"identity_opt": "the model's own input is an optional",
-    r"training_dropout(_default)?(_mask)?": "the expected mask comes from NumPy's generator",
+    r"training_dropout(_default)?(_mask)?|bernoulli.*": "the expected draws are NumPy's",
+    r"tfidfvectorizer_.*": "it is a text operator",
+    r"image_decoder_decode_(jpeg2k|tiff|webp)_rgb": "no decoder for the format is linked",
 }
 
-
-def graphs(graph):
-    yield graph
-    for each in graph.node:
-        for attribute in each.attribute:
-            if attribute.HasField("g"):
-                yield from graphs(attribute.g)
+CASES = dict(NODE_CASES)
+# Not every release ships all of these.
+for kind in "simple", "pytorch-converted", "pytorch-operator":
+    if Path(loader.DATA_DIR, kind).is_dir():
+        CASES |= collect(kind)
 
 
-def element_types(graph):
-    for value in (*graph.input, *graph.output):
-        kind = value.type
-        while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
-            kind = getattr(kind, field).elem_type
-        yield kind.tensor_type.elem_type
-    yield from (tensor.data_type for tensor in graph.initializer)
-    for each in graph.node:
-        for attribute in each.attribute:
-            yield attribute.i if attribute.name == "to" else attribute.t.data_type
-
-
-def is_in_scope(model):
-    operators = set(OPERATORS.split())
-    return all(
-        all(each.op_type in operators and not each.domain for each in graph.node)
-        and all(TensorProto.DataType.Name(kind) in TYPES for kind in element_types(graph))
-        for graph in graphs(model.graph)
-    )
-
-
-def collect():
-    # The node cases compute their expected values as they are imported.
-    with warnings.catch_warnings(action="ignore"):
-        cases = list(loader.load_model_tests(kind="node"))
-    # Not every release ships all of these.
-    for kind in "simple", "pytorch-converted", "pytorch-operator":
-        if Path(loader.DATA_DIR, kind).is_dir():
-            cases += loader.load_model_tests(kind=kind)
-    for case in cases:
-        case.model = case.model or onnx.load(Path(case.model_dir, "model.onnx"))
-    return {case.name.removeprefix("test_"): case for case in cases if is_in_scope(case.model)}
-
-
-def data_sets(case):
-    def read(folder, kind):
-        count = len(list(folder.glob(f"{kind}_*.pb")))
-        return [onnx.load_tensor(folder / f"{kind}_{i}.pb") for i in range(count)]
-
-    def arrays(values):
-        return [numpy_helper.to_array(v) if isinstance(v, TensorProto) else v for v in values]
-
-    sets = case.data_sets or [
-        (read(folder, "input"), read(folder, "output"))
-        for folder in Path(case.model_dir).glob("test_data_set_*")
-    ]
-    assert sets
-    return [(arrays(inputs), arrays(outputs)) for inputs, outputs in sets]
+def element_types(case):
+    """0 for what is no tensor."""
+    graph = case.model.graph
+    return {value.type.tensor_type.elem_type for value in (*graph.input, *graph.output)}
 
 
 def reason(name):
+    if TensorProto.STRING in element_types(CASES[name]):
+        return "it has strings"
     return next((why for pattern, why in EXCEPTIONS.items() if re.fullmatch(pattern, name)), None)
-
-
-CASES = collect()
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -121,21 +51,39 @@ def test_case(name, request):
     case = CASES[name]
     prepared = backend.prepare(case.model, request.config.getoption("--device"), threads=1)
     for inputs, outputs in data_sets(case):
-        for actual, expected in zip(prepared.run(inputs), map(np.asarray, outputs), strict=True):
-            assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-            if expected.dtype.kind == "f":
-                np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
-            elif expected.dtype.name == "bfloat16":
-                # As ONNX's own runner compares this type.
-                wide = actual.astype("float32"), expected.astype("float32")
-                np.testing.assert_allclose(*wide, rtol=max(case.rtol, 2**-6), atol=case.atol)
-            else:
-                np.testing.assert_array_equal(actual, expected)
+        compare(prepared.run(inputs), outputs, case)
 
 
-def test_at_most_two_cases_in_a_hundred_are_exceptions():
-    assert len(CASES) > 1000
-    assert sum(reason(name) is not None for name in CASES) <= 0.02 * len(CASES)
+def test_at_most_one_numeric_case_in_a_hundred_is_an_exception():
+    numeric = [
+        name
+        for name, case in NODE_CASES.items()
+        if not element_types(case) & {0, TensorProto.STRING}
+    ]
+    failing = sum(reason(name) is not None for name in numeric)
+    print(f"\n{len(numeric) - failing} of {len(numeric)} cases with numeric tensors pass")
+    assert len(numeric) > 2000 and failing <= 0.01 * len(numeric)
+
+
+def test_more_node_cases_pass_than_on_onnxruntime():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+
+    def passes(case):
+        try:
+            session = onnxruntime.InferenceSession(case.model.SerializeToString(), options)
+            for inputs, outputs in data_sets(case):
+                arrays = [x if isinstance(x, list | None) else np.asarray(x) for x in inputs]
+                feed = dict(zip((x.name for x in case.model.graph.input), arrays, strict=True))
+                compare(session.run(None, feed), outputs, case)
+        except Exception:
+            return False
+        return True
+
+    theirs = sum(map(passes, NODE_CASES.values()))
+    ours = sum(reason(name) is None for name in NODE_CASES)
+    print(f"\nOf {len(NODE_CASES)} node cases, {ours} pass, and {theirs} on ONNX Runtime")
+    assert ours > theirs > 1000
 
 
 def test_the_interface():
@@ -145,6 +93,6 @@ def test_the_interface():
         assert_same(backend.run_model(proto, inputs)["y"], -x)
     assert_same(backend.run_node(node("Mul", "x x"), [x, x], opset_version=13)[0], x * x)
     assert backend.supports_device("CPU") and not backend.supports_device("TPU")
-    assert backend.is_compatible(proto) and not backend.is_compatible(single("Det", x))
-    with pytest.raises(ft.ModelError, match="Det"):
-        backend.prepare(single("Det", x))
+    assert backend.is_compatible(proto) and not backend.is_compatible(single("StringConcat", x))
+    with pytest.raises(ft.ModelError, match="StringConcat"):
+        backend.prepare(single("StringConcat", x))

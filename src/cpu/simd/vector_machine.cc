@@ -177,16 +177,24 @@ struct Block {
 };
 
 template <Kind K>
-HWY_NOINLINE void run_blocks(std::span<const VectorOp> code, const VectorOperand* operands, Int top,
-                             Int bottom, Int left, Int right) {
+HWY_NOINLINE void run_blocks(std::span<const VectorOp> code,
+                             std::span<const VectorOperand> operands, Int top, Int bottom, Int left,
+                             Int right) {
   HWY_ALIGN float temporaries[VectorOp::kTemporaries * kAbreast * kWidth];
   for (Int row = top; row < bottom; row += kAbreast) {
+    for (const VectorOperand& x : operands) {
+      if (K == Kind::ragged || !x.streams || x.pitch == 0 || x.step == 0) continue;
+      for (Int i = row + kAbreast; i < row + 2 * Int{kAbreast}; ++i) {
+        for (Int j = left; j < right; j += 16) __builtin_prefetch(x.data + i * x.pitch + j);
+      }
+    }
     for (Int j = left; j < right; j += kWidth)
-      Block<K>{operands, temporaries, row, j, bottom - row, std::min(kWidth, right - j)}.run(code);
+      Block<K>{operands.data(), temporaries, row, j, bottom - row, std::min(kWidth, right - j)}.run(
+          code);
   }
 }
 
-void run_matrix(std::span<const VectorOp> code, const VectorOperand* operands, Int rows,
+void run_matrix(std::span<const VectorOp> code, std::span<const VectorOperand> operands, Int rows,
                 Int columns) {
   const Int whole_rows = rows / kAbreast * kAbreast;
   const Int whole = columns / kWidth * kWidth;
@@ -226,9 +234,9 @@ HWY_NOINLINE void run_row(std::span<const VectorOp> code, std::span<VectorOperan
   // The rest is a matrix that is one vector wide.
   for (VectorOperand& x : operands) x.pitch = x.step * kWidth;
   const Int vectors = count / kWidth;
-  run_matrix(code, operands.data(), vectors, kWidth);
+  run_matrix(code, operands, vectors, kWidth);
   if (count % kWidth > 0)
-    run_blocks<Kind::ragged>(code, operands.data(), vectors, vectors + 1, 0, count % kWidth);
+    run_blocks<Kind::ragged>(code, operands, vectors, vectors + 1, 0, count % kWidth);
 }
 
 /// Runs a compact matrix as one long row, which memory serves best and which has no ragged ends.
@@ -287,7 +295,7 @@ void run_code(std::span<const VectorOp> code, std::span<const VectorOperand> ope
   Int abreast = rows;
   if (columns >= kAbreast * kWidth) abreast = columns >= kLongRow ? 0 : rows / kAbreast * kAbreast;
   if (rows == 1) abreast = 0;
-  run_matrix(code, operands.data(), abreast, columns);
+  run_matrix(code, operands, abreast, columns);
   for (Int row = abreast; row < rows; ++row) {
     VectorOperand flat[kMostVectorOperands];
     for (std::size_t k = 0; k < operands.size(); ++k)

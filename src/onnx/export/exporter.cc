@@ -109,7 +109,7 @@ std::string Exporter::leaf(const Expr& x) {
   const Tensor tensor = stored_value(x.node());
   if (!is_parameter(x) && tensor.bytes() <= kLargestNode) return constant(tensor);
   std::string name = claim_name(name_or(x, x.node().op->name()), taken_);
-  graph_.initializers[name] = [tensor] { return Tensor(tensor); };
+  graph_.initializers[name] = StoredTensor::of(tensor);
   return name;
 }
 

@@ -12,12 +12,10 @@ namespace {
 
 Shape split_sizes(Call& in, const Size& total) {
   const Int count = static_cast<Int>(in.output_slots());
-  const std::optional<Int> asked = in.opset() >= 18 ? in.find<Int>("num_outputs") : std::nullopt;
+  const Int asked = in.integer("num_outputs", count);
   std::optional<Shape> sizes = in.moved_to_input("split", 13, 1);
   if (sizes && sizes->empty()) sizes.reset();
-  if (sizes && asked && *asked != std::ssize(*sizes))
-    fail<ModelError>("split has {} entries, but num_outputs is {}", sizes->size(), *asked);
-  if (const Int parts = sizes ? std::ssize(*sizes) : asked.value_or(count); parts != count) {
+  if (const Int parts = sizes && asked == count ? std::ssize(*sizes) : asked; parts != count) {
     fail<ModelError>("there are {} parts for {} outputs", parts, count);
   }
   if (sizes) return *sizes;
