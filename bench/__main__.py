@@ -44,6 +44,7 @@ BENCHMARKS = {
     "accuracy": ("accuracy.run", ["accuracy.PRETRAINED"]),
     "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
     "widths": ("sizes.new_widths", []),
+    "stages": ("stages.run", ["stages.STREAMS"]),
     "attention": ("sizes.long_attention", []),
     "inference": ("inference.run", ["networks.NETWORKS"]),
     "training": ("training.run", ["networks.NETWORKS"]),

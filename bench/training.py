@@ -32,7 +32,9 @@ def contest(name: str, modes: list[str], settings: Settings) -> Record:
                 entry.check(steps[1][0], model.array("expected"))
                 entry.trial = [seconds for _, seconds in steps[1:]]
             worker.watch_memory = False
-        race(finalists(entries), settings.rounds, TURN_SECONDS * settings.pace)
+        # Few users tune their allocator, so PyTorch's best mode as it comes is timed too.
+        untuned = finalists([each for each in entries if "kept heap" not in each.mode])[:2]
+        race(list(dict.fromkeys([*finalists(entries), *untuned])), settings.rounds, TURN_SECONDS * settings.pace)
     return {
         "title": networks.NETWORKS[name].title,
         "shape": model.input().shape,
@@ -56,6 +58,7 @@ def median_contest(name: str, settings: Settings) -> Record:
 def row(case: Record) -> list[str]:
     records = case["entries"]
     ours, theirs = (best(records, library.title) for library in (FALTUNG, PYTORCH))
+    untuned = [record for record in records if "kept heap" not in record["mode"]]
     ran = [record for record in case["all_modes"] if "ms" in record]
     leanest = [
         min((r["megabytes"] for r in ran if r["library"] == title), default=None)
@@ -67,6 +70,7 @@ def row(case: Record) -> list[str]:
         milliseconds(theirs, spread=True),
         theirs["mode"] if theirs else "-",
         f"{times(ratio(records, PYTORCH.title))} ({', '.join(map(times, case['ratios']))})",
+        times(ratio(untuned, PYTORCH.title)),
         f"{share(ours, case)} against {share(theirs, case)}",
         " against ".join("-" if peak is None else f"{peak:.0f}" for peak in leanest),
     ]
@@ -79,6 +83,7 @@ def run(settings: Settings, names: list[str]) -> Results:
         progress(name)
         results[name] = median_contest(name, settings)
     head = ["Training step", "Faltung, ms", "PyTorch, ms", "Its best mode", "Ratio (each run)"]
+    head += ["Without a kept heap"]
     head += [f"Share of {peak:.0f} GFLOP/s", "Peak MB, against PyTorch's lowest in any mode"]
     table(head, map(row, results.values()))
     return results

@@ -7,6 +7,7 @@ import faltung as ft
 
 from ..convolutions import OPERANDS, Layer, Pass
 from ..models import MOMENTUM, RATE, Model
+from ..streams import Stream
 from ..timing import Array, Run
 
 
@@ -30,6 +31,12 @@ def sequence(case: tuple[Model, list[Array]], threads: int, mode: str) -> Run:
     """Each call takes the next of the inputs."""
     function, inputs = ft.load(case[0].onnx).compile(threads=threads), iter(case[1])
     return lambda: function(next(inputs))[0]
+
+
+def stream(case: Stream, threads: int, mode: str) -> Run:
+    function = ft.load(case.path).compile(threads=threads)
+    results = case.results(lambda feed: function(**feed))
+    return lambda: next(results)[0]
 
 
 def training(model: Model, threads: int, mode: str) -> Run:

@@ -72,8 +72,10 @@ void bind_session(nb::module_& m) {
           "prepare",
           [](const SessionObject& self, const nb::args& args, const nb::kwargs& kwargs) {
             const Session::Call call = self.session.prepare(self.inputs(args, kwargs));
-            return std::pair(FunctionObject{call.function, false, self.keep_on_device},
-                             call.arguments);
+            nb::list arguments;
+            for (const Tensor& each : call.arguments) arguments.append(nb::cast(each));
+            return nb::make_tuple(FunctionObject{call.function, false, self.keep_on_device},
+                                  arguments);
           },
           nb::sig("def prepare(self, /, *args: typing.Any, **kwargs: typing.Any) -> "
                   "tuple[faltung._core.Function, list[typing.Any]]"),

@@ -233,6 +233,12 @@ Model::Impl replace_head(Model::Impl model, const Found& found, Int classes, std
   for (const auto& [name, node, class_axis] : found.weights) {
     Extents shape = extents(model.weights.parameters.at(name));
     if (class_axis != kWhole) shape[class_axis] = classes;
+    if (Node& reader = model.nodes[node]; reader.op == "Reshape") {
+      Extents target = extents(build_as_declared(model, {reader.outputs[0]})[0]);
+      const auto axis = std::ranges::find(target.rbegin(), target.rend(), found.head.classes);
+      if (axis != target.rend()) *axis = -1;
+      store_sizes(model, reader.inputs[1], reader.outputs[0] + ".shape", target);
+    }
     replace_weight(model, *std::ranges::find(model.nodes[node].inputs, name), shape, bound, bits);
   }
   Shape scores = score_shapes(model, model.output_names, classes)[0];

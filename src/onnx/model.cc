@@ -204,6 +204,24 @@ std::vector<Expr> onnx::rehearse(const Model::Impl& model) {
   return build(model, declared_inputs(model), model.output_names, Purpose::inference);
 }
 
+std::vector<Expr> onnx::rehearse_with_ones(const Model::Impl& model) {
+  std::vector<Expr> inputs = declared_inputs(model);
+  for (Expr& x : inputs) {
+    Shape shape = x.shape();
+    std::ranges::replace_if(shape, std::not_fn(&Size::known), 1);
+    x = input(x.name(), shape, x.dtype());
+  }
+  bool is_first = true;
+  const auto guess = [&](const Expr& x, const Exprs& /*live*/) {
+    // A condition holds only once, so that every loop ends.
+    const bool one = x.dtype() != DType::boolean || std::exchange(is_first, false);
+    return Tensor::from(Extents(count(x), one ? 1 : 0), extents(x)).astype(x.dtype());
+  };
+  Interpreter interpreter(model.nodes, model.weights, bind_inputs(model, inputs),
+                          model.output_names, model.rng, Purpose::call);
+  return tensors_of(interpreter.finish(guess), model.output_names);
+}
+
 std::vector<Expr> onnx::build_as_declared(const Model::Impl& model,
                                           const std::vector<std::string>& wanted) {
   return build(model, declared_inputs(model), wanted, Purpose::analysis);

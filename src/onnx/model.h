@@ -42,7 +42,10 @@ Function compile_flat(const std::shared_ptr<const Model::Impl>& model,
 
 /// The outputs, built on inputs as the model declares them, with long loops left rolled.
 std::vector<Expr> rehearse(const Model::Impl& model);
-/// The values named in `wanted`, built in that way but with every loop unrolled.
+/// The same with 1 for every unknown size and every value that depends on data. Only the results'
+/// element types mean anything.
+std::vector<Expr> rehearse_with_ones(const Model::Impl& model);
+/// The values named in `wanted`, built on the declared inputs with every loop unrolled.
 std::vector<Expr> build_as_declared(const Model::Impl& model,
                                     const std::vector<std::string>& wanted);
 

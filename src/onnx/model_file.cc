@@ -37,6 +37,17 @@ std::vector<Expr> try_out(const Model::Impl& model) {
   }
 }
 
+/// Finds the element types that the file leaves out. Where that fails, `declare` names the output.
+void infer_output_types(const Model::Impl& model, std::vector<onnx::Declaration>& outputs) try {
+  if (std::ranges::count(outputs, 0, &onnx::Declaration::element_type) == 0) return;
+  for (std::size_t i = 0; const Expr& y : onnx::rehearse_with_ones(model)) {
+    Int& type = outputs[i++].element_type;
+    if (type == 0) type = onnx::element_number(y.dtype());
+  }
+} catch (const Error&) {
+  return;
+}
+
 /// The caller decides the mode, and not the file. A node whose further outputs are read stays as it
 /// is.
 void leave_training_mode(Model::Impl& model) {
@@ -102,6 +113,7 @@ Model::Impl onnx::read_model(onnx::Graph graph, const std::string& file) {
   const bool has_containers = std::ranges::any_of(graph.inputs, is_container) ||
                               std::ranges::any_of(graph.outputs, is_container);
   const std::vector<Expr> results = has_containers ? std::vector<Expr>() : try_out(model);
+  if (results.empty() && !has_containers) infer_output_types(model, graph.outputs);
   for (std::size_t i = 0; i < graph.outputs.size(); ++i) {
     const onnx::Declaration& output = graph.outputs[i];
     model.outputs.push_back(results.empty() || NarrowType::find(output.element_type) != nullptr

@@ -127,6 +127,11 @@ Tensor NarrowType::pack(const Tensor& values) const {
 Expr NarrowType::round(const Expr& x, bool saturate, std::string_view mode) const {
   if (!is_float(wide())) {
     const auto low = static_cast<Int>(lowest());
+    if (is_float(x.dtype())) {
+      // ONNX leaves a float that does not fit undefined. NumPy's int4 gives 0.
+      const Expr whole = faltung::round(x);
+      return where(equal(whole, clip(whole, lowest(), highest())), whole, 0).astype(wide());
+    }
     return (remainder(x.astype(DType::int64) - low, 1 << bits) + low).astype(wide());
   }
   if (kind == Kind::power_of_two) return round_to_power(x, saturate, mode);

@@ -21,7 +21,8 @@ EXCEPTIONS = {
     ),
     r"attention_4d_causal_fp16_expanded": "the expected values have float16's rounding errors",
     r"training_dropout(_default)?(_mask)?|bernoulli.*": "the expected draws are NumPy's",
-    r"tfidfvectorizer_.*": "it is a text operator",
+    r"dft_inverse(_opset19)?": "it expects 2e-7, a rounding error, where the exact result is 0",
+    r"gradient_of_.*": "the Gradient operator of the training preview is not supported",
     r"image_decoder_decode_(jpeg2k|tiff|webp)_rgb": "no decoder for the format is linked",
 }
 

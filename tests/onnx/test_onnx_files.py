@@ -43,9 +43,9 @@ def test_truncation_at_every_length(tmp_path):
 
 def test_unsupported_operators_are_listed_together(load):
     nodes = [
-        node("Det", "x", "a", name="first"),
-        node("Det", "a", "b", name="second"),
-        node("FusedConv", "b", "c", domain="com.microsoft"),
+        node("Dot", "x", "a", name="first"),
+        node("Dot", "a", "b", name="second"),
+        node("FusedOther", "b", "c", domain="com.microsoft"),
         node("Block", "c", "d", domain="local"),
         node("Gelu", "d"),
     ]
@@ -55,8 +55,8 @@ def test_unsupported_operators_are_listed_together(load):
         load(proto)
     assert str(error.value).splitlines()[1:] == [
         '  Block (domain local, opset 1) in node "d"',
-        '  Det (domain ai.onnx, opset 17) in nodes "first", "second"',
-        '  FusedConv (domain com.microsoft, opset 1) in node "c"',
+        '  Dot (domain ai.onnx, opset 17) in nodes "first", "second"',
+        '  FusedOther (domain com.microsoft, opset 1) in node "c"',
         '  Gelu (domain ai.onnx, opset 17, supported at opsets 20 to 29) in node "y"',
     ]
 

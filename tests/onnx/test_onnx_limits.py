@@ -46,13 +46,14 @@ def nested_functions():
         (lambda: model([node("Neg", "x")] * 250_001, {"x": X}), "more than 250000 nodes"),
         (doubling_functions, "to inline|are inlined"),
         (nested_functions, "nest more than 64 deep"),
-        (lambda: typed([loop([node("Neg", "h")])], {"trips": 2**62}), "more than 10000 times"),
+        (lambda: typed([loop([node("Neg", "h")])], {"trips": 2**62}), "more than 268435456 times"),
         (
             lambda: typed([loop([node("Neg", "h")], "true")], {"trips": 2**62, "true": True}),
-            "more than 10000 times",
+            "more than 268435456 times",
         ),
+        (lambda: typed([loop([node("RandomNormalLike", "h")])], {"trips": 10001}), "10000 times"),
         (
-            lambda: typed([loop([loop([node("Identity", "h")])])], {"trips": 9000}),
+            lambda: typed([loop([loop([node("RandomNormalLike", "h")])])], {"trips": 9000}),
             "unroll to more than 250000",
         ),
     ],
@@ -66,8 +67,8 @@ def test_copying_sequences_counts_toward_the_nodes(load):
     insert = node("SequenceInsert", "long x", "longer")
     body = [insert, node("SequenceAt", "longer one", "y")]
     nodes = [node("Tile", "x many", "rows"), node("SplitToSequence", "rows", "long")]
-    stored = {"trips": 25, "one": 1, "many": [9000]}
-    proto = typed([*nodes, loop([loop([loop(body)])])], stored, {"x": (1,)})
+    stored = {"trips": 12, "one": 1, "many": [9000]}
+    proto = typed([*nodes, loop([loop([loop([loop(body)])])])], stored, {"x": (1,)})
     with pytest.raises(ft.ModelError, match="unroll to more than 250000"):
         load(proto)
 
@@ -100,10 +101,16 @@ def test_formulas_over_sizes_stay_small(op, run):
     assert run(typed(nodes, {"one": [1], "three": [3]}, {"x": ("n",)}), X).shape == (0,)
 
 
-def test_sparse_initializers_are_refused(load):
-    proto = single("Add", X, X)
-    proto.graph.sparse_initializer.add().values.name = "thin"
-    with pytest.raises(ft.ModelError, match='sparse initializers, such as "thin"'):
+@pytest.mark.parametrize(
+    ("index", "dims", "cause"),
+    [(2, [2], "index 2 is out of range"), (0, [2**33], "more than 2147483648 bytes when dense")],
+)
+def test_faulty_sparse_tensors(index, dims, cause, load):
+    proto = model([node("Add", "x thin")], {"x": X})
+    values = onnx.numpy_helper.from_array(np.float32([1]), "thin")
+    indices = onnx.numpy_helper.from_array(np.int64([index]))
+    proto.graph.sparse_initializer.add(values=values, indices=indices, dims=dims)
+    with pytest.raises(ft.ModelError, match=f'"thin".*{cause}'):
         load(proto)
 
 

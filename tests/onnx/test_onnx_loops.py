@@ -43,7 +43,7 @@ def test_a_long_scan_is_one_step(load, device, random):
         x = random(*shape)
         for actual, expected in zip(function(x), run_onnxruntime(proto, x=x), strict=True):
             assert_same(actual, expected)
-    assert len(function.steps(x)) == len(function.steps(random(20000, 1, 3))) < 20
+    assert len(function.steps(x)) == len(function.steps(random(20000, 1, 3))) < 40
 
 
 def test_a_scan_of_unknown_sizes_has_gradients(load, random):

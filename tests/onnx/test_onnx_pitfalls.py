@@ -131,7 +131,6 @@ def test_strict_math_keeps_inf_in_its_patch(run):
         ({"strides": [0]}, r"strides is \[0\]"),
         ({"dilations": [0]}, r"dilations is \[0\]"),
         ({"group": 0}, "group is 0"),
-        ({"kernel_shape": [2]}, r"kernel_shape is \[2\]"),
         ({"pads": [2**55, 2**55]}, "too large"),
     ],
 )

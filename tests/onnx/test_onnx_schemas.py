@@ -22,11 +22,11 @@ TEXT_OPERATORS = {
     "StringConcat",
     "StringNormalizer",
     "StringSplit",
-    "TfIdfVectorizer",
 }
 REFUSED_TYPES = "string|complex"
+REFUSED_ATTRIBUTES = {("TfIdfVectorizer", "pool_strings")}
 # Pairs of an operator and a pattern of its types.
-REFUSED_PAIRS = {"BitCast": "float[468](?!4)|int[24]$"}
+REFUSED_PAIRS = {"BitCast": "float[468]e|u?int[24]$"}
 OLDEST_OPSET = 6
 
 
@@ -45,17 +45,24 @@ def versions():
 def examples():
     """For each operator, its nodes, each with its opset and its inputs' values."""
     x = np.random.default_rng(0).standard_normal((1, 2, 3, 4), np.float32)
-    pair = [x, x]
+    pair, lengths = [x, x], np.int32([2, 1, 2])
+    codes, one, zero = np.ones(x.shape, np.uint8), np.float32(1), np.uint8(0)
     found = defaultdict(list)
     own = [
         (node("ConcatFromSequence", "a", axis=0), [pair]),
+        (node("DepthToSpace", "a", blocksize=1), [x]),
+        (node("DFT", "a b"), [x[..., :2], np.int64(4)]),
+        (node("GRU", "a b c _ d"), [x[0], np.ones((1, 3, 4), "f"), np.ones((1, 3, 1), "f"), None, lengths]),
+        (node("RNN", "a b c _ d"), [x[0], np.ones((1, 1, 4), "f"), np.ones((1, 1, 1), "f"), None, lengths]),
+        (node("QLinearConv", "a b c a b c b c d"), [codes, one, zero, codes, one, zero, one, zero, np.int32([1])]),
+        (node("RoiAlign", "a b c"), [x, np.float32([[0, 0, 2, 2]]), np.int64([0])]),
         (node("MaxRoiPool", "a b", pooled_shape=[2, 2]), [x, np.float32([[0, 0, 0, 2, 2]])]),
         (node("Multinomial", "a"), [x[0, 0]]),
         (node("Optional", "a"), [x]),
         (node("RandomNormal", "", shape=[2]), []),
-        (node("RandomNormalLike", "a"), [x]),
+        (node("RandomNormalLike", "a", dtype=TensorProto.FLOAT), [x]),
         (node("RandomUniform", "", shape=[2]), []),
-        (node("RandomUniformLike", "a"), [x]),
+        (node("RandomUniformLike", "a", dtype=TensorProto.FLOAT), [x]),
         (node("SequenceAt", "a b"), [pair, np.int64(1)]),
         (node("SequenceConstruct", "a b"), pair),
         (node("SequenceEmpty", ""), []),
@@ -66,6 +73,10 @@ def examples():
         found[each.op_type].append((each, 29, dict(zip(each.input, inputs, strict=True))))
     old = node("Upsample", "a", height_scale=2.0, width_scale=2.0)
     found["Upsample"].append((old, 6, {"a": x}))
+    found["Resize"].append((node("Resize", "a b"), 10, {"a": x, "b": np.float32([1, 1, 2, 2])}))
+    i, going, state, again = map(helper.make_empty_tensor_value_info, ["i", "going", "s", "again"])
+    body = helper.make_graph([node("Not", "going", "again")], "", [i, going, state], [again, state])
+    found["Loop"].append((node("Loop", "a _ b", body=body), 6, {"a": np.int64(2), "b": x}))
     old = node("GroupNormalization", "a b b", num_groups=1)
     found["GroupNormalization"].append((old, 18, {"a": x, "b": np.float32([2])}))
     for case in NODE_CASES.values():
@@ -114,7 +125,7 @@ def rewritten(example, schema):
 
 def run(schema, inputs, attributes, outputs):
     def declared(name, x):
-        first = x[0] if isinstance(x, list) else x
+        first = [*x, np.float32(0)][0] if isinstance(x, list) else x
         kind = helper.np_dtype_to_tensor_dtype(first.dtype)
         if isinstance(x, list):
             return helper.make_tensor_sequence_value_info(name, kind, None)
@@ -186,9 +197,14 @@ def with_type(schema, parameter, dtype, plain):
             return x.astype(dtype)
 
     for inputs, attributes, outputs in plain:
-        has_it = [x is not None and formal(schema.inputs, i).type_str == parameter for i, x in enumerate(inputs)]
-        if any(has_it):
-            yield [cast(x) if it else x for x, it in zip(inputs, has_it, strict=True)], attributes, outputs
+        # A sequence's type parameter is tied to that of the tensor that joins it.
+        tied = {"S", "T"} if schema.name == "SequenceInsert" and parameter != "I" else {parameter}
+        typed = [
+            cast(x) if x is not None and formal(schema.inputs, i).type_str in tied else x
+            for i, x in enumerate(inputs)
+        ]
+        if any(new is not old for new, old in zip(typed, inputs, strict=True)):
+            yield typed, attributes, outputs
 
 
 @pytest.mark.parametrize("name", sorted(SCHEMAS.keys() - TEXT_OPERATORS - {"Constant"}))
@@ -200,7 +216,7 @@ def test_operator(name):
         plain = list(filter(None, (rewritten(each, schema) for each in EXAMPLES[name])))
         label = f"{name}-{schema.since_version}"
         problems[label] = runs_any(schema, plain)
-        for key in schema.attributes:
+        for key in (key for key in schema.attributes if (name, key) not in REFUSED_ATTRIBUTES):
             problems[f"{label} {key}"] = runs_any(schema, with_attribute(schema, key, plain))
         # A subgraph's own declarations and constants fix its types.
         if any(each.type.name == "GRAPH" for each in schema.attributes.values()):
@@ -214,7 +230,8 @@ def test_operator(name):
                     dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, kind.upper()))
                     typed = with_type(schema, constraint.type_param_str, dtype, plain)
                     problems[f"{label} {constraint.type_param_str}={kind}"] = runs_any(schema, typed)
-    assert not {label: problem for label, problem in problems.items() if problem}
+    found = [f"{label}: {problem}" for label, problem in problems.items() if problem]
+    assert not found, "\n".join(found)
 
 
 @pytest.mark.parametrize("name", sorted(TEXT_OPERATORS))

@@ -116,14 +116,14 @@ def test_a_loop_without_a_condition_ignores_its_bodys(trips, start, rows, run):
 
 
 def test_unsupported_operators_are_found_inside(load):
-    inner = subgraph([node("Det", "x", "t", name="deep")], {}, {"t": FLOAT})
+    inner = subgraph([node("Dot", "x", "t", name="deep")], {}, {"t": FLOAT})
     nodes = [node("If", "c", "a", then_branch=inner, else_branch=inner), call("F", "a", name="f")]
-    body = [node("Det", "a", "b", name="first"), node("Gelu", "b", "c", name="second")]
+    body = [node("Dot", "a", "b", name="first"), node("Gelu", "b", "c", name="second")]
     with pytest.raises(ft.ModelError) as error:
         load(typed(nodes, {"c": True}, functions=[function("F", "a", "c", body, opset=18)]))
     assert str(error.value).splitlines()[1:] == [
-        '  Det (domain ai.onnx, opset 18) in node "f/first"',
-        '  Det (domain ai.onnx, opset 20) in nodes "deep", "deep"',
+        '  Dot (domain ai.onnx, opset 18) in node "f/first"',
+        '  Dot (domain ai.onnx, opset 20) in nodes "deep", "deep"',
         '  Gelu (domain ai.onnx, opset 18, supported at opsets 20 to 29) in node "f/second"',
     ]
 
@@ -140,7 +140,7 @@ def test_faulty_structures(load):
     )
     inner = subgraph([node("Neg", "y", "t")], {}, {"t": FLOAT})
     refused("cycle", [node("If", "c", then_branch=inner, else_branch=inner)])
-    refused("only tensors can be outputs", [node("SequenceConstruct", "x")])
+    refused("only a tensor can be an output", [node("SequenceConstruct", "x")])
     refused("a sequence, not a tensor", [node("SequenceEmpty", "", "s"), node("Neg", "s")])
 
 

@@ -346,7 +346,7 @@ def test_a_head_of_one_class_grows(kind, load, random):
 @pytest.mark.parametrize(
     ("nodes", "cause"),
     [
-        ([node("Conv", "x point", "c"), node("Sigmoid", "c")], 'it ends in Sigmoid "y"'),
+        ([node("Conv", "x point", "c"), node("Tanh", "c")], 'it ends in Tanh "y"'),
         ([node("Conv", "x wide")], r'Conv "y", with weights of \[4,2,3\]'),
         ([node("Conv", "x point")], r"\[1,4,3\], not \(batch, 4\)"),
         ([node("Relu", "x")], "no Gemm, MatMul or Conv"),

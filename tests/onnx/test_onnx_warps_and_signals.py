@@ -127,9 +127,12 @@ def test_image_decoder(kind, mode, run, rng):
     image = Image.fromarray(rng.integers(0, 256, (5, 11, 3), np.uint8)).convert(mode)
     image.save(file := io.BytesIO(), kind)
     x = np.frombuffer(file.getvalue(), np.uint8)
-    assert_same(run(single("ImageDecoder", x), x), np.asarray(image.convert("RGB")))
+    proto = model([node("ImageDecoder", "x")], {"x": x})
+    proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "bytes"
+    proto.graph.output[0].type.tensor_type.elem_type = proto.graph.input[0].type.tensor_type.elem_type
+    assert_same(run(proto, x), np.asarray(image.convert("RGB")))
     with pytest.raises(ft.Error, match="truncated"):
-        run(single("ImageDecoder", x[:-9]), x[:-9])
+        run(proto, x[:-9])
 
 
 GRADIENT_CASES = {

@@ -127,7 +127,7 @@ struct BlockFormat {
 };
 
 Expr lookup(const std::vector<float>& table, const Expr& codes) {
-  return take(constant(Tensor::from(table, {std::ssize(table)})), codes);
+  return take(vector_of(table), codes);
 }
 
 Expr decode_iq4_nl(const Blocks& b) {

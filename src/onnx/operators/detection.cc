@@ -82,8 +82,8 @@ Outputs unique(Call& in) {
     for (const Int i : found.at(first)) inverse[i] = std::ssize(counts);
     counts.push_back(std::ssize(found.at(first)));
   }
-  const auto vector = [](const Extents& v) { return constant(Tensor::from(v, {std::ssize(v)})); };
-  return {take(x, vector(firsts), axis), vector(firsts), vector(inverse), vector(counts)};
+  return {take(x, vector_of(firsts), axis), vector_of(firsts), vector_of(inverse),
+          vector_of(counts)};
 }
 
 Expr non_max_suppression(Call& in) {

@@ -22,9 +22,10 @@ Operator::Convert unary(Unary f) {
 /// Before opset 7 the second operand broadcasts on request, lined up at an axis of the first.
 Value second_operand(Call& in) {
   const Value& b = in.value(1);
-  if (!in.flag("broadcast")) return b;
-  const std::optional<Int> axis = in.find<Int>("axis");
-  if (!axis) return b;
+  const bool broadcasts = in.flag("broadcast");
+  const std::optional<Int> axis =
+      broadcasts || in.opset() < 7 ? in.find<Int>("axis") : std::nullopt;
+  if (!broadcasts || !axis) return b;
   const int ndim = in.value(0).ndim();
   Shape shape = b.shape();
   shape.resize(std::max(ndim - to_axis(*axis, ndim), b.ndim()), 1);

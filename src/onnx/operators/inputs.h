@@ -42,6 +42,10 @@ Enum enumerator(Call& in, const std::string& attribute, const std::vector<std::s
 /// are moved out of range, so that they are refused at the call.
 Expr from_zero(const Expr& indices, const Size& size);
 
+template <class T = Int>
+Expr vector_of(const std::vector<T>& values) {
+  return constant(Tensor::from(values, {std::ssize(values)}));
+}
 /// Each axis's index for flat positions in an array of this shape.
 std::vector<Expr> unravel(Expr flat, const Shape& shape);
 /// 0, 1, 2 and so on along one of `ndim` axes.

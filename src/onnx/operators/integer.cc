@@ -114,7 +114,21 @@ Expr rescaled(const Expr& sums, const Expr& a_scale, const Expr& b_scale) {
   return sums.astype(DType::float32) * broadcast_to(for_rows(a_scale) * b_scale, sums.shape());
 }
 
-Expr linear_matmul(Call& in) {
+/// With floats of 8 bits on either side, the product is one of floats.
+Value float_matmul(Call& in) {
+  const auto real = [&](std::size_t i) { return in[i].astype(DType::float32); };
+  const Expr a = (real(0) - for_rows(real(2))) * for_rows(real(1));
+  const Expr y = matmul(a, (real(3) - real(5)) * real(4));
+  const NarrowType* narrow = in.value(7).narrow();
+  if (narrow == nullptr) return quantized_output(in, y, 6, DType::uint8);
+  return Value(narrow->round(y / real(6) + real(7), true)).as_narrow(narrow);
+}
+
+Value linear_matmul(Call& in) {
+  const auto is_narrow = [&](std::size_t i) {
+    return in.has(i) && in.value(i).narrow() != nullptr;
+  };
+  if (is_narrow(0) || is_narrow(3) || is_narrow(7)) return float_matmul(in);
   const Expr sums = matmul_sums(Codes::of(in, 0, 2), Codes::of(in, 3, 5));
   return quantized_output(in, rescaled(sums, scale_of(in, 1), scale_of(in, 4)), 6, DType::uint8);
 }

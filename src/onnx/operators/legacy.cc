@@ -15,8 +15,7 @@ Expr image_scaler(Call& in) {
   Expr y = x * in.real("scale", 1);
   const auto bias = in.find<std::vector<float>>("bias").value_or(std::vector<float>());
   if (bias.empty()) return y;
-  return y +
-         per_channel(constant(Tensor::from(bias, {std::ssize(bias)}).astype(x.dtype())), x, "bias");
+  return y + per_channel(vector_of(bias).astype(x.dtype()), x, "bias");
 }
 
 Expr crop_image(Call& in) {
@@ -47,7 +46,7 @@ Expr constant_fill(Call& in) {
 
 Expr given_tensor_fill(Call& in) {
   const auto values = in.get<std::vector<float>>("values");
-  return constant(Tensor::from(values, {std::ssize(values)})).reshape(filled_shape(in));
+  return vector_of(values).reshape(filled_shape(in));
 }
 
 Expr dynamic_slice(Call& in) {

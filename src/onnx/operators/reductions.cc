@@ -102,7 +102,7 @@ Expr gemm(Call& in) {
     if (x.ndim() != 2 && (i != 0 || in.opset() < 29)) {
       fail<ShapeError>("input {} is {}, but must be a matrix", i, x);
     }
-    return in.flag(transposed) && x.ndim() > 1 ? swapaxes(x, -1, -2) : x;
+    return in.integer(transposed, 0) != 0 && x.ndim() > 1 ? swapaxes(x, -1, -2) : x;
   };
   const auto scaled = [](const Expr& x, double factor) {
     return factor == 1 ? x : as_real(x) * factor;
@@ -119,7 +119,8 @@ Expr gemm(Call& in) {
 /// Each row of x, times the matrices of the groups that it names.
 Expr grouped_matmul(Call& in) {
   const Expr x = with_axes(in, 0, 2);
-  const Expr w = in.flag("transB") ? swapaxes(with_axes(in, 1, 3), 1, 2) : with_axes(in, 1, 3);
+  const Expr w =
+      in.integer("transB", 0) != 0 ? swapaxes(with_axes(in, 1, 3), 1, 2) : with_axes(in, 1, 3);
   with_axes(in, 2, 2);
   const Expr groups = from_zero(
       expect_shape(integers(in, 2), {x.shape(0), in[2].shape(1)}, "group_indices"), w.shape(0));

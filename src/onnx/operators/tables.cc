@@ -1,4 +1,4 @@
-// The numeric operators of the domain ai.onnx.ml, which work on rows of features.
+// Operators on rows of features, mostly of the domain ai.onnx.ml.
 #include <faltung/array.h>
 #include <faltung/elementwise.h>
 #include <faltung/network.h>
@@ -24,9 +24,49 @@ Expr binarizer(Call& in) { return greater(in[0], in.real("threshold", 0)).astype
 Expr scaler(Call& in) {
   const auto row = [&](const std::string& name) {
     const auto values = in.get<std::vector<float>>(name);
-    return broadcast_to(constant(Tensor::from(values, {std::ssize(values)})), in[0].shape());
+    return broadcast_to(vector_of(values), in[0].shape());
   };
   return (in[0].astype(DType::float32) - row("offset")) * row("scale");
+}
+
+/// Counts runs of tokens. Only integer tokens are supported, as Faltung has no strings.
+Expr tf_idf_vectorizer(Call& in) {
+  if (in.find<std::vector<std::string>>("pool_strings"))
+    fail<ModelError>("strings are not supported");
+  if (in[0].ndim() != 1) with_axes(in, 0, 2);
+  const Expr x = in[0].ndim() == 1 ? expand_dims(integers(in, 0), {0}) : integers(in, 0);
+  const Extents pool = in.get<Extents>("pool_int64s");
+  const Extents places = in.get<Extents>("ngram_indexes");
+  Extents starts = in.get<Extents>("ngram_counts");
+  starts.push_back(std::ssize(pool));
+  if (!std::ranges::is_sorted(starts) || starts[0] != 0 || places.empty())
+    fail<ModelError>("ngram_counts or ngram_indexes does not suit the pool");
+  const Int shortest = positive(in, "min_gram_length");
+  const Int longest = positive(in, "max_gram_length");
+  const Int skips = in.get<Int>("max_skip_count");
+  const Int length = x.shape(1).value();
+  std::vector<Expr> counts{zeros({x.shape(0), 0}, DType::int64)};
+  for (Int n = 1; n < std::ssize(starts); ++n) {
+    const Expr grams = vector_of({pool.begin() + starts[n - 1], pool.begin() + starts[n]})
+                           .reshape({(starts[n] - starts[n - 1]) / n, n});
+    Expr total = zeros({x.shape(0), grams.shape(0)}, DType::int64);
+    const Int widest = n < shortest || n > longest ? -1 : (n == 1 ? 0 : skips);
+    for (Int step = 1; step - 1 <= widest && (n - 1) * step < length; ++step) {
+      in.unroll(10);
+      const Expr runs = take(x, counting(length - (n - 1) * step, 0, 3) + arange(n) * step, 1);
+      total = total + sum(all(equal(runs, grams), {.axis = 3}), {.axis = 1});
+    }
+    counts.push_back(total);
+  }
+  const Size width = Size(std::ranges::max(places)) + 1;
+  const Expr targets = expand_dims(from_zero(vector_of(places), width), {0});
+  Expr y = put_along_axis(zeros({x.shape(0), width}), targets,
+                          concat(counts, 1).astype(DType::float32), 1, {PutMode::add});
+  const std::string mode = in.choice("mode", {"TF", "IDF", "TFIDF"});
+  if (mode == "IDF") y = minimum(y, 1);
+  const auto weights = in.find<std::vector<float>>("weights").value_or(std::vector<float>());
+  if (mode != "TF" && !weights.empty()) y = y * Tensor::from(weights, {std::ssize(weights)});
+  return in[0].ndim() == 1 ? y[{0}] : y;
 }
 
 /// Decision trees, as tables with an entry for each inner node and then for each leaf.
@@ -65,9 +105,6 @@ class Forest {
   }
 
   Expr weights() const { return stored("leaf_weights", leaves_); }
-  static Expr vector_of(const Extents& values) {
-    return constant(Tensor::from(values, {std::ssize(values)}));
-  }
 
  private:
   Expr stored(const std::string& name, Int count) const {
@@ -135,8 +172,7 @@ Expr tree_ensemble(Call& in) {
   const Forest forest(in);
   const Expr leaves = forest.leaves(x);
   const Int count = positive(in, "n_targets");
-  const Expr targets =
-      from_zero(take(Forest::vector_of(in.get<Extents>("leaf_targetids")), leaves), count);
+  const Expr targets = from_zero(take(vector_of(in.get<Extents>("leaf_targetids")), leaves), count);
   const Expr weights = take(forest.weights().astype(x.dtype()), leaves);
   const Int aggregate = in.integer("aggregate_function", 1);
   const Int transform = in.integer("post_transform", 0);
@@ -159,6 +195,7 @@ Expr tree_ensemble(Call& in) {
 
 Operators table_operators() {
   return {
+      {"TfIdfVectorizer", 9, "-", tf_idf_vectorizer},
       {"ai.onnx.ml.ArrayFeatureExtractor", 1, "-s", array_feature_extractor},
       {"ai.onnx.ml.Binarizer", 1, "-", binarizer},
       {"ai.onnx.ml.Scaler", 1, "-", scaler},
