@@ -15,18 +15,22 @@ namespace {
 /// Up to this length, one matrix is faster than two rounds of small ones.
 constexpr Int kLongestMatrix = 256;
 
-/// exp(-2 pi i * turns(row, column) / n). The axes are exact, so a real signal's first and middle
-/// bins have no imaginary part.
+/// Vocoders take a phase as atan(imaginary / real), and add pi only if the imaginary part is above
+/// 0. Turning each root by this much, far below float32's rounding, gives a negative real bin the
+/// phase +pi that they were trained with, and keeps 0 / 0 away.
+constexpr double kTilt = 4e-16;
+
+/// exp(-2 pi i * turns(row, column) / n).
 template <class Turns>
 Complex roots(Int rows, Int columns, Int n, DType dtype, const Turns& turns) {
   std::vector<double> real;
   std::vector<double> imaginary;
   for (Int i = 0; i < rows * columns; ++i) {
-    const Int k = turns(i / columns, i % columns) % n;
-    const double angle = -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n);
-    const bool on_axis = 4 * k % n == 0;
-    real.push_back(on_axis ? std::round(std::cos(angle)) : std::cos(angle));
-    imaginary.push_back(on_axis ? std::round(std::sin(angle)) : std::sin(angle));
+    const Int k = (turns(i / columns, i % columns) + n / 2) % n - n / 2;
+    const double angle =
+        -2 * std::numbers::pi * static_cast<double>(k) / static_cast<double>(n) - kTilt;
+    real.push_back(std::cos(angle));
+    imaginary.push_back(std::sin(angle));
   }
   return {constant(Tensor::from(real, {rows, columns}).astype(dtype)),
           constant(Tensor::from(imaginary, {rows, columns}).astype(dtype))};

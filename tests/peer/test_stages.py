@@ -4,18 +4,20 @@ from functools import partial
 from itertools import islice
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 
 import faltung as ft
 from bench.deployed_networks import DEPLOYED
+from bench.libraries.onnxruntime import open_session
 from bench.stages import STREAMS
 from bench.timing import relative_error
 
 
 def both(stream, count):
-    function, session = ft.load(stream.path).compile(), onnxruntime.InferenceSession(stream.path)
+    function, session = ft.load(stream.path).compile(), open_session(stream.path, 2)
     ours = stream.results(lambda feed: function(**feed))
     return islice(zip(ours, stream.results(partial(session.run, None)), strict=True), count)
 
@@ -44,15 +46,36 @@ def test_voice_detector_over_a_stream():
 
 
 def test_kokoro(rng):
+    """It takes the phases of frequencies that hold only rounding errors, so the last bit of an input
+    changes ONNX Runtime's own samples by a third. Given the same phases, the samples must agree."""
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
-    function, session = ft.load(path).compile(), onnxruntime.InferenceSession(path)
+    proto = onnx.load(path)
+    (stft,) = (each for each in proto.graph.node if each.op_type == "STFT")
+    spectrum = onnx.helper.make_tensor_value_info("own", onnx.TensorProto.FLOAT, None)
+    given = onnx.helper.make_tensor_value_info(stft.output[0], onnx.TensorProto.FLOAT, None)
+    stft.output[0] = spectrum.name
+    proto.graph.output.append(spectrum)
+    proto.graph.input.append(given)
+    whole, whole_session = ft.load(path).compile(), onnxruntime.InferenceSession(path)
+    cut = ft.load_bytes(proto.SerializeToString()).compile()
+    cut_session = onnxruntime.InferenceSession(proto.SerializeToString())
+
     for tokens in [50, 83, 54, 156, 57, 135], [81, 83, 16, 53, 156, 72, 62, 16, 61, 156, 72, 62, 4]:
         feed = {"input_ids": np.int64([[0, *tokens, 0]]), "speed": np.float32([1])}
         feed["style"] = rng.normal(0, 0.1, (1, 256)).astype(np.float32)
-        (actual,), (expected,) = function(**feed), session.run(None, feed)
-        assert actual.shape == expected.shape
-        print(f"\nkokoro, {expected.shape}: {relative_error(actual, expected):.1e}", end=" ")
-        assert relative_error(actual, expected) < 1e-3
+        (actual,), (expected,) = whole(**feed), whole_session.run(None, feed)
+        nudged = feed | {"style": np.nextafter(feed["style"], 1)}
+        own = relative_error(*whole_session.run(None, nudged), expected)
+        frames = np.ones((1, expected.size // 5 + 1, 11, 2), np.float32)
+        (feed[given.name],) = cut_session.run([spectrum.name], feed | {given.name: frames})
+        after, before = map(relative_error, cut(**feed), cut_session.run(None, feed))
+        overall = relative_error(actual, expected)
+        print(
+            f"\nkokoro: {before:.1e} up to the phases, {after:.1e} after them, {overall:.2f} in all,"
+            f" where ONNX Runtime differs from itself by {own:.2f}",
+            end=" ",
+        )
+        assert before < 1e-2 and after < 1e-3 and overall < 2 * own
 
 
 def test_the_published_text_recogniser_fine_tunes(rng, tmp_path):
