@@ -98,7 +98,9 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
         if word not in known:
             parser.error(f"expected one of {', '.join([*known, *BENCHMARKS, 'chart'])}, not {word}")
         wanted[current].append(word)
-    return wanted, Settings(args.threads, args.rounds, args.pace, args.batch, tuple(args.without), args.runs)
+    return wanted, Settings(
+        args.threads, args.rounds, args.pace, args.batch, tuple(args.without), args.runs
+    )
 
 
 def main() -> None:

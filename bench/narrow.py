@@ -12,7 +12,12 @@ from .worker import Failure, Guest, Worker
 
 
 def contest(
-    original: Model, model: Model, mode: str, bound: float, workers: list[Worker], settings: Settings
+    original: Model,
+    model: Model,
+    mode: str,
+    bound: float,
+    workers: list[Worker],
+    settings: Settings,
 ) -> Record:
     """The first worker is Faltung's, whose error must be within `bound`."""
     entries = [Entry(worker, mode) for worker in workers]

@@ -34,7 +34,11 @@ def contest(name: str, modes: list[str], settings: Settings) -> Record:
             worker.watch_memory = False
         # Few users tune their allocator, so PyTorch's best mode as it comes is timed too.
         untuned = finalists([each for each in entries if "kept heap" not in each.mode])[:2]
-        race(list(dict.fromkeys([*finalists(entries), *untuned])), settings.rounds, TURN_SECONDS * settings.pace)
+        race(
+            list(dict.fromkeys([*finalists(entries), *untuned])),
+            settings.rounds,
+            TURN_SECONDS * settings.pace,
+        )
     return {
         "title": networks.NETWORKS[name].title,
         "shape": model.input().shape,

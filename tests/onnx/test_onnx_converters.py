@@ -137,7 +137,12 @@ def microsoft_cases():
         ("FusedConv", [*conv, r(1, 3, 3, 3)], "y", {"activation": "Sigmoid"}),
         ("FusedConv", conv, "y", {"activation": "Clip", "activation_params": [-1.0, 0.5]}),
         ("FusedConv", conv, "y", {"activation": "HardSigmoid", "activation_params": [0.3, 0.4]}),
-        ("FusedGemm", [r(2, 3), r(4, 3), r(4)], "y", {"activation": "LeakyRelu", "activation_alpha": 0.2, "transB": 1}),
+        (
+            "FusedGemm",
+            [r(2, 3), r(4, 3), r(4)],
+            "y",
+            {"activation": "LeakyRelu", "activation_alpha": 0.2, "transB": 1},
+        ),
         ("FusedMatMul", [r(2, 3, 4), r(2, 5, 4)], "y", {"transB": 1, "alpha": 0.5}),
         ("FusedMatMul", [r(4, 2, 3), r(2, 4, 5)], "y", {"transBatchA": 1, "transA": 1}),
         ("Gelu", [r(2, 3)], "y", {}),
@@ -146,22 +151,54 @@ def microsoft_cases():
         ("QuickGelu", [r(2, 3)], "y", {}),
         ("SkipLayerNormalization", [r(2, 3, 8), r(2, 3, 8), r(8), r(8), r(8)], "y _ _ s", {}),
         ("SkipSimplifiedLayerNormalization", [r(2, 3, 8), r(2, 3, 8), r(8)], "y _ _ s", {}),
-        ("EmbedLayerNormalization", [ids, ids % 2, r(5, 8), r(4, 8), r(2, 8), r(8), r(8), mask], "y n", {}),
+        (
+            "EmbedLayerNormalization",
+            [ids, ids % 2, r(5, 8), r(4, 8), r(2, 8), r(8), r(8), mask],
+            "y n",
+            {},
+        ),
         ("Attention", [r(2, 3, 8), r(8, 24), r(24), mask], "y", heads),
-        ("Attention", [r(2, 3, 8), r(8, 24), r(24), np.int32([3, 2]), None, r(1, 2, 3, 3)], "y", heads),
-        ("Attention", [r(2, 3, 8), r(8, 24), r(24), None, r(2, 2, 2, 5, 4)], "y p", heads | {"unidirectional": 1}),
+        (
+            "Attention",
+            [r(2, 3, 8), r(8, 24), r(24), np.int32([3, 2]), None, r(1, 2, 3, 3)],
+            "y",
+            heads,
+        ),
+        (
+            "Attention",
+            [r(2, 3, 8), r(8, 24), r(24), None, r(2, 2, 2, 5, 4)],
+            "y p",
+            heads | {"unidirectional": 1},
+        ),
         ("MultiHeadAttention", [r(2, 4, 8), r(2, 3, 8), r(2, 3, 6), r(22), mask], "y", heads),
-        ("MultiHeadAttention", [r(2, 4, 8), r(2, 2, 3, 4), r(2, 2, 3, 4)], "y", heads | {"scale": 0.3}),
-        ("QAttention", [codes(2, 3, 8), codes(8, 24), r(24), one, one, None, np.uint8(120), np.uint8(130)], "y", heads),
+        (
+            "MultiHeadAttention",
+            [r(2, 4, 8), r(2, 2, 3, 4), r(2, 2, 3, 4)],
+            "y",
+            heads | {"scale": 0.3},
+        ),
+        (
+            "QAttention",
+            [codes(2, 3, 8), codes(8, 24), r(24), one, one, None, np.uint8(120), np.uint8(130)],
+            "y",
+            heads,
+        ),
         ("NhwcMaxPool", [codes(1, 5, 5, 3)], "y", {"kernel_shape": [2, 2]}),
         ("MatMulNBits", [r(2, 40), codes(3, 3, 8), r(3, 3)], "y", bits | {"bits": 4}),
-        ("MatMulNBits", [r(2, 40), codes(3, 3, 8), r(3, 3), codes(3, 2), None, r(3)], "y", bits | {"bits": 4}),
+        (
+            "MatMulNBits",
+            [r(2, 40), codes(3, 3, 8), r(3, 3), codes(3, 2), None, r(3)],
+            "y",
+            bits | {"bits": 4},
+        ),
     ]
 
 
 @pytest.mark.parametrize(("op", "inputs", "outputs", "attributes"), microsoft_cases())
 def test_microsoft_operators(op, inputs, outputs, attributes, load, device):
-    proto, feed = microsoft(op, [x if x is None else np.asarray(x) for x in inputs], outputs, **attributes)
+    proto, feed = microsoft(
+        op, [x if x is None else np.asarray(x) for x in inputs], outputs, **attributes
+    )
     results = load(proto).compile(device=device)(**feed)
     for actual, expected in zip(results, run_onnxruntime(proto, **feed), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=2e-4, strict=True)
@@ -171,7 +208,9 @@ def test_microsoft_operators_that_its_cpu_lacks(run, random):
     x, skip, scale, bias = random(2, 3, 3, 4), random(2, 4), random(4), random(4)
     grouped = (x + skip[:, None, None]).reshape(2, 9, 2, 2)
     centred = grouped - grouped.mean((1, 3), keepdims=True)
-    y = (centred / np.sqrt(grouped.var((1, 3), keepdims=True) + 1e-5)).reshape(x.shape) * scale + bias
+    y = (centred / np.sqrt(grouped.var((1, 3), keepdims=True) + 1e-5)).reshape(
+        x.shape
+    ) * scale + bias
     proto, feed = microsoft("SkipGroupNorm", [x, scale, bias, skip], groups=2, activation=1)
     assert_same(run(proto, *feed.values()), y / (1 + np.exp(-y)))
 
@@ -180,7 +219,9 @@ def test_microsoft_operators_that_its_cpu_lacks(run, random):
     assert_same(run(microsoft("BiasAdd", [x, bias, -x])[0], x, bias, -x), x + bias - x)
     gate = (x + bias)[..., 2:]
     (expected,) = run_onnxruntime(single("Gelu", gate), x=gate)
-    assert_same(run(microsoft("BiasSplitGelu", [x, bias])[0], x, bias), (x + bias)[..., :2] * expected)
+    assert_same(
+        run(microsoft("BiasSplitGelu", [x, bias])[0], x, bias), (x + bias)[..., :2] * expected
+    )
 
 
 def test_an_optimised_file_runs_and_trains(tmp_path, random):
@@ -198,8 +239,12 @@ def test_an_optimised_file_runs_and_trains(tmp_path, random):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.optimized_model_filepath = str(tmp_path / "fused.onnx")
-    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(None, {"x": x})
-    assert {"FusedConv", "FusedGemm"} <= {each.op_type for each in onnx.load(tmp_path / "fused.onnx").graph.node}
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString(), options).run(
+        None, {"x": x}
+    )
+    assert {"FusedConv", "FusedGemm"} <= {
+        each.op_type for each in onnx.load(tmp_path / "fused.onnx").graph.node
+    }
     fused = ft.load(tmp_path / "fused.onnx")
     assert_same(fused.compile()(x)[0], expected)
     assert fused.parameters.keys() == shapes.keys() and fused.head().classes == 2
@@ -211,7 +256,9 @@ NARROW = "int4 uint4 int2 uint2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8
 @pytest.mark.parametrize("name", NARROW.split())
 def test_narrow_weights_run_and_are_saved_as_they_were(name, load, rng, random, tmp_path):
     dtype = getattr(ml_dtypes, name)
-    codes = rng.integers(0, 2 ** (ml_dtypes.iinfo if "int" in name else ml_dtypes.finfo)(dtype).bits, (7, 3))
+    codes = rng.integers(
+        0, 2 ** (ml_dtypes.iinfo if "int" in name else ml_dtypes.finfo)(dtype).bits, (7, 3)
+    )
     w = codes.astype(np.uint8).view(dtype)
     w[~(np.abs(w.astype("f")) < 500)] = 1
     x, scales = random(2, 3), random(7) / 100
@@ -233,14 +280,18 @@ def test_casts_round_as_ml_dtypes_does(name, run, random, rng):
     x = random(4000) * np.exp2(rng.integers(-12, 12, 4000)).astype("f")
     kind = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
     nodes = [node("Cast", "x", "n", to=kind, saturate=0), node("Cast", "n", to=TensorProto.FLOAT)]
-    np.testing.assert_array_equal(run(model(nodes, {"x": x}, opset=28), x), x.astype(dtype).astype("f"))
+    np.testing.assert_array_equal(
+        run(model(nodes, {"x": x}, opset=28), x), x.astype(dtype).astype("f")
+    )
 
 
 def test_sparse_tensors(run, random):
     x, values = random(2, 3), numpy_helper.from_array(np.float32([5, -7]), "s")
     for indices in [1, 5], [[0, 1], [1, 2]]:
         proto = model([node("Add", "x s")], {"x": x})
-        sparse = helper.make_sparse_tensor(values, numpy_helper.from_array(np.int64(indices)), [2, 3])
+        sparse = helper.make_sparse_tensor(
+            values, numpy_helper.from_array(np.int64(indices)), [2, 3]
+        )
         proto.graph.sparse_initializer.append(sparse)
         expected = x + np.float32([[0, 5, 0], [0, 0, -7]])
         assert_same(run(proto, x), expected)
@@ -249,7 +300,9 @@ def test_sparse_tensors(run, random):
 
 
 def constants(**values):
-    return [node("Constant", "", name, value=numpy_helper.from_array(x)) for name, x in values.items()]
+    return [
+        node("Constant", "", name, value=numpy_helper.from_array(x)) for name, x in values.items()
+    ]
 
 
 @pytest.fixture
@@ -316,7 +369,11 @@ def test_frozen_tensors_are_named(load, random, tmp_path):
 
 
 ENDINGS = {
-    "keras, dense and sigmoid": [node("MatMul", "f w", "m"), node("Add", "m b", "logits"), node("Sigmoid", "logits")],
+    "keras, dense and sigmoid": [
+        node("MatMul", "f w", "m"),
+        node("Add", "m b", "logits"),
+        node("Sigmoid", "logits"),
+    ],
     "keras, a convolution back to channels-last": [
         node("Conv", "p k b", "c"),
         node("Transpose", "c", "t", perm=[0, 2, 3, 1]),

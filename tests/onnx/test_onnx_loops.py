@@ -27,12 +27,28 @@ def recurrence(random, shape):
         node("Mul", "k factor", "grown"),
         node("Greater", "a zero", "sign"),
     ]
-    inner = body(step, {"h": FLOAT, "k": INT, "item": FLOAT}, {"next": FLOAT, "grown": INT, "a": FLOAT, "sign": BOOL})
+    inner = body(
+        step,
+        {"h": FLOAT, "k": INT, "item": FLOAT},
+        {"next": FLOAT, "grown": INT, "a": FLOAT, "sign": BOOL},
+    )
     nodes = [
         node("ReduceMean", "x first", "start", keepdims=0),
-        node("Scan", "start factor x", "last power rows signs", body=inner, num_scan_inputs=1, scan_input_directions=[1]),
+        node(
+            "Scan",
+            "start factor x",
+            "last power rows signs",
+            body=inner,
+            num_scan_inputs=1,
+            scan_input_directions=[1],
+        ),
     ]
-    stored = {"w": random(3, 3) / 3, "factor": np.int64(-77), "zero": np.float32(0), "first": np.int64([0])}
+    stored = {
+        "w": random(3, 3) / 3,
+        "factor": np.int64(-77),
+        "zero": np.float32(0),
+        "first": np.int64([0]),
+    }
     return model(nodes, {"x": shape}, stored, "last power rows signs")
 
 
@@ -65,7 +81,11 @@ def counting_loop(condition, trips, x):
         node("Add", "count one", "counted"),
         *condition,
     ]
-    inner = body(step, {"i": INT, "going": BOOL, "total": FLOAT, "count": INT}, {"again": BOOL, "next": FLOAT, "counted": INT, "item": FLOAT})
+    inner = body(
+        step,
+        {"i": INT, "going": BOOL, "total": FLOAT, "count": INT},
+        {"again": BOOL, "next": FLOAT, "counted": INT, "item": FLOAT},
+    )
     inner.input[0].type.tensor_type.shape.SetInParent()
     stored = {"trips": np.int64(trips), "yes": np.bool_(True), "start": np.float32(0)}
     stored |= {"none": np.int64(0), "one": np.int64(1), "length": np.int64(len(x))}
@@ -102,7 +122,11 @@ def test_a_loop_that_data_ends_is_compiled_once(load, random):
 
 
 def test_each_iteration_draws_afresh(run):
-    inner = body([node("RandomUniform", "", "u", shape=[1]), node("Identity", "going", "again")], {"i": INT, "going": BOOL}, {"again": BOOL, "u": FLOAT})
+    inner = body(
+        [node("RandomUniform", "", "u", shape=[1]), node("Identity", "going", "again")],
+        {"i": INT, "going": BOOL},
+        {"again": BOOL, "u": FLOAT},
+    )
     proto = model([node("Loop", "trips _", body=inner)], {}, {"trips": np.int64(50)})
     assert len(np.unique(run(proto))) == 50
 
@@ -130,25 +154,42 @@ def doubler(load):
     listed = helper.make_sequence_type_proto(kind)
 
     def branch(*nodes):
-        return helper.make_graph(nodes, "branch", [], [helper.make_value_info(nodes[-1].output[0], listed)])
+        return helper.make_graph(
+            nodes, "branch", [], [helper.make_value_info(nodes[-1].output[0], listed)]
+        )
 
     nodes = [
         node("OptionalHasElement", "extra", "given"),
         node(
             "If",
             "given",
-            then_branch=branch(node("OptionalGetElement", "extra", "e"), node("SequenceInsert", "xs e", "longer")),
+            then_branch=branch(
+                node("OptionalGetElement", "extra", "e"), node("SequenceInsert", "xs e", "longer")
+            ),
             else_branch=branch(node("SequenceErase", "xs", "shorter")),
         ),
         node("SequenceLength", "y", "n"),
     ]
-    inputs = [helper.make_value_info("xs", listed), helper.make_value_info("extra", helper.make_optional_type_proto(kind))]
+    inputs = [
+        helper.make_value_info("xs", listed),
+        helper.make_value_info("extra", helper.make_optional_type_proto(kind)),
+    ]
     outputs = [helper.make_value_info("y", listed), helper.make_tensor_value_info("n", INT, [])]
-    return load(helper.make_model(helper.make_graph(nodes, "test", inputs, outputs), opset_imports=[helper.make_opsetid("", 18)], ir_version=9))
+    return load(
+        helper.make_model(
+            helper.make_graph(nodes, "test", inputs, outputs),
+            opset_imports=[helper.make_opsetid("", 18)],
+            ir_version=9,
+        )
+    )
 
 
 def test_sequences_and_optionals_are_lists_and_none(doubler, random, tmp_path):
-    assert [doubler.type_of(name) for name in ("xs", "extra", "n")] == ["seq(tensor(float))", "optional(tensor(float))", "tensor(int64)"]
+    assert [doubler.type_of(name) for name in ("xs", "extra", "n")] == [
+        "seq(tensor(float))",
+        "optional(tensor(float))",
+        "tensor(int64)",
+    ]
     function = doubler.compile()
     xs, extra = [random(2), random(3, 1)], random(4)
     y, n = function(xs, extra=extra)
@@ -158,7 +199,9 @@ def test_sequences_and_optionals_are_lists_and_none(doubler, random, tmp_path):
     flat, arguments = function.prepare(xs, extra)
     assert flat.verify(*arguments).ok
     doubler.save(tmp_path / "saved.onnx")
-    np.testing.assert_equal(run_onnxruntime(onnx.load(tmp_path / "saved.onnx"), xs=xs, extra=extra), [y, n])
+    np.testing.assert_equal(
+        run_onnxruntime(onnx.load(tmp_path / "saved.onnx"), xs=xs, extra=extra), [y, n]
+    )
 
 
 def test_a_sequence_is_not_a_tensor(doubler, random):

@@ -52,9 +52,18 @@ def examples():
         (node("ConcatFromSequence", "a", axis=0), [pair]),
         (node("DepthToSpace", "a", blocksize=1), [x]),
         (node("DFT", "a b"), [x[..., :2], np.int64(4)]),
-        (node("GRU", "a b c _ d"), [x[0], np.ones((1, 3, 4), "f"), np.ones((1, 3, 1), "f"), None, lengths]),
-        (node("RNN", "a b c _ d"), [x[0], np.ones((1, 1, 4), "f"), np.ones((1, 1, 1), "f"), None, lengths]),
-        (node("QLinearConv", "a b c a b c b c d"), [codes, one, zero, codes, one, zero, one, zero, np.int32([1])]),
+        (
+            node("GRU", "a b c _ d"),
+            [x[0], np.ones((1, 3, 4), "f"), np.ones((1, 3, 1), "f"), None, lengths],
+        ),
+        (
+            node("RNN", "a b c _ d"),
+            [x[0], np.ones((1, 1, 4), "f"), np.ones((1, 1, 1), "f"), None, lengths],
+        ),
+        (
+            node("QLinearConv", "a b c a b c b c d"),
+            [codes, one, zero, codes, one, zero, one, zero, np.int32([1])],
+        ),
         (node("RoiAlign", "a b c"), [x, np.float32([[0, 0, 2, 2]]), np.int64([0])]),
         (node("MaxRoiPool", "a b", pooled_shape=[2, 2]), [x, np.float32([[0, 0, 0, 2, 2]])]),
         (node("Multinomial", "a"), [x[0, 0]]),
@@ -144,7 +153,9 @@ def run(schema, inputs, attributes, outputs):
     opset = helper.make_opsetid("", max(schema.since_version, OLDEST_OPSET))
     model = ft.load_bytes(helper.make_model(graph, opset_imports=[opset]).SerializeToString())
     wide = [
-        [each.astype(x.dtype) for each in value] if isinstance(value, list) else value.astype(x.dtype)
+        [each.astype(x.dtype) for each in value]
+        if isinstance(value, list)
+        else value.astype(x.dtype)
         for value, x in zip(given.values(), model.inputs, strict=True)
     ]
     return model.compile(threads=1)(*wide)
@@ -229,7 +240,9 @@ def test_operator(name):
                 if not re.match(refused, kind):
                     dtype = helper.tensor_dtype_to_np_dtype(getattr(TensorProto, kind.upper()))
                     typed = with_type(schema, constraint.type_param_str, dtype, plain)
-                    problems[f"{label} {constraint.type_param_str}={kind}"] = runs_any(schema, typed)
+                    problems[f"{label} {constraint.type_param_str}={kind}"] = runs_any(
+                        schema, typed
+                    )
     found = [f"{label}: {problem}" for label, problem in problems.items() if problem]
     assert not found, "\n".join(found)
 

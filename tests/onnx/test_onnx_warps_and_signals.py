@@ -92,12 +92,18 @@ def test_dft(length, run, random):
 
 def test_stft_of_any_length(load, random):
     window = random(400)
-    proto = model([node("STFT", "x step window")], {"x": (1, "n", 1)}, {"step": np.int64(160), "window": window})
+    proto = model(
+        [node("STFT", "x step window")],
+        {"x": (1, "n", 1)},
+        {"step": np.int64(160), "window": window},
+    )
     function = load(proto).compile()
     for length in 400, 1000, 3333:
         x = random(1, length, 1)
         frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], 400, 1)[:, ::160]
-        np.testing.assert_allclose(as_complex(function(x)[0]), np.fft.rfft(frames * window), atol=1e-4)
+        np.testing.assert_allclose(
+            as_complex(function(x)[0]), np.fft.rfft(frames * window), atol=1e-4
+        )
 
 
 def test_det_pivots(run, random):
@@ -129,7 +135,9 @@ def test_image_decoder(kind, mode, run, rng):
     x = np.frombuffer(file.getvalue(), np.uint8)
     proto = model([node("ImageDecoder", "x")], {"x": x})
     proto.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "bytes"
-    proto.graph.output[0].type.tensor_type.elem_type = proto.graph.input[0].type.tensor_type.elem_type
+    proto.graph.output[0].type.tensor_type.elem_type = proto.graph.input[
+        0
+    ].type.tensor_type.elem_type
     assert_same(run(proto, x), np.asarray(image.convert("RGB")))
     with pytest.raises(ft.Error, match="truncated"):
         run(proto, x[:-9])

@@ -39,7 +39,9 @@ def test_two_stage_detector(name):
 def test_voice_detector_over_a_stream():
     actual, expected = zip(*both(STREAMS["silero"](), 200), strict=True)
     for i in range(2):
-        error = relative_error(*(np.stack([call[i] for call in each]) for each in (actual, expected)))
+        error = relative_error(
+            *(np.stack([call[i] for call in each]) for each in (actual, expected))
+        )
         print(f"\nsilero, output {i}: {error:.1e}", end=" ")
         assert error < 1e-3
     assert np.ptp([call[0] for call in expected]) > 0.1

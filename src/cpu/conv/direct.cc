@@ -121,7 +121,10 @@ ConvAlgorithm<T> by_gemm(const DenseConv& conv, bool unfold, const BFloat16Confi
             ? simd.product_cycles(pixels, filter.outputs, depth + 2 * taps, groups, sizeof(T)) +
                   rounding_cycles(rounded(size), simd.lanes)
             : simd.cycles(pixels, filter.outputs, depth + taps, groups, sizeof(T));
-    return multiplying + groups * static_cast<double>(pixels * ragged) +
+    // Each segment of a row is rounded by a call of its own.
+    const double calls =
+        simd.rounds() && !rounds_once ? groups * static_cast<double>(pixels * (taps - 1)) : 0;
+    return multiplying + cost::kRoundRow * calls + groups * static_cast<double>(pixels * ragged) +
            static_cast<double>(cost::kPointer * pixels * (staged ? 1 : taps));
   };
   return algorithm;
