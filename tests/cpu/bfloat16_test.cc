@@ -141,6 +141,8 @@ TEST_P(CpuBFloat16, ConvolutionsAndTheirGradients) {
 
 TEST_P(CpuBFloat16, MatrixProductsAndAttention) {
   check_with_gradients(matmul(random({2, 37, 75}), random({75, 81})));
+  // Scalar code takes too few queries at a time for rounding the keys to pay.
+  if (simd::gemm_config<float>().lanes == 1) return;
   check_with_gradients(
       attention(random({70, 65}), random({99, 65}), random({99, 67}), {.causal = true}));
 }

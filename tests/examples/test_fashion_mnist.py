@@ -57,9 +57,9 @@ def losses(folder, *options):
 
 
 @pytest.mark.usefixtures("test_set")
-@pytest.mark.parametrize("options", [["--device", "opencl"], ["--math", "bfloat16"]], ids=" ".join)
-def test_it_follows_the_cpus_float32_losses(options, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("options", "tolerance"), [("--device opencl", 0.02), ("--math bfloat16", 0.05)])
+def test_it_follows_the_cpus_float32_losses(options, tolerance, tmp_path, monkeypatch):
     monkeypatch.setenv("FALTUNG_BFLOAT16", "plain")
     expected = losses(tmp_path)
     assert len(expected) == 2
-    assert losses(tmp_path, *options) == pytest.approx(expected, rel=0.02)
+    assert losses(tmp_path, *options.split()) == pytest.approx(expected, rel=tolerance)

@@ -86,14 +86,15 @@ def test_another_devices_algorithm_is_an_error(algorithm, normal):
 
 
 def trainer(device):
+    """It has no kink, at which a rounding error would change a gradient."""
     rng = ft.Random(1)
     network = nn.Sequential(
         nn.Conv(1, 16, 3, padding="same", bias=False, rng=rng),
         nn.BatchNorm(16),
-        ft.relu,
-        nn.MaxPool(2),
+        ft.silu,
+        lambda x: ft.avg_pool(x, 2),
         nn.Conv(16, 24, 3, rng=rng),
-        ft.relu,
+        ft.silu,
         nn.Flatten(),
         nn.Dropout(0.25, rng=rng),
         nn.Linear(24 * 4 * 4, 10, rng=rng),

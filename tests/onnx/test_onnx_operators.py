@@ -164,7 +164,7 @@ def test_shape_arithmetic_stays_out_of_the_graph(load, device, rng):
         ("Relu", [[1]], {}, r'input 1 \("s0"\) is not supported'),
         ("Add", [], {}, "input 1 is missing"),
         ("Add", [[1]], {}, "must have one type"),
-        ("Squeeze", [[0]], {"axes": [0]}, '"axes" is not supported at opset 20'),
+        ("Unsqueeze", [[0]], {"axes": [0]}, '"axes" is not supported at opset 20'),
         ("Softmax", [], {"axis": 1.0}, '"axis" has the wrong type'),
         ("Softmax", [], {"axis": 2**32}, "axis 4294967296 is out of range"),
         ("Gather", [[2]], {}, "index 2 is out of range"),
