@@ -69,7 +69,7 @@ STREAMS: dict[str, Callable[[], Stream]] = {
 
 
 def run(settings: Settings, names: list[str]) -> Results:
-    results = {}
+    results: Results = {}
     for name in names or STREAMS:
         progress(name)
         stream = STREAMS[name]()

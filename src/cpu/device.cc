@@ -166,7 +166,7 @@ class Cpu final : public Device {
     const auto* fused = as<WithEpilogue>(node);
     const bool is_loaded =
         fused != nullptr ? operand >= fused->first_program_operand() : region_of(node) != nullptr;
-    if (as<JointRegion>(node) && as<JointRegion>(node)->reduce) return false;
+    if (suits_column_sums(node)) return false;
     if (is_loaded) {
       // The result may get a pitch too, and fewer regions can do with both.
       Placement placement{.fixed = {},

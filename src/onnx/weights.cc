@@ -186,8 +186,8 @@ bool stores_weights_in_nodes(const Uses& uses, const Store& store) {
 /// swish, or a detector's anchors. Converters name the former "constant" or "const".
 bool is_learned(const std::string& name, const Tensor& value, const Uses& uses,
                 bool weights_in_nodes) {
-  if (value.size() > 1) return weights_in_nodes || uses.prepared.contains(name);
-  return weights_in_nodes && name.find("onst") == std::string::npos;
+  return (weights_in_nodes || uses.prepared.contains(name)) &&
+         (value.size() > 1 || name.find("onst") == std::string::npos);
 }
 
 /// The DequantizeLinear nodes that alone read a stored tensor and give weights, by that tensor.

@@ -57,7 +57,9 @@ def losses(folder, *options):
 
 
 @pytest.mark.usefixtures("test_set")
-@pytest.mark.parametrize(("options", "tolerance"), [("--device opencl", 0.02), ("--math bfloat16", 0.05)])
+@pytest.mark.parametrize(
+    ("options", "tolerance"), [("--device opencl", 0.02), ("--math bfloat16", 0.05)]
+)
 def test_it_follows_the_cpus_float32_losses(options, tolerance, tmp_path, monkeypatch):
     monkeypatch.setenv("FALTUNG_BFLOAT16", "plain")
     expected = losses(tmp_path)

@@ -101,7 +101,7 @@ def trainer(device):
     )
     x, t = ft.input("x", ("n", 1, 12, 12)), ft.input("t", ("n",), "int64")
     loss = ft.mean(ft.cross_entropy(network(x, training=True), t))
-    updates = ft.optim.SGD(network.parameters, 0.02, momentum=0.9).updates(loss)
+    updates = ft.optim.SGD(network.parameters, 0.05, momentum=0.9).updates(loss)
     return ft.function([x, t], loss, updates=updates, device=device)
 
 

@@ -64,6 +64,14 @@ def test_attributes_with_one_possible_reading(op, stored, written, meant, run, r
     assert_same(run(single(op, x, *stored, **written), x), expected)
 
 
+def test_an_rnn_with_the_schemas_default_activations(run, random):
+    x = random(3, 2, 4)
+    proto = single(
+        "RNN", x, random(1, 5, 4), random(1, 5, 5), hidden_size=5, activations=["Tanh"] * 2
+    )
+    assert_same(run(proto, x), run_onnxruntime(proto, x=x)[0])
+
+
 def test_an_attribute_that_became_an_input(run, random):
     x = random(2, 1, 3)
     assert_same(run(single("Squeeze", x, axes=[1]), x), x[:, 0])
@@ -171,6 +179,7 @@ def microsoft_cases():
             heads | {"unidirectional": 1},
         ),
         ("MultiHeadAttention", [r(2, 4, 8), r(2, 3, 8), r(2, 3, 6), r(22), mask], "y", heads),
+        ("Attention", [r(2, 3, 8), r(8, 24), r(24), np.int32([3, 2, 1, 0])], "y", heads),
         (
             "MultiHeadAttention",
             [r(2, 4, 8), r(2, 2, 3, 4), r(2, 2, 3, 4)],
@@ -250,7 +259,8 @@ def test_an_optimised_file_runs_and_trains(tmp_path, random):
     assert fused.parameters.keys() == shapes.keys() and fused.head().classes == 2
 
 
-NARROW = "int4 uint4 int2 uint2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz float4_e2m1fn float6_e2m3fn float6_e3m2fn"
+NARROW = """int4 uint4 int2 uint2 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz
+float4_e2m1fn float6_e2m3fn float6_e3m2fn"""
 
 
 @pytest.mark.parametrize("name", NARROW.split())
@@ -330,6 +340,16 @@ def test_weights_in_constant_nodes_train(paddle_style, load, random, tmp_path):
     again = ft.load(tmp_path / "saved.onnx")
     assert_same(again.compile()(x)[0], expected)
     assert again.parameters.keys() == {"w", "b", "gain"}
+
+
+def test_the_bias_of_one_class_trains(load, random):
+    nodes = [
+        *constants(b=random(1)),
+        node("MatMul", "x w", "m"),
+        node("Add", "m b", "z"),
+        node("Sigmoid", "z"),
+    ]
+    assert load(model(nodes, {"x": (2, 4)}, {"w": random(4, 1)})).head().parameters == ["w", "b"]
 
 
 def test_a_checkpoint_from_when_those_were_constants(paddle_style, load, random, tmp_path):

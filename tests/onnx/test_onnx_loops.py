@@ -121,6 +121,23 @@ def test_a_loop_that_data_ends_is_compiled_once(load, random):
     assert results[1] > 100 and kept[0] == kept[1]
 
 
+def test_a_counter_stays_a_constant(load, random):
+    x = random(50)
+    proto = counting_loop([node("Identity", "going", "again")], 40, x)
+    proto.graph.node.extend(
+        [node("Unsqueeze", "n axes", "end"), node("Slice", "x axes end", "part")]
+    )
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([0]), "axes"))
+    assert load(proto)(ft.input("x", x.shape), outputs=["part"])[0].shape == (40,)
+
+
+def test_a_loop_with_neither_count_nor_condition_obeys_its_body(load, random):
+    x = random(7)
+    proto = counting_loop([node("Less", "counted most", "again")], 0, x)
+    proto.graph.node[0].input[:2] = "", ""
+    assert load(proto).compile()(x)[1] == 700
+
+
 def test_each_iteration_draws_afresh(run):
     inner = body(
         [node("RandomUniform", "", "u", shape=[1]), node("Identity", "going", "again")],

@@ -1,6 +1,6 @@
 """Every version, attribute and type in ONNX's schemas is implemented, or is a named exception.
 
-Each operator's examples come from the onnx package's node cases, and are rewritten for each version.
+The examples come from the onnx package's node cases, and are rewritten for each version.
 """
 
 import re

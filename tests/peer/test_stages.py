@@ -1,4 +1,4 @@
-"""Models whose graphs depend on their data give ONNX Runtime's results, and a published file trains."""
+"""Graphs that depend on data give ONNX Runtime's results, and a published file trains."""
 
 from functools import partial
 from itertools import islice
@@ -48,8 +48,8 @@ def test_voice_detector_over_a_stream():
 
 
 def test_kokoro(rng):
-    """It takes the phases of frequencies that hold only rounding errors, so the last bit of an input
-    changes ONNX Runtime's own samples by a third. Given the same phases, the samples must agree."""
+    # It takes the phases of frequencies that hold only rounding errors, so the last bit of an
+    # input changes ONNX Runtime's own samples by a third. Given the same phases, they must agree.
     path = hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
     proto = onnx.load(path)
     (stft,) = (each for each in proto.graph.node if each.op_type == "STFT")
@@ -73,8 +73,8 @@ def test_kokoro(rng):
         after, before = map(relative_error, cut(**feed), cut_session.run(None, feed))
         overall = relative_error(actual, expected)
         print(
-            f"\nkokoro: {before:.1e} up to the phases, {after:.1e} after them, {overall:.2f} in all,"
-            f" where ONNX Runtime differs from itself by {own:.2f}",
+            f"\nkokoro: {before:.1e} up to the phases, {after:.1e} after them, "
+            f"{overall:.2f} in all, where ONNX Runtime differs from itself by {own:.2f}",
             end=" ",
         )
         assert before < 1e-2 and after < 1e-3 and overall < 2 * own

@@ -155,5 +155,17 @@ TEST_F(InPlace, AnotherThreadNeverSeesAnUpdateHalfDone) {
   EXPECT_EQ(first(up.value()), 200);
 }
 
+TEST(ColumnSums, OfAValueThatIsAlsoConcatenated) {
+  Rng rng(1);
+  const Expr x = input("x", {1, 16, 16, 16});
+  const auto layer = [&](const Expr& in, std::int64_t side) {
+    const Tensor w = random_tensor(rng, {16, in.shape(1).value(), side, side});
+    return conv(in, constant(w), {.padding = side / 2});
+  };
+  const Expr a = layer(x, 1);
+  const std::vector outputs{mean(a * a, {.axis = {2, 3}}), layer(concat({a, layer(x, 3)}, 1), 1)};
+  EXPECT_TRUE(matches_reference({x}, outputs, {random_tensor(rng, {1, 16, 16, 16})}, 1e-4));
+}
+
 }  // namespace
 }  // namespace faltung::test

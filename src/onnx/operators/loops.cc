@@ -79,34 +79,45 @@ class Unrolling {
   std::span<const Declaration> rows_;
 };
 
-/// How often a loop runs whose condition follows from constants, such as a counter's. The body's
-/// operands are the states and the iteration's number, and its last output is the condition.
-std::optional<Size> count_trips(Call& in, const LoopBody& body, Exprs now, const Size& most) {
-  const auto is_true = [](const Tensor& x) { return x.astype(DType::int64).values<Int>()[0] != 0; };
-  if (const Tensor always = constant_value(body.outputs().back()); always && is_true(always))
-    return most;
-  if (!most.known()) return {};
-  // A state that depends on data stays a placeholder, which has no constant value.
-  const auto known = [&](const Expr& x, std::size_t k) {
-    const Tensor value = HostArray::suits(DType::int64, x.shape()) ? constant_value(x) : Tensor();
-    return value ? constant(value) : body.inputs()[k];
+/// What follows from constants alone, such as a counter and a condition on it.
+struct Foreseen {
+  /// Nothing if data decides.
+  std::optional<Size> trips;
+  /// The last value of each state, or null.
+  std::vector<Tensor> states;
+};
+
+/// The body's operands are the states and the iteration's number, and its last output is the
+/// condition.
+Foreseen foresee(Call& in, const LoopBody& body, const Exprs& first, const Size& most) {
+  const auto value_of = [](const Expr& x) {
+    return HostArray::suits(DType::int64, x.shape()) ? constant_value(x) : Tensor();
   };
-  for (std::size_t k = 0; k < now.size(); ++k) now[k] = known(now[k], k);
-  now.emplace_back();
+  const auto is_true = [](const Tensor& x) { return x.astype(DType::int64).values<Int>()[0] != 0; };
+  const Tensor fixed = constant_value(body.outputs().back());
+  const bool never_stops = fixed && is_true(fixed);
+  std::vector<Tensor> states(first.size());
+  if (!most.known() || (never_stops && most.value() > kMostIterations))
+    return {never_stops ? std::optional(most) : std::nullopt, states};
+  std::ranges::transform(first, states.begin(), value_of);
   for (Int i = 0; i < most.value(); ++i) {
+    if (never_stops && std::ranges::none_of(states, &Tensor::operator bool)) break;
     in.unroll(1);
-    now.back() = full({}, i);
-    const auto next = [&](const Expr& y) { return replace({y}, body.inputs(), now)[0]; };
-    const Tensor going = constant_value(next(body.outputs().back()));
-    if (!going) return {};
-    if (!is_true(going)) return i + 1;
-    Exprs states = now;
-    for (std::size_t k = 0; k + 1 < now.size(); ++k) {
-      if (!now[k].is(body.inputs()[k])) states[k] = known(next(body.outputs()[k]), k);
+    // A state that depends on data stays a placeholder, which has no constant value.
+    Exprs now = body.inputs();
+    for (std::size_t k = 0; k < states.size(); ++k) {
+      if (states[k]) now[k] = constant(states[k]);
     }
-    now = states;
+    now.back() = full({}, i);
+    const auto next = [&](const Expr& y) { return value_of(replace({y}, body.inputs(), now)[0]); };
+    for (std::size_t k = 0; k < states.size(); ++k) {
+      if (states[k]) states[k] = next(body.outputs()[k]);
+    }
+    const Tensor going = next(body.outputs().back());
+    if (!going) return {};
+    if (!is_true(going)) return {i + 1, states};
   }
-  return most;
+  return {most, states};
 }
 
 /// A loop that asks the data after each iteration. Its states and its counter are made to depend on
@@ -145,7 +156,8 @@ Outputs loop_operator(Call& in) {
   const auto rows = std::span(graph->outputs).subspan(1 + states.size());
   Size most = in.has(0) ? maximum(one_size(in, 0), 0) : INT64_MAX;
   if (in.has(1) && one_integer(in, in.value(1), "the condition") == 0) most = 0;
-  // Without a condition to start from, the body's decides nothing.
+  // With only a trip count, the body's condition decides nothing.
+  const bool is_counted = in.has(0) && !in.has(1);
   const Value yes =
       HostArray{DType::boolean, in.has(1) ? to_extents(in.value(1).shape()) : Extents(), {1}};
   // From the states and the iteration's number, to the states, the rows and the condition.
@@ -153,7 +165,7 @@ Outputs loop_operator(Call& in) {
     std::rotate(operands.begin(), operands.end() - 1, operands.end());
     operands.insert(operands.begin() + 1, yes);
     List results = in.run(*graph, operands);
-    if (!in.has(1)) results[0] = yes;
+    if (is_counted) results[0] = yes;
     if (results[0].sequence() != nullptr || element_count(results[0].shape()) != 1)
       fail<ModelError>("the body's condition must be one bool");
     std::rotate(results.begin(), results.begin() + 1, results.end());
@@ -166,17 +178,21 @@ Outputs loop_operator(Call& in) {
 
   if (!most.known() || most.value() > kMostUnrolled) {
     if (std::optional<LoopBody> body = LoopBody::of(in, step, numbered(states, 0), states.size())) {
-      const std::optional<Size> trips = count_trips(in, *body, exprs_of(states), most);
+      const auto [trips, last] = foresee(in, *body, exprs_of(states), most);
       if (!trips) return run_in_stages(in, *body, states, most.value(), rows);
       if (provably_less(kMostElements / 64, *trips))
         fail<ModelError>("it runs more than {} times", kMostElements / 64);
       body->drop_output(body->outputs().size() - 1);
       Exprs operands = exprs_of(states);
       operands.push_back(arange(*trips));
-      return body->repeat(operands);
+      Exprs results = body->repeat(operands);
+      for (std::size_t k = 0; k < last.size(); ++k) {
+        if (last[k]) results[k] = constant(last[k]);
+      }
+      return results;
     }
   }
-  if (most.value() > kMostIterations && !in.has(1))
+  if (most.value() > kMostIterations && is_counted)
     fail<ModelError>("it runs more than {} times", kMostIterations);
   Unrolling loop(in, states, rows);
   for (Int i = 0; i < most.value(); ++i) {

@@ -17,8 +17,14 @@ namespace {
 Expr seen_keys(const Expr& mask, const Size& batch, const Size& keys) {
   if (mask.ndim() == 2) return expand_dims(greater(mask, 0), {1, 2});
   if (mask.ndim() == 3) return expand_dims(greater(mask, 0), {1});
-  return less(counting(keys, 3, 4),
-              expand_dims(expect_shape(mask, {batch}, "the mask"), {1, 2, 3}));
+  const Expr key = counting(keys, 3, 4);
+  const auto bound = [&](const Expr& x) {
+    return expand_dims(expect_shape(x, {batch}, "the mask"), {1, 2, 3});
+  };
+  if (mask.shape() != Shape{2 * batch}) return less(key, bound(mask));
+  const Exprs ends_and_starts = split(mask, 2);
+  return logical_and(less(key, bound(ends_and_starts[0])),
+                     greater_equal(key, bound(ends_and_starts[1])));
 }
 
 /// The operands are (batch, heads, length, depth), and the result has its heads joined.

@@ -28,6 +28,8 @@ std::vector<Activation> activations_of(Call& in, const std::vector<std::string>&
   if (directions == 2) names.insert(names.end(), defaults.begin(), defaults.end());
   const std::size_t count = names.size();
   names = in.find<std::vector<std::string>>("activations").value_or(names);
+  // The schema's default has those of both directions.
+  if (directions == 1 && names.size() == 2 * count) names.resize(count);
   if (names.size() != count) {
     fail<ModelError>("there are {} activations, but must be {}", names.size(), count);
   }

@@ -34,7 +34,6 @@ Complex with_length(const Complex& x, Int length) {
 }
 
 Complex forward(const Complex& x, bool is_onesided) {
-  if (is_onesided && x.imaginary) fail<ModelError>("a complex signal has no one-sided spectrum");
   const Int length = x.real.shape(-1).value();
   return fourier_transform(x, is_onesided ? length / 2 + 1 : length);
 }
