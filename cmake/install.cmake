@@ -13,6 +13,11 @@ if(SKBUILD)
 endif()
 
 install(DIRECTORY include/faltung TYPE INCLUDE)
+install(TARGETS faltung_c EXPORT faltung INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# Its paths start from its own folder, so the prefix can be moved.
+file(RELATIVE_PATH lib_to_include ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(cmake/faltung.pc.in faltung.pc @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/faltung.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 # The public headers need no other package, so the exported target is the whole configuration.
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/faltung)
 install(EXPORT faltung NAMESPACE faltung:: FILE faltungConfig.cmake DESTINATION ${package_dir})

@@ -16,11 +16,21 @@ add_custom_command(
 # The build folder holds a package that can be imported as it is.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/faltung)
 file(MAKE_DIRECTORY ${package})
-file(GLOB modules CONFIGURE_DEPENDS faltung/*.py faltung/py.typed)
+set(source_package ${CMAKE_CURRENT_SOURCE_DIR}/faltung)
+file(GLOB_RECURSE modules RELATIVE ${source_package} CONFIGURE_DEPENDS faltung/*.py
+     faltung/py.typed faltung/METADATA)
 foreach(module IN LISTS modules)
-  cmake_path(GET module FILENAME name)
-  file(CREATE_LINK ${module} ${package}/${name} SYMBOLIC)
+  cmake_path(GET module PARENT_PATH folder)
+  file(MAKE_DIRECTORY ${package}/${folder})
+  file(CREATE_LINK ${source_package}/${module} ${package}/${module} SYMBOLIC)
+  if(SKBUILD)
+    install(FILES faltung/${module} DESTINATION ./${folder})
+  endif()
 endforeach()
+# torch.compile finds its backends through these, which pip writes for an installed package.
+set(info ${package}-${PROJECT_VERSION}.dist-info)
+file(WRITE ${info}/METADATA "Metadata-Version: 2.1\nName: faltung\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${info}/entry_points.txt "[torch_dynamo_backends]\nfaltung = faltung.torch:backend\n")
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc
@@ -48,6 +58,5 @@ endforeach()
 # A wheel's install prefix is the package's own folder.
 if(SKBUILD)
   install(TARGETS _core DESTINATION .)
-  install(FILES ${modules} ${package}/_core.pyi ${package}/nn.pyi ${package}/optim.pyi
-          DESTINATION .)
+  install(FILES ${package}/_core.pyi ${package}/nn.pyi ${package}/optim.pyi DESTINATION .)
 endif()

@@ -31,6 +31,7 @@ ALLOWED = {
     "src/quantize/": [*CORE, "onnx/"],
     "src/group/": [*CORE, "modules/"],
     "src/devices/": [*CORE, "cpu/", "gpu/", "selftest/"],
+    "src/c/": [],
     "python/src/": ["graph/check.h", "graph/element_types.h", "runtime/float_mode.h"],
     "cli/": [],
     "examples/": [],

@@ -109,6 +109,10 @@ class Model {
   const std::vector<Value>& inputs() const;
   /// The outputs.
   const std::vector<Value>& outputs() const;
+  /// The inputs that have an initializer for a default.
+  const std::vector<Value>& optional_inputs() const;
+  /// What the file calls each axis of an input or an output. Empty for an axis without a name.
+  const std::vector<std::string>& axis_names(const std::string& name) const;
   /// ONNX's name for the type of an input or an output: "tensor(float)", "seq(tensor(int64))".
   std::string type_of(const std::string& name) const;
   /// The trainable parameters by name: weights, biases, norm scales and slopes, but not running
@@ -122,6 +126,8 @@ class Model {
   const std::map<std::string, Parameter>& statistics() const;
   /// The file's metadata.
   const std::map<std::string, std::string>& metadata() const;
+  /// The file's producer_name, domain, version, description, graph_name and graph_description.
+  const std::map<std::string, std::string>& properties() const;
   /// Whether it has a batch norm or a dropout for `training` to switch.
   bool has_training_mode() const;
   /// Whether it has a QuantizeLinear, a DequantizeLinear or an operator on quantised values.
@@ -142,6 +148,9 @@ class Model {
   bool takes_any_batch() const;
   /// The model with that axis declared free, sharing the parameters. A ModelError says why not.
   Model with_free_batch() const;
+
+  /// The model without its demand that sizes of one name be equal, which ONNX Runtime does not check.
+  Model with_unrelated_sizes() const;
 
   /// The final Gemm, MatMul or 1x1 Conv. A ModelError names what stands there instead.
   Head head() const;

@@ -79,6 +79,8 @@ struct Declaration {
   std::optional<Shape> shape;
   std::string other_type{};  ///< of what is no tensor, as the file encodes it
   bool is_sequence = false, is_optional = false;
+  /// As the file spells them, even those that `shape` takes for no name.
+  std::vector<std::string> axis_names{};
 };
 
 /// What a file says besides its nodes and values.
@@ -87,6 +89,8 @@ struct Header {
   std::string name;  ///< of the graph
   std::map<std::string, Int> opsets;
   std::map<std::string, std::string> metadata;
+  /// As Model::properties gives them. They are not saved.
+  std::map<std::string, std::string> properties{};
 };
 
 /// The domain, the name and the overload.

@@ -309,6 +309,23 @@ std::string Model::type_of(const std::string& name) const {
   fail("the model has no input or output named \"{}\"", name);
 }
 
+const std::vector<Model::Value>& Model::optional_inputs() const { return impl_->optional_inputs; }
+const std::map<std::string, std::string>& Model::properties() const { return impl_->header.properties; }
+
+const std::vector<std::string>& Model::axis_names(const std::string& name) const {
+  type_of(name);
+  return impl_->axis_names.at(name);
+}
+
+Model Model::with_unrelated_sizes() const {
+  Impl model = *impl_;
+  for (Value& input : model.inputs) {
+    if (!input.shape) continue;
+    for (Size& size : *input.shape) size = size.known() ? size : Size::unknown();
+  }
+  return Model(std::make_shared<const Impl>(std::move(model)));
+}
+
 std::map<std::string, Extents> Model::frozen() const {
   constexpr Int kLarge = 256;
   std::map<std::string, Extents> result;

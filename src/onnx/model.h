@@ -19,6 +19,7 @@ struct [[gnu::visibility("hidden")]] Model::Impl {
   std::vector<std::string> output_names;
   /// The inputs and outputs that are sequences or optionals, or have a NarrowType.
   std::map<std::string, onnx::Declaration> special;
+  std::map<std::string, std::vector<std::string>> axis_names;
   Random rng{0, "dropout"};
   std::optional<QuantizeReport> quantize_report;
 };

@@ -88,6 +88,9 @@ Model::Impl onnx::read_model(onnx::Graph graph, const std::string& file) {
 
   Model::Impl model;
   model.file = file;
+  for (const auto* values : {&graph.inputs, &graph.outputs}) {
+    for (const Declaration& value : *values) model.axis_names.emplace(value.name, value.axis_names);
+  }
   std::vector<onnx::Declaration> optional;
   for (const onnx::Declaration& input : graph.inputs) {
     if (graph.initializers.contains(input.name)) {

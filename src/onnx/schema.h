@@ -7,7 +7,8 @@ namespace faltung::onnx::schema {
 
 // clang-format off
 namespace model {
-enum : std::uint32_t { ir_version = 1, producer = 2, graph = 7, opset = 8, metadata = 14,
+enum : std::uint32_t { ir_version = 1, producer = 2, domain = 4, version = 5, description = 6,
+                       graph = 7, opset = 8, metadata = 14,
                        function = 25 };
 }
 namespace opset { enum : std::uint32_t { domain = 1, version = 2 }; }
@@ -17,8 +18,8 @@ enum : std::uint32_t { name = 1, input = 4, output = 5, node = 7, opset = 9, dom
                        default_attribute = 11, overload = 13 };
 }
 namespace graph {
-enum : std::uint32_t { node = 1, name = 2, initializer = 5, input = 11, output = 12,
-                       sparse_initializer = 15 };
+enum : std::uint32_t { node = 1, name = 2, initializer = 5, description = 10, input = 11,
+                       output = 12, sparse_initializer = 15 };
 }
 namespace node {
 enum : std::uint32_t { input = 1, output = 2, name = 3, op = 4, attribute = 5, domain = 7,

@@ -1,0 +1,20 @@
+"""python -m faltung.onnxruntime (SCRIPT | -m MODULE | -c CODE) [ARG...]
+
+Runs a Python program with faltung.onnxruntime as its onnxruntime. So are the programs that it starts.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
+    print(__doc__, end="")
+    sys.exit(0 if sys.argv[1:] else 2)
+
+folders = [str(Path(__file__).parent / "stand_in"), os.environ.get("PYTHONPATH")]
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+# The interpreter's own options come before its `-m faltung.onnxruntime`.
+options = sys.orig_argv[1 : -len(sys.argv)]
+if options[-1:] == ["-m"]:
+    options.pop()
+os.execv(sys.executable, [sys.executable, *options, *sys.argv[1:]])

@@ -1,0 +1,232 @@
+"""Compiles a graph of ATen operations for each new set of arguments' shapes, and calls it."""
+
+import operator
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.fx.node import map_arg
+
+import faltung as ft
+
+from ._aten import DTYPES, Unsupported
+from ._layers import RULES
+
+aten = torch.ops.aten
+MOST_PLANS = 16
+# PyTorch draws these, so that a seed gives what it gives without Faltung. They read no data.
+DRAWS = {aten.bernoulli.p, aten.rand.default, aten.rand_like.default, aten.randn.default, aten.randn_like.default}
+Order = tuple[int, ...]
+
+
+def hint(size: Any) -> Any:
+    """The value that a symbolic number had when it was traced."""
+    return size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
+
+
+def memory_order(x: Any) -> Order:
+    """The axes of a tensor, from that with the largest stride."""
+    if type(x) is torch.Tensor and x.is_contiguous():
+        return tuple(range(x.ndim))
+    strides = [hint(stride) or np.inf for stride in x.stride()]
+    return tuple(sorted(range(x.ndim), key=lambda axis: (-strides[axis], hint(x.shape[axis]) == 1)))
+
+
+def inverse(order: Order) -> Order:
+    return tuple(sorted(range(len(order)), key=order.__getitem__))
+
+
+def translate(node: Any, values: dict[Any, Any]) -> Any:
+    args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
+    traced = node.meta.get("val")
+    if node.target not in RULES:
+        return node.target(*args, **kwargs)
+
+    def typed(y: Any, like: Any) -> Any:
+        if isinstance(like, torch.Tensor) and y is not None:
+            return y.astype(DTYPES[like.dtype])
+        return [typed(*each) for each in zip(y, like, strict=True)] if isinstance(like, list | tuple) else y
+
+    return typed(RULES[node.target](node, *args, **kwargs), traced)
+
+
+def _stand_in(traced: Any) -> Any:
+    if isinstance(traced, list | tuple):
+        return [_stand_in(each) for each in traced]
+    if not isinstance(traced, torch.Tensor):
+        return hint(traced)
+    shape = [hint(size) for size in traced.shape]
+    if traced.device.type != "cpu" or traced.dtype not in DTYPES or None in shape:
+        raise Unsupported
+    return ft.input("", shape, DTYPES[traced.dtype])
+
+
+def is_supported(node: Any) -> bool:
+    """Whether the operation, with these arguments, translates to results of the traced shapes."""
+    if node.target is operator.getitem:
+        return is_supported(node.args[0])
+    if node.target in DRAWS:
+        return bool(node.meta["val"].device.type == "cpu" and node.meta["val"].dtype in DTYPES)
+    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int)
+    if node.target not in RULES:
+        return is_number and not isinstance(node.target, torch._ops.OpOverload)
+
+    def agree(ours: Any, traced: Any) -> bool:
+        if isinstance(traced, list):
+            return all(map(agree, ours, traced))
+        return ours is None or traced is None or getattr(ours, "shape", ()) == getattr(traced, "shape", ())
+
+    try:
+        operands = {each: _stand_in(each.meta["val"]) for each in node.all_input_nodes}
+        return agree(translate(node, operands), _stand_in(node.meta["val"]))
+    except (Unsupported, ft.Error):
+        return False
+
+
+class Weight:
+    """A parameter of an inference graph. Faltung packs it once, and again when it has changed."""
+
+    # Writing through `.data` leaves no trace in the version, so this many values are compared too.
+    SAMPLES = 32
+
+    def __init__(self, tensor: Any) -> None:
+        self.parameter = ft.parameter(tensor.detach().numpy(), dtype=DTYPES[tensor.dtype])
+        self.watch(tensor)
+
+    def watch(self, tensor: Any) -> None:
+        flat = tensor.detach().permute(memory_order(tensor)).reshape(-1).numpy()
+        # The view also keeps the address from being given to another tensor.
+        self.samples = flat[:: len(flat) // self.SAMPLES | 1]
+        self.seen = self.state(tensor)
+
+    def state(self, tensor: Any) -> tuple[int, int, bytes]:
+        version = 0 if tensor.is_inference() else tensor._version
+        return tensor.data_ptr(), version, self.samples.tobytes()
+
+    def refresh(self, tensor: Any) -> None:
+        if self.state(tensor) != self.seen:
+            self.parameter.value = tensor.detach().numpy()
+            self.watch(tensor)
+
+
+@dataclass
+class Plan:
+    function: ft.Function
+    # The arguments that are the function's, each with its order in memory.
+    operands: list[tuple[int, Order]] = field(default_factory=list)
+    draws: list[Callable[[], Any]] = field(default_factory=list)
+    # Each gives one result, from the arguments and the function's results.
+    results: list[Callable[[Sequence[Any], list[Any]], Any]] = field(default_factory=list)
+
+
+class Runner:
+    """`visible` is the number of results that are not just kept for the backward graph."""
+
+    def __init__(self, graph: Any, is_weight: list[bool], visible: int | None, options: dict[str, Any]) -> None:
+        self.graph, self.is_weight, self.visible, self.options = graph, is_weight, visible, options
+        self.weights: dict[int, Weight] = {}
+        self.lock = threading.Lock()
+        self.plan = lru_cache(MOST_PLANS)(self.build)
+
+    @staticmethod
+    def as_traced(x: Any, node: Any) -> Any:
+        """x with its axes in the order that PyTorch's own operations expect."""
+        if not isinstance(x, torch.Tensor):
+            return x
+        order = memory_order(node.meta["val"])
+        is_same = memory_order(x) == order or x.stride() == tuple(map(hint, node.meta["val"].stride()))
+        return x if is_same else x.permute(order).contiguous().permute(inverse(order))
+
+    def __call__(self, *arguments: Any) -> Any:
+        key = []
+        with self.lock:
+            for i, x in enumerate(arguments):
+                if not isinstance(x, torch.Tensor):
+                    key.append(x)
+                elif self.is_weight[i] and x.is_floating_point() and x.numel() > 0:
+                    if i not in self.weights or self.weights[i].parameter.shape != x.shape:
+                        self.weights[i] = Weight(x)
+                    self.weights[i].refresh(x)
+                    key.append(self.weights[i])
+                else:
+                    key.append((x.shape, memory_order(x.detach()), x.dtype))
+            plan = self.plan(torch.get_num_threads(), *key)
+        operands = [arguments[i].detach().permute(order) for i, order in plan.operands]
+        computed = plan.function(*operands, *(draw() for draw in plan.draws))
+        results = [result(arguments, computed) for result in plan.results]
+        return results if isinstance(self.graph.graph.output_node().args[0], list | tuple) else results[0]
+
+    def build(self, threads: int, *key: Any) -> Plan:
+        inputs: list[ft.Expr] = []
+        operands, draws = [], []
+
+        def declare(shape: Sequence[int], order: Order, dtype: Any) -> ft.Expr:
+            inputs.append(ft.input(f"x{len(inputs)}", [shape[i] for i in order], DTYPES[dtype]))
+            return ft.transpose(inputs[-1], inverse(order))
+
+        values: dict[Any, Any] = {}
+        positions = {node: i for i, node in enumerate(self.graph.graph.find_nodes(op="placeholder"))}
+        # Faltung keeps these channels-last.
+        images = set()
+        for node in self.graph.graph.nodes:
+            traced = node.meta.get("val")
+            if node in positions:
+                values[node] = given = key[positions[node]]
+                if isinstance(given, Weight):
+                    values[node] = given.parameter
+                elif isinstance(given, tuple) and node.users:
+                    values[node] = declare(*given)
+                    operands.append((positions[node], given[1]))
+            elif node.op == "get_attr":
+                values[node] = ft.constant(getattr(self.graph, node.target).numpy())
+            elif node.target in DRAWS:
+                first, *rest = map_arg(node.args, values.__getitem__)
+                order, shape = memory_order(traced), getattr(first, "shape", first)
+                if isinstance(first, ft.Expr):
+                    first = torch.empty_permuted(shape, order, dtype=traced.dtype)
+                draws.append(partial(_draw, partial(node.target, first, *rest, **node.kwargs), order))
+                values[node] = declare(shape, order, traced.dtype)
+            elif node.op == "call_function":
+                values[node] = translate(node, values)
+                moves = node.target in (aten.permute.default, aten.view.default)
+                if node.target is aten.convolution.default or (not moves and images & set(node.all_input_nodes)):
+                    images.add(node)
+
+        outputs: list[ft.Expr] = []
+        results: list[Callable[[Sequence[Any], list[Any]], Any]] = []
+        returned = self.graph.graph.output_node().args[0]
+        for i, node in enumerate(returned if isinstance(returned, list | tuple) else [returned]):
+            y = values.get(node, node)
+            if node in positions:
+                results.append(partial(_argument, positions[node]))
+            elif not isinstance(y, ft.Expr):
+                results.append(partial(_number, y))
+            else:
+                order = memory_order(node.meta["val"])
+                if self.visible is not None and i >= self.visible and node in images and y.ndim > 2:
+                    order = (0, *range(2, y.ndim), 1)
+                results.append(partial(_result, len(outputs), inverse(order)))
+                outputs.append(ft.transpose(y, order))
+        options: dict[str, Any] = {"threads": threads} | self.options
+        return Plan(ft.function(inputs, outputs, **options), operands, draws, results)
+
+
+def _draw(draw: Callable[[], Any], order: Order) -> Any:
+    return draw().permute(order)
+
+
+def _argument(i: int, arguments: Sequence[Any], _computed: list[Any]) -> Any:
+    return arguments[i]
+
+
+def _number(value: Any, _arguments: Sequence[Any], _computed: list[Any]) -> Any:
+    return value
+
+
+def _result(i: int, order: Order, _arguments: Sequence[Any], computed: list[Any]) -> Any:
+    # Autograd must not take it for a view, which it would not let anyone change in place.
+    return torch.from_numpy(computed[i].transpose(order))
