@@ -47,7 +47,7 @@ if(FALTUNG_PYTHON)
 endif()
 # What users get, without the tests and the examples.
 get_property(modules GLOBAL PROPERTY FALTUNG_MODULES)
-add_custom_target(product DEPENDS faltung_cli ${modules})
+add_custom_target(product DEPENDS faltung_cli faltung_c ${modules})
 if(FALTUNG_PYTHON)
   add_dependencies(product stubs nn_stubs optim_stubs)
 endif()

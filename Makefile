@@ -13,7 +13,8 @@
 # make odr-check  look for two types of one name, and for names that clash in pip's build
 # make sanitize   run the C++ tests under ASan with UBSan, then under TSan (TEST_ARGS picks some)
 # make fuzz       fuzz the file readers, ten minutes each (FUZZ_TARGETS=npy FUZZ_SECONDS=30)
-# make wheel      build a self-contained wheel in dist/
+# make wheel      build a self-contained wheel in dist/, for Debian's Python 3.11
+# make dist       build that, the wheel for 3.12 and later (NEW_PYTHON=python3.12), and the sdist
 # make install-test  install the wheel, and from source with pip, and use both; it needs root
 # make fresh-test run `make demo` and `make test` on the last commit in a minimal Debian 12 tree;
 #                 it needs root (FRESH_CACHES='ccache pocl' copies those in from ~/.cache)
@@ -30,6 +31,8 @@ VENV := .venv/bin
 JOBS ?= $(shell nproc)
 # Debian's, since it is the one that python3-dev matches.
 SYSTEM_PYTHON ?= /usr/bin/python3
+# Debian 12 has none that is new enough for the stable ABI.
+NEW_PYTHON ?= python3.12
 PEER_PYTHON ?= build/peers/bin/python
 TARGETS := all
 GRAPHS ?= 150
@@ -46,7 +49,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 export CCACHE_SLOPPINESS ?= pch_defines,time_macros
 
 .PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm test-x86 demo \
-  demo-photo lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel \
+  demo-photo lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel dist \
   install-test fresh-test peers peer-test bench clean
 .DELETE_ON_ERROR:
 
@@ -64,11 +67,11 @@ packages:
 
 setup: .venv/installed
 
-.venv/installed: requirements/dev.txt | packages
+.venv/installed: requirements/dev.txt requirements/wheel.txt | packages
 build/peers/installed: requirements/peers.txt | packages
 .venv/installed build/peers/installed:
 	$(SYSTEM_PYTHON) -m venv $(@D)
-	$(@D)/bin/python -m pip install --quiet --requirement $^
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
 
 test: build
@@ -176,13 +179,23 @@ fuzz: build
 	  build/fuzz/bin/fuzz_$$name build/fuzz/corpus/$$name -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=30 -artifact_prefix=build/fuzz/$$name-; done
 
-wheel install-test: export CMAKE_ARGS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DFALTUNG_WERROR=ON
-wheel install-test: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+wheel dist install-test: export CMAKE_ARGS := -DCMAKE_CXX_COMPILER_LAUNCHER=ccache -DFALTUNG_WERROR=ON
+wheel dist install-test: export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 
 wheel: setup
 	PATH="$(CURDIR)/$(VENV):$$PATH" python tools/make_wheel.py build/wheel dist
 
-install-test: wheel peers
+build/abi3/installed: requirements/wheel.txt
+	$(NEW_PYTHON) -c 'import sys; assert sys.version_info >= (3, 12), "NEW_PYTHON is too old"'
+	$(NEW_PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
+	@touch $@
+
+dist: build/abi3/installed wheel
+	PATH="$(CURDIR)/build/abi3/bin:$$PATH" python tools/make_wheel.py build/wheel-abi3 dist
+	$(VENV)/python -c 'from scikit_build_core.build import build_sdist; print(build_sdist("dist"))'
+
+install-test: dist peers
 	@tools/install-packages tests/install/packages.txt
 	PEER_PYTHON=$(PEER_PYTHON) $(VENV)/python -m pytest tests/install/packages $(PYTEST_ARGS)
 

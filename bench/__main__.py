@@ -6,6 +6,9 @@
   accuracy [NETWORK...]   the error that quantising adds, beside ONNX Runtime's quantiser and NNCF
   kinds [NETWORK...]      deployed networks' time by kind of step, over each kind's limit; no peer
   widths                  a text recogniser on 100 new widths, beside ONNX Runtime
+  stages [MODEL...]       two-stage detectors and a voice detector, beside ONNX Runtime
+  programs [PACKAGE...]   whole programs under `python -m faltung.onnxruntime`, beside ONNX Runtime
+  torch [NETWORK...]      torch.compile with this backend, beside eager PyTorch and Inductor
   attention               its time and memory at two lengths; no peer
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
   training [NETWORK...]   a step and its peak memory, beside PyTorch
@@ -45,6 +48,8 @@ BENCHMARKS = {
     "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
     "widths": ("sizes.new_widths", []),
     "stages": ("stages.run", ["stages.STREAMS"]),
+    "programs": ("programs.run", ["user_programs.PROGRAMS"]),
+    "torch": ("under_torch.run", ["networks.NETWORKS"]),
     "attention": ("sizes.long_attention", []),
     "inference": ("inference.run", ["networks.NETWORKS"]),
     "training": ("training.run", ["networks.NETWORKS"]),
@@ -75,7 +80,9 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
     parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
     parser.add_argument("--batch", type=int, default=1, help="for inference")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
-    parser.add_argument("--runs", type=int, default=3, help="for training, which gives the median")
+    parser.add_argument(
+        "--runs", type=int, default=3, help="for training and programs, which give the median"
+    )
     parser.add_argument("--pace", type=float, default=1, help="scales the length of a turn")
     parser.add_argument(
         "--without",

@@ -38,7 +38,9 @@ class Entry:
 
     def check(self, result: Array, expected: Array) -> None:
         self.error = relative_error(result, expected)
-        if not self.error <= (TOLERANCE if self.worker.library == FALTUNG else PEER_TOLERANCE):
+        if not self.error <= (
+            TOLERANCE if self.worker.library.title == FALTUNG.title else PEER_TOLERANCE
+        ):
             raise Failure(f"wrong by {self.error:.1e}")
 
     def try_out(self, first_call: float, seconds: float, budget: float) -> None:

@@ -100,6 +100,7 @@ NETWORKS = {
     "resnet50": Network("ResNet-50", torchvision.models.resnet50),
     "vgg16": Network("VGG-16", torchvision.models.vgg16),
     "mobilenet_v2": Network("MobileNetV2", torchvision.models.mobilenet_v2),
+    "mobilenet_v3": Network("MobileNetV3", torchvision.models.mobilenet_v3_large),
     "convnext_tiny": Network("ConvNeXt-T", torchvision.models.convnext_tiny),
     "unet2d": Network("U-Net 2-D", partial(unet, 2, 3, 32), (3, 256, 256), training_batch=1),
     "unet3d": Network("U-Net 3-D", partial(unet, 3, 1, 16), (1, 64, 64, 64), training_batch=1),

@@ -17,7 +17,7 @@ from .libraries import FALTUNG, ONNX_RUNTIME
 from .models import BUILD, cached
 from .report import Results, milliseconds, progress, table, times
 from .streams import Stream
-from .timing import Settings
+from .timing import Array, Settings
 from .worker import Guest, Worker
 
 TURN_SECONDS = 0.3
@@ -49,15 +49,20 @@ def detector(title: str, name: str) -> Stream:
     return Stream(title, path, [{"image": image} for image in images])
 
 
-def voice_detector() -> Stream:
-    """Chunks of 32 ms, of a gliding tone that comes and goes in noise."""
-    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
-    seconds = np.arange(200 * 576) / 16000
+def gliding_tone(samples: int) -> Array:
+    """It comes and goes in noise, at 16 kHz."""
+    seconds = np.arange(samples) / 16000
     pitch = np.cumsum(130 + 40 * np.sin(5 * seconds)) / 16000
     voice = (pitch % 1 - 0.5) * np.maximum(np.sin(4 * seconds), 0)
-    sound = voice + np.random.default_rng(0).normal(0, 0.01, len(voice))
+    sound: Array = voice + np.random.default_rng(0).normal(0, 0.01, samples)
+    return sound.astype(np.float32)
+
+
+def voice_detector() -> Stream:
+    """In chunks of 32 ms."""
+    path = distribution("silero-vad").locate_file("silero_vad/data/silero_vad.onnx")
     start = {"state": np.zeros((2, 1, 128), np.float32), "sr": np.array(16000)}
-    feeds = [start | {"input": chunk} for chunk in sound.astype(np.float32).reshape(-1, 1, 576)]
+    feeds = [start | {"input": chunk} for chunk in gliding_tone(200 * 576).reshape(-1, 1, 576)]
     return Stream("Silero's voice detector", Path(str(path)), feeds, {"state": 1})
 
 

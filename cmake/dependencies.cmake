@@ -35,7 +35,7 @@ if(NOT FALTUNG_KERNEL_TESTS_ONLY)
   find_library(UTF8PROC utf8proc)
 endif()
 if(FALTUNG_PYTHON)
-  need_package(python3-dev Python 3.10 COMPONENTS Interpreter Development.Module)
+  need_package(python3-dev Python 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 endif()
 
 if(missing)

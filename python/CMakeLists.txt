@@ -33,8 +33,8 @@ file(WRITE ${info}/METADATA "Metadata-Version: 2.1\nName: faltung\nVersion: ${PR
 file(WRITE ${info}/entry_points.txt "[torch_dynamo_backends]\nfaltung = faltung.torch:backend\n")
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cc)
-nanobind_add_module(_core NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources} docstrings.inc
-                    elementwise.inc)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN faltung ${sources}
+                    docstrings.inc elementwise.inc)
 target_include_directories(_core PRIVATE ${CMAKE_CURRENT_BINARY_DIR} ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(_core PRIVATE faltung fmt::fmt)
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package} UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
@@ -45,7 +45,11 @@ faltung_limit_exports(_core)
 # C++ runtime, which is too old for a PyTorch that is imported later.
 target_link_options(_core PRIVATE LINKER:--disable-new-dtags)
 # Our warnings are not nanobind's to answer.
-target_compile_options(nanobind-static PRIVATE -w)
+foreach(library IN ITEMS nanobind-static nanobind-static-abi3)
+  if(TARGET ${library})
+    target_compile_options(${library} PRIVATE -w)
+  endif()
+endforeach()
 
 nanobind_add_stub(stubs MODULE faltung._core OUTPUT ${package}/_core.pyi
                   PYTHON_PATH ${CMAKE_CURRENT_BINARY_DIR} PATTERN_FILE ${CMAKE_CURRENT_SOURCE_DIR}/stubs.pattern

@@ -85,9 +85,7 @@ function(faltung_module name)
   install(TARGETS faltung_${name} DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
 
-if(NOT SKBUILD)
-  add_subdirectory(c)
-endif()
+add_subdirectory(c)
 add_subdirectory(gpu/opencl)
 add_subdirectory(gpu/cuda)
 

@@ -26,6 +26,7 @@ PYTORCH = Library(
         for layout in (", channels-last", "")
     ),
 )
+UNDER_TORCH = FALTUNG._replace(module="pytorch")
 OPENVINO = Library("OpenVINO", "openvino", "openvino", ("latency",))
 PEERS = (
     ONNX_RUNTIME,

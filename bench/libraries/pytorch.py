@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch._inductor.config
 
 from ..convolutions import OPERANDS, Layer, Pass
 from ..models import MOMENTUM, RATE, Model
@@ -52,6 +53,23 @@ def inference(model: Model, threads: int, mode: str) -> Run:
     return run
 
 
+def compiled_inference(model: Model, threads: int, mode: str) -> Run:
+    """The mode starts with the backend's name. The first call compiles."""
+    torch.set_num_threads(threads)
+    x = tensor(model.input(), mode)
+    module = restore(model).to(memory_format=layout(mode, x.ndim))
+    # Dynamo reads this setting too, so an option of torch.compile would come too late.
+    torch._inductor.config.freezing = "inductor" in mode
+    compiled = torch.compile(module, backend=mode.split(",")[0])
+
+    def run() -> Array:
+        with torch.no_grad():
+            result: Array = compiled(x).numpy()
+        return result
+
+    return run
+
+
 def keep_heap() -> None:
     """glibc gives large blocks back to the system, and the next step faults their pages in anew."""
     trim_threshold, most_mappings = -1, -4
@@ -67,6 +85,8 @@ def training(model: Model, threads: int, mode: str) -> Run:
     module = without_dropout(restore(model)).to(memory_format=layout(mode, images.ndim))
     optimizer = torch.optim.SGD(module.parameters(), RATE, momentum=MOMENTUM)
     forward = torch.compile(module) if "compile" in mode else module
+    if mode == "faltung":
+        forward = torch.compile(module, backend="faltung")
 
     def step() -> Array:
         optimizer.zero_grad()

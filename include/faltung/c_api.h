@@ -46,8 +46,10 @@ faltung_status faltung_load_bytes(const void* bytes, size_t size, faltung_model*
 /* NULL is allowed. Functions that were compiled from the model stay valid. */
 void faltung_free_model(faltung_model* model);
 
-faltung_status faltung_inputs(const faltung_model* model, const faltung_value** values, size_t* count);
-faltung_status faltung_outputs(const faltung_model* model, const faltung_value** values, size_t* count);
+faltung_status faltung_inputs(const faltung_model* model, const faltung_value** values,
+                              size_t* count);
+faltung_status faltung_outputs(const faltung_model* model, const faltung_value** values,
+                               size_t* count);
 
 /* NULL for `device` means "cpu", and for `math` "default". 0 threads means all that there are. */
 faltung_status faltung_compile(const faltung_model* model, const char* device, int threads,

@@ -149,7 +149,8 @@ class Model {
   /// The model with that axis declared free, sharing the parameters. A ModelError says why not.
   Model with_free_batch() const;
 
-  /// The model without its demand that sizes of one name be equal, which ONNX Runtime does not check.
+  /// The model without its demand that sizes of one name be equal, which ONNX Runtime does not
+  /// check.
   Model with_unrelated_sizes() const;
 
   /// The final Gemm, MatMul or 1x1 Conv. A ModelError names what stands there instead.

@@ -3,6 +3,7 @@
 
 #include "adaptive.h"
 #include "bind.h"
+#include "one_of.h"
 
 namespace faltung::python {
 
@@ -64,10 +65,10 @@ void bind_movement(nb::module_& m) {
       "x"_a, "indices_or_sections"_a, "axis"_a = 0);
   def(
       m, "pad",
-      [](const Expr& x, nb::handle widths, const std::string& name, const Operand& values) {
-        const auto mode =
-            parse_enum<PadMode>("mode", name, {"constant", "edge", "reflect", "wrap"});
-        return pad(x, pad_widths(widths), {.mode = mode, .constant_values = values});
+      [](const Expr& x, nb::handle widths, const OneOf<"constant", "edge", "reflect", "wrap">& mode,
+         const Operand& values) {
+        return pad(x, pad_widths(widths),
+                   {.mode = mode.as<PadMode>("mode"), .constant_values = values});
       },
       "x"_a, "pad_width"_a, "mode"_a = "constant", nb::kw_only(), "constant_values"_a = 0);
   def(m, "take", &take, "x"_a, "indices"_a, "axis"_a = nb::none());
@@ -75,10 +76,8 @@ void bind_movement(nb::module_& m) {
   def(
       m, "put_along_axis",
       [](const Expr& x, const Expr& indices, const Operand& values, int axis,
-         const std::string& name) {
-        const auto mode =
-            parse_enum<PutMode>("mode", name, {"replace", "add", "multiply", "minimum", "maximum"});
-        return put_along_axis(x, indices, values, axis, {mode});
+         const OneOf<"replace", "add", "multiply", "minimum", "maximum">& mode) {
+        return put_along_axis(x, indices, values, axis, {mode.as<PutMode>("mode")});
       },
       "x"_a, "indices"_a, "values"_a, "axis"_a, nb::kw_only(), "mode"_a = "replace");
   def(

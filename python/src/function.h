@@ -34,7 +34,7 @@ void def_compile(Scope& scope, const char* name, Compile compile, const Extra&..
   scope.def(
       name,
       [compile](const Operands&... operands, const std::optional<Updates>& updates,
-                const std::string& device, std::optional<int> threads, const std::string& math,
+                const std::string& device, std::optional<int> threads, const MathName& math,
                 bool keep_on_device) {
         return compile(operands..., FunctionOptions{updates.value_or(Updates()), device, threads,
                                                     parse_math(math), keep_on_device});

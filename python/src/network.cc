@@ -24,7 +24,7 @@ void def_conv(nb::module_& m, const char* name, F f, const Names&... names) {
   def(
       m, name,
       [f](const Operands&... operands, const PerAxis& stride, const Padding& padding,
-          const PerAxis& dilation, std::int64_t groups, bool flip, const std::string& algorithm) {
+          const PerAxis& dilation, std::int64_t groups, bool flip, const AlgorithmName& algorithm) {
         const ConvOptions options{stride, padding, dilation,
                                   groups, flip,    parse_algorithm(algorithm)};
         return call_adapted(f, operands..., options);
@@ -67,8 +67,8 @@ void bind_prob_max_pool(nb::module_& m) {
   const auto rng = "rng"_a = nb::none();
   def(
       m, "prob_max_pool",
-      [](const Expr& z, const PerAxis& window, const Optional& top_down, const std::string& layout,
-         const std::optional<Random>& rng) {
+      [](const Expr& z, const PerAxis& window, const Optional& top_down,
+         const OneOf<"bc01", "b01c", "c01b">& layout, const std::optional<Random>& rng) {
         return prob_max_pool(z, window, top_down, {layout, rng});
       },
       "z"_a, "window"_a, top_down, nb::kw_only(), "layout"_a = "bc01", rng);
@@ -114,39 +114,33 @@ void bind_norms(nb::module_& m) {
       "x"_a, "groups"_a, scale, bias, nb::kw_only(), epsilon);
 }
 
-Interpolation parse_interpolation(const std::string& name) {
-  return parse_enum<Interpolation>("mode", name, {"nearest", "linear", "cubic"});
-}
+using InterpolationName = OneOf<"nearest", "linear", "cubic">;
 
 void bind_resampling(nb::module_& m) {
   def(
       m, "resize",
       [](const Expr& x, const std::optional<Shape>& size,
-         const std::optional<std::vector<double>>& scale, const std::string& mode,
-         const std::string& coordinates, const std::string& rounding, double cubic_a,
-         bool antialias) {
-        return resize(
-            x, {.size = size.value_or(Shape()),
-                .scale = scale.value_or(std::vector<double>()),
-                .mode = parse_interpolation(mode),
-                .coordinates = parse_enum<Coordinates>(
-                    "coordinates", coordinates, {"half_pixel", "asymmetric", "align_corners"}),
-                .rounding = parse_enum<Rounding>(
-                    "rounding", rounding,
-                    {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"}),
-                .cubic_a = cubic_a,
-                .antialias = antialias});
+         const std::optional<std::vector<double>>& scale, const InterpolationName& mode,
+         const OneOf<"half_pixel", "asymmetric", "align_corners">& coordinates,
+         const OneOf<"round_prefer_floor", "round_prefer_ceil", "floor", "ceil">& rounding,
+         double cubic_a, bool antialias) {
+        return resize(x, {.size = size.value_or(Shape()),
+                          .scale = scale.value_or(std::vector<double>()),
+                          .mode = mode.as<Interpolation>("mode"),
+                          .coordinates = coordinates.as<Coordinates>("coordinates"),
+                          .rounding = rounding.as<Rounding>("rounding"),
+                          .cubic_a = cubic_a,
+                          .antialias = antialias});
       },
       "x"_a, "size"_a = nb::none(), nb::kw_only(), "scale"_a = nb::none(), "mode"_a = "nearest",
       "coordinates"_a = "half_pixel", "rounding"_a = "round_prefer_ceil",
       "cubic_a"_a = ResizeOptions().cubic_a, "antialias"_a = false);
   def(
       m, "grid_sample",
-      [](const Expr& x, const Expr& grid, const std::string& mode, const std::string& padding_mode,
-         bool align_corners) {
-        const auto padding = parse_enum<GridPadding>("padding_mode", padding_mode,
-                                                     {"zeros", "border", "reflection"});
-        return grid_sample(x, grid, {parse_interpolation(mode), padding, align_corners});
+      [](const Expr& x, const Expr& grid, const InterpolationName& mode,
+         const OneOf<"zeros", "border", "reflection">& padding_mode, bool align_corners) {
+        const auto padding = padding_mode.as<GridPadding>("padding_mode");
+        return grid_sample(x, grid, {mode.as<Interpolation>("mode"), padding, align_corners});
       },
       "x"_a, "grid"_a, nb::kw_only(), "mode"_a = "linear", "padding_mode"_a = "zeros",
       "align_corners"_a = false);

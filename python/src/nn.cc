@@ -19,11 +19,8 @@ namespace {
 using MaybeRandom = std::optional<Random>;
 using Int = std::int64_t;
 
-nn::Init parse_init(const std::string& name) {
-  return parse_enum<nn::Init>(
-      "init", name,
-      {"default", "kaiming_normal", "kaiming_uniform", "xavier_normal", "xavier_uniform", "zeros"});
-}
+using InitName = OneOf<"default", "kaiming_normal", "kaiming_uniform", "xavier_normal",
+                       "xavier_uniform", "zeros">;
 
 Expr layer_output(const nb::object& y) {
   if (!nb::isinstance<ExprObject>(y)) refuse(y, "a layer's function to return an expression");
@@ -95,7 +92,7 @@ void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
       "__init__",
       [](T* self, Int in_channels, Int out_channels, const PerAxis& kernel, int rank,
          const PerAxis& stride, const Padding& padding, const PerAxis& dilation, Int groups,
-         bool flip, const std::string& algorithm, bool bias, const std::string& init,
+         bool flip, const AlgorithmName& algorithm, bool bias, const InitName& init,
          const MaybeRandom& rng, const std::string& name, const Own&... own) {
         nn::ConvLayerOptions options{.rank = rank,
                                      .stride = stride,
@@ -105,7 +102,7 @@ void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
                                      .flip = flip,
                                      .algorithm = parse_algorithm(algorithm),
                                      .bias = bias,
-                                     .init = parse_init(init),
+                                     .init = init.as<nn::Init>("init"),
                                      .rng = rng,
                                      .name = name};
         ((options.output_padding = own), ...);
@@ -151,9 +148,10 @@ void bind_nn(nb::module_ m) {
   weighted_class<nn::Linear>(m, "Linear")
       .def(
           "__init__",
-          [](nn::Linear* self, Int in_features, Int out_features, bool bias,
-             const std::string& init, const MaybeRandom& rng, const std::string& name) {
-            new (self) nn::Linear(in_features, out_features, {bias, parse_init(init), rng, name});
+          [](nn::Linear* self, Int in_features, Int out_features, bool bias, const InitName& init,
+             const MaybeRandom& rng, const std::string& name) {
+            new (self)
+                nn::Linear(in_features, out_features, {bias, init.as<nn::Init>("init"), rng, name});
           },
           "in_features"_a, "out_features"_a, nb::kw_only(), "bias"_a = true, "init"_a = "default",
           rng, name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "convert.h"
+#include "one_of.h"
 
 namespace faltung::python {
 

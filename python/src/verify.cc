@@ -64,7 +64,7 @@ void bind_selftest(nb::module_& m) {
       .def("__repr__", [](const Selftest& self) { return to_string(self); });
   def(
       m, "selftest",
-      [](const std::string& device, std::optional<int> threads, const std::string& math,
+      [](const std::string& device, std::optional<int> threads, const MathName& math,
          const std::string& only) {
         return unlocked([&] { return selftest({device, threads, parse_math(math), only}); });
       },

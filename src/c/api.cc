@@ -31,7 +31,8 @@ class Values {
       ft::Extents& sizes = shapes_.emplace_back();
       for (const ft::Size& size : each.shape.value_or(ft::Shape()))
         sizes.push_back(size.known() ? size.value() : -1);
-      values_.push_back({each.name.c_str(), managed(ft::Tensor::zeros(each.dtype, {}))->dl_tensor.dtype,
+      values_.push_back({each.name.c_str(),
+                         managed(ft::Tensor::zeros(each.dtype, {}))->dl_tensor.dtype,
                          each.shape ? static_cast<int>(sizes.size()) : -1, sizes.data()});
     }
   }
@@ -90,9 +91,11 @@ struct faltung_function {
   ft::Function function;
   std::size_t output_count;
 
-  std::vector<ft::Tensor> call(std::span<const DLTensor> inputs, std::size_t wanted, std::deque<DLManagedTensor>& holders) const {
+  std::vector<ft::Tensor> call(std::span<const DLTensor> inputs, std::size_t wanted,
+                               std::deque<DLManagedTensor>& holders) const {
     if (wanted != output_count) {
-      throw ft::Error("the model has " + std::to_string(output_count) + " outputs, not " + std::to_string(wanted));
+      throw ft::Error("the model has " + std::to_string(output_count) + " outputs, not " +
+                      std::to_string(wanted));
     }
     ft::Function::Arguments arguments;
     for (const DLTensor& x : inputs) arguments.push_back(borrowed(holders.emplace_back(), x));
@@ -128,17 +131,20 @@ faltung_status faltung_load(const char* path, faltung_model** model) {
 faltung_status faltung_load_bytes(const void* bytes, size_t size, faltung_model** model) {
   return guarded([&] {
     given(model, "model") = nullptr;
-    *model = new faltung_model{ft::load_bytes({&given(static_cast<const char*>(bytes), "bytes"), size})};
+    *model =
+        new faltung_model{ft::load_bytes({&given(static_cast<const char*>(bytes), "bytes"), size})};
   });
 }
 
 void faltung_free_model(faltung_model* model) { delete model; }
 
-faltung_status faltung_inputs(const faltung_model* model, const faltung_value** values, size_t* count) {
+faltung_status faltung_inputs(const faltung_model* model, const faltung_value** values,
+                              size_t* count) {
   return list_values(model, &faltung_model::inputs, values, count);
 }
 
-faltung_status faltung_outputs(const faltung_model* model, const faltung_value** values, size_t* count) {
+faltung_status faltung_outputs(const faltung_model* model, const faltung_value** values,
+                               size_t* count) {
   return list_values(model, &faltung_model::outputs, values, count);
 }
 
@@ -161,15 +167,19 @@ faltung_status faltung_run(const faltung_function* function, const DLTensor* inp
                            size_t input_count, const DLTensor* outputs, size_t output_count) {
   return guarded([&] {
     std::deque<DLManagedTensor> holders;
-    const std::vector<ft::Tensor> results = given(function, "function").call(given(inputs, input_count, "inputs"), output_count, holders);
+    const std::vector<ft::Tensor> results =
+        given(function, "function")
+            .call(given(inputs, input_count, "inputs"), output_count, holders);
     std::vector<ft::Tensor> targets;
     for (const DLTensor& buffer : given(outputs, output_count, "outputs")) {
       const ft::Tensor& result = results[targets.size()];
       const std::string name = "output " + std::to_string(targets.size());
       const ft::Tensor& target = targets.emplace_back(borrowed(holders.emplace_back(), buffer));
       if (target.dtype() != result.dtype() || target.shape() != result.shape())
-        throw ft::ShapeError(name + " is " + to_string(result) + ", but its buffer is " + to_string(target));
-      if (target.size() > 0 && target.data() != static_cast<const char*>(buffer.data) + buffer.byte_offset)
+        throw ft::ShapeError(name + " is " + to_string(result) + ", but its buffer is " +
+                             to_string(target));
+      if (target.size() > 0 &&
+          target.data() != static_cast<const char*>(buffer.data) + buffer.byte_offset)
         throw ft::Error(name + " needs a buffer that is compact and aligned");
     }
     for (std::size_t i = 0; i < targets.size(); ++i)
@@ -184,7 +194,9 @@ faltung_status faltung_run_allocating(const faltung_function* function, const DL
     std::ranges::fill(given(outputs, output_count, "outputs"), nullptr);
     std::deque<DLManagedTensor> holders;
     std::vector<Managed> results;
-    for (const ft::Tensor& y : given(function, "function").call(given(inputs, input_count, "inputs"), output_count, holders))
+    for (const ft::Tensor& y :
+         given(function, "function")
+             .call(given(inputs, input_count, "inputs"), output_count, holders))
       results.push_back(managed(y));
     for (std::size_t i = 0; i < output_count; ++i) outputs[i] = results[i].release();
   });

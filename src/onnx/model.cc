@@ -310,7 +310,9 @@ std::string Model::type_of(const std::string& name) const {
 }
 
 const std::vector<Model::Value>& Model::optional_inputs() const { return impl_->optional_inputs; }
-const std::map<std::string, std::string>& Model::properties() const { return impl_->header.properties; }
+const std::map<std::string, std::string>& Model::properties() const {
+  return impl_->header.properties;
+}
 
 const std::vector<std::string>& Model::axis_names(const std::string& name) const {
   type_of(name);

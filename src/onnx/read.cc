@@ -105,12 +105,13 @@ class Reader : public std::enable_shared_from_this<Reader> {
     result.header.ir_version = model.integer(field::ir_version).value_or(0);
     result.header.opsets = opsets(model.messages(field::opset));
     result.header.metadata = entries(model.messages(field::metadata));
-    result.header.properties = {{"producer_name", model.string(field::producer)},
-                                {"domain", model.string(field::domain)},
-                                {"version", std::to_string(model.integer(field::version).value_or(INT64_MAX))},
-                                {"description", model.string(field::description)},
-                                {"graph_name", result.header.name},
-                                {"graph_description", graphs[0].string(schema::graph::description)}};
+    result.header.properties = {
+        {"producer_name", model.string(field::producer)},
+        {"domain", model.string(field::domain)},
+        {"version", std::to_string(model.integer(field::version).value_or(INT64_MAX))},
+        {"description", model.string(field::description)},
+        {"graph_name", result.header.name},
+        {"graph_description", graphs[0].string(schema::graph::description)}};
     for (const Message& each : model.messages(field::function)) {
       result.functions.push_back(function(each));
     }
@@ -278,7 +279,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
       result.shape.emplace();
       for (const Message& axis : counted(*shape).messages(schema::shape::axis)) {
         result.shape->push_back(declared_size(axis));
- result.axis_names.push_back(axis.string(schema::axis::name));
+        result.axis_names.push_back(axis.string(schema::axis::name));
       }
     }
     return result;

@@ -54,7 +54,9 @@ class DLTensor(ctypes.Structure):
 def described(x):
     sizes = c_int64 * x.ndim
     strides = sizes(*(stride // 4 for stride in x.strides))
-    return byref(DLTensor(x.ctypes.data, (1, 0), x.ndim, (2, 32, 1, 0), sizes(*x.shape), strides, 0))
+    return byref(
+        DLTensor(x.ctypes.data, (1, 0), x.ndim, (2, 32, 1, 0), sizes(*x.shape), strides, 0)
+    )
 
 
 @pytest.fixture
@@ -71,7 +73,9 @@ def test_it_runs_on_the_callers_buffers(library, saved, rng):
     library.faltung_free_model(model)
 
     def run(x, y, outputs=1):
-        return library.faltung_run(function, described(x), c_size_t(1), described(y), c_size_t(outputs))
+        return library.faltung_run(
+            function, described(x), c_size_t(1), described(y), c_size_t(outputs)
+        )
 
     x, y = rng.standard_normal((3, 5), np.float32).T, np.zeros((5, 4), np.float32)
     assert run(x, y) == 0

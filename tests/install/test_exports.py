@@ -33,6 +33,11 @@ def test_the_library_exports_only_what_the_headers_declare():
     assert [name for name in names if not is_public(name)] == []
 
 
+def test_the_c_library_exports_its_header():
+    declared = re.findall(r"(faltung_\w+)\(", (ROOT / "include/faltung/c_api.h").read_text())
+    assert {name for name in exports(BIN / "libfaltung-c.so") if "::" not in name} == set(declared)
+
+
 def test_a_module_exports_one_function():
     for path in [*BIN.glob("libfaltung_*.so"), ft._core.__file__]:
         (entry,) = (name for name in exports(path) if not name.startswith("faltung::"))

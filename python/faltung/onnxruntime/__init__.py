@@ -2,7 +2,7 @@
 
 from ._session import CUDA, InferenceSession, get_available_providers
 from ._values import IOBinding, OrtValue
-from .capi import _pybind_state
+from .capi import _pybind_state, onnxruntime_inference_collection  # noqa: F401
 from .capi.onnxruntime_pybind11_state import (
     ExecutionMode,
     ExecutionOrder,
@@ -13,7 +13,26 @@ from .capi.onnxruntime_pybind11_state import (
     SessionOptions,
 )
 
-__all__ = ["ExecutionMode", "ExecutionOrder", "GraphOptimizationLevel", "IOBinding", "InferenceSession", "ModelMetadata", "NodeArg", "OrtValue", "RunOptions", "SessionOptions", "_pybind_state", "disable_telemetry_events", "enable_telemetry_events", "get_all_providers", "get_available_providers", "get_device", "preload_dlls", "set_default_logger_severity", "set_default_logger_verbosity"]
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "disable_telemetry_events",
+    "enable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "preload_dlls",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
 
 # The version of ONNX Runtime whose API this is. Programs compare it.
 __version__ = "1.32.0"

@@ -10,6 +10,8 @@ from pathlib import Path
 if len(sys.argv) < 2 or sys.argv[1] in ("-h", "--help"):
     print(__doc__, end="")
     sys.exit(0 if sys.argv[1:] else 2)
+if sys.flags.ignore_environment:
+    sys.exit("faltung.onnxruntime works through PYTHONPATH, which -E and -I turn off")
 
 folders = [str(Path(__file__).parent / "stand_in"), os.environ.get("PYTHONPATH")]
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))

@@ -54,7 +54,9 @@ class InferenceSession:
         self._model_bytes = path_or_bytes if is_bytes else None
         self._sess_options = options = sess_options or ort.SessionOptions()
         if options.enable_profiling:
-            raise ort.NotImplemented("Faltung writes no such profile; use `faltung bench --profile`")
+            raise ort.NotImplemented(
+                "Faltung writes no such profile; use `faltung bench --profile`"
+            )
         for name, value in options.initializers.items():
             if name not in self._model.parameters:
                 raise ort.InvalidArgument(f"add_initializer: the model has no weight named {name}")
@@ -77,11 +79,17 @@ class InferenceSession:
         fixed = self._sess_options.free_dimensions
         shape: list[int | str | None] = [
             size if isinstance(size, int) else fixed.get(name, name or None)
-            for size, name in zip(value.shape or (), self._model.axis_names(value.name), strict=True)
+            for size, name in zip(
+                value.shape or (), self._model.axis_names(value.name), strict=True
+            )
         ]
         return ort.NodeArg(value.name, self._model.type_of(value.name), shape)
 
-    def set_providers(self, providers: Sequence[Provider] | None = None, provider_options: Sequence[Mapping[str, Any]] | None = None) -> None:
+    def set_providers(
+        self,
+        providers: Sequence[Provider] | None = None,
+        provider_options: Sequence[Mapping[str, Any]] | None = None,
+    ) -> None:
         """The first of them that this machine has runs the model. The CPU always comes last."""
         if isinstance(providers, str):
             raise ValueError("'providers' should be a sequence.")
@@ -100,6 +108,7 @@ class InferenceSession:
         first, settings = next(iter(chosen.items()))
         options = self._sess_options
         as_written = options.graph_optimization_level == ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        as_written |= options.entries.get("session.disable_quant_qdq") == "1"
         try:
             self._function = self._model.compile(
                 device="cpu" if first == CPU else f"cuda:{settings.get('device_id', 0)}",
@@ -124,22 +133,43 @@ class InferenceSession:
         if isinstance(value, list):
             value = np.array(value, dtype)
         if not isinstance(value, np.ndarray | np.generic):
-            raise RuntimeError(f"Input must be a list of dictionaries or a single numpy array for input '{name}'.")
+            raise RuntimeError(
+                f"Input must be a list of dictionaries or a single numpy array for input '{name}'."
+            )
         if value.dtype != dtype:
-            raise ort.InvalidArgument(f"Unexpected input data type. Actual: ({type_name(value.dtype)}) , " f"expected: ({declared.type})")
+            raise ort.InvalidArgument(
+                f"Unexpected input data type. Actual: ({type_name(value.dtype)}) , "
+                f"expected: ({declared.type})"
+            )
         if has_rank and not declared.shape and value.size == 1:
             return value.reshape(())
         if has_rank and value.ndim != len(declared.shape):
-            raise ort.InvalidArgument(f"Invalid rank for input: {name} Got: {value.ndim} Expected: {len(declared.shape)}")
+            raise ort.InvalidArgument(
+                f"Invalid rank for input: {name} Got: {value.ndim} Expected: {len(declared.shape)}"
+            )
         for axis, (size, wanted) in enumerate(zip(value.shape, declared.shape, strict=False)):
             if isinstance(wanted, int) and size != wanted:
-                raise ort.InvalidArgument(f"Got invalid dimensions for input: {name} for the following indices\n" f" index: {axis} Got: {size} Expected: {wanted}")
+                raise ort.InvalidArgument(
+                    f"Got invalid dimensions for input: {name} for the following indices\n"
+                    f" index: {axis} Got: {size} Expected: {wanted}"
+                )
         return value
 
-    def run(self, output_names: Sequence[str] | None, input_feed: Feed, run_options: ort.RunOptions | None = None) -> list[Any]:
-        missing = [x.name for x in self._inputs_meta if x.name not in input_feed and not x.type.startswith("optional")]
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        run_options: ort.RunOptions | None = None,
+    ) -> list[Any]:
+        missing = [
+            x.name
+            for x in self._inputs_meta
+            if x.name not in input_feed and not x.type.startswith("optional")
+        ]
         if missing:
-            raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(input_feed)}).")
+            raise ValueError(
+                f"Required inputs ({missing}) are missing from input feed ({list(input_feed)})."
+            )
         for name in output_names or ():
             if name not in self._positions:
                 raise ort.InvalidArgument(f"Invalid output name:{name}")
@@ -149,28 +179,46 @@ class InferenceSession:
         try:
             results: list[Any] = self._function(**arguments)
         except ft.Error as error:
-            raise (ort.InvalidArgument if "out of range" in str(error) else ort.Fail)(error) from None
-        return [results[self._positions[name]] for name in output_names] if output_names else results
+            raise (ort.InvalidArgument if "out of range" in str(error) else ort.Fail)(
+                error
+            ) from None
+        return (
+            [results[self._positions[name]] for name in output_names] if output_names else results
+        )
 
-    def run_async(self, output_names: Sequence[str] | None, input_feed: Feed, callback: Callable[[list[Any], Any, str], None], user_data: Any, run_options: ort.RunOptions | None = None) -> None:
+    def run_async(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Feed,
+        callback: Callable[[list[Any], Any, str], None],
+        user_data: Any,
+        run_options: ort.RunOptions | None = None,
+    ) -> None:
         def work() -> None:
             try:
                 results = InferenceSession.run(self, output_names, input_feed, run_options)
-            except (ort.Fail, ValueError, RuntimeError) as error:
+            except (ort.Fail, ort.InvalidArgument, ValueError, RuntimeError) as error:
                 callback([], user_data, str(error))
             else:
                 callback(results, user_data, "")
 
         threading.Thread(target=work).start()
 
-    def run_with_ort_values(self, output_names: Sequence[str] | None, input_dict_ort_values: Feed, run_options: ort.RunOptions | None = None) -> list[OrtValue]:
+    def run_with_ort_values(
+        self,
+        output_names: Sequence[str] | None,
+        input_dict_ort_values: Feed,
+        run_options: ort.RunOptions | None = None,
+    ) -> list[OrtValue]:
         results = InferenceSession.run(self, output_names, input_dict_ort_values, run_options)
         return list(map(OrtValue, results))
 
     def io_binding(self) -> IOBinding:
         return IOBinding(self)
 
-    def run_with_iobinding(self, iobinding: IOBinding, run_options: ort.RunOptions | None = None) -> None:
+    def run_with_iobinding(
+        self, iobinding: IOBinding, run_options: ort.RunOptions | None = None
+    ) -> None:
         if not iobinding.buffers:
             raise RuntimeError("At least one output should be requested.")
         names = list(iobinding.buffers)

@@ -27,12 +27,20 @@ class OrtValue:
         self._array = array
 
     @classmethod
-    def ortvalue_from_numpy(cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
+    def ortvalue_from_numpy(
+        cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0
+    ) -> "OrtValue":
         _require_host(device_type)
         return cls(numpy_obj)
 
     @classmethod
-    def ortvalue_from_shape_and_type(cls, shape: Sequence[int], element_type: DTypeLike, device_type: str = "cpu", device_id: int = 0) -> "OrtValue":
+    def ortvalue_from_shape_and_type(
+        cls,
+        shape: Sequence[int],
+        element_type: DTypeLike,
+        device_type: str = "cpu",
+        device_id: int = 0,
+    ) -> "OrtValue":
         return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
 
     def numpy(self) -> NDArray[Any]:
@@ -78,11 +86,27 @@ class IOBinding:
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.inputs[name] = ortvalue.numpy()
 
-    def bind_input(self, name: str, device_type: str, device_id: int, element_type: DTypeLike, shape: Sequence[int], buffer_ptr: int) -> None:
+    def bind_input(
+        self,
+        name: str,
+        device_type: str,
+        device_id: int,
+        element_type: DTypeLike,
+        shape: Sequence[int],
+        buffer_ptr: int,
+    ) -> None:
         _require_host(device_type)
         self.inputs[name] = _at_address(buffer_ptr, shape, element_type)
 
-    def bind_output(self, name: str, device_type: str = "cpu", device_id: int = 0, element_type: DTypeLike | None = None, shape: Sequence[int] | None = None, buffer_ptr: int | None = None) -> None:
+    def bind_output(
+        self,
+        name: str,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        element_type: DTypeLike | None = None,
+        shape: Sequence[int] | None = None,
+        buffer_ptr: int | None = None,
+    ) -> None:
         _require_host(device_type)
         if buffer_ptr is None:
             self.buffers[name] = None
@@ -100,7 +124,10 @@ class IOBinding:
             if buffer is None:
                 continue
             if (buffer.dtype, buffer.shape) != (results[i].dtype, results[i].shape):
-                raise RuntimeError(f"output {name} is {results[i].dtype}{list(results[i].shape)}, " f"but its buffer is {buffer.dtype}{list(buffer.shape)}")
+                raise RuntimeError(
+                    f"output {name} is {results[i].dtype}{list(results[i].shape)}, "
+                    f"but its buffer is {buffer.dtype}{list(buffer.shape)}"
+                )
             buffer[...] = results[i]
             results[i] = buffer
         self._results = results

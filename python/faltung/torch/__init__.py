@@ -24,7 +24,9 @@ aten = torch.ops.aten
 
 def _dropout(x: Any, p: float, train: bool | None) -> tuple[Any, Any]:
     """As PyTorch does it on a CPU, so that the same seed drops the same elements."""
-    kept = aten.bernoulli.p(torch.empty_like(x), 1 - p) if train is not False else torch.ones_like(x)
+    kept = (
+        aten.bernoulli.p(torch.empty_like(x), 1 - p) if train is not False else torch.ones_like(x)
+    )
     return x * kept * (1 / (1 - p) if train is not False and p < 1 else 1), kept != 0
 
 
@@ -36,7 +38,9 @@ def _decompositions() -> dict[Any, Any]:
 def _partition(joint: Any, inputs: Any, **options: Any) -> Any:
     # A max pool's gradient finds the maxima again, which costs less than keeping their indices.
     for node in joint.graph.nodes:
-        is_pool_gradient = str(node.target).startswith("aten.max_pool") and "backward" in str(node.target)
+        is_pool_gradient = str(node.target).startswith("aten.max_pool") and "backward" in str(
+            node.target
+        )
         if is_pool_gradient and is_supported(node):
             node.update_arg(len(node.args) - 1, node.args[1])
     joint.graph.eliminate_dead_code()
@@ -47,19 +51,33 @@ def _compile(kind: str, options: dict[str, Any], named: set[str], graph: Any, _i
     nodes = list(graph.graph.nodes)
     placeholders = [node for node in nodes if node.op == "placeholder"]
     facts = torch._guards.TracingContext.get().fw_metadata if kind != "backward" else None
-    weights = {placeholders[i] for i in facts.static_input_indices} if facts and kind == "inference" else set()
+    weights = (
+        {placeholders[i] for i in facts.static_input_indices}
+        if facts and kind == "inference"
+        else set()
+    )
     left = {node for node in nodes if node.op == "call_function" and not is_supported(node)}
     if not left:
         visible = facts.num_forward_returns if facts and kind == "forward" else None
-        return make_boxed_func(Runner(graph, [x in weights for x in placeholders], visible, options))
+        return make_boxed_func(
+            Runner(graph, [x in weights for x in placeholders], visible, options)
+        )
 
     if names := {str(node.target) for node in left if "getitem" not in str(node.target)} - named:
         named |= names
-        warnings.warn(f"faltung leaves these operations to PyTorch: {', '.join(sorted(names))}", stacklevel=1)
-    support = create_op_support(lambda _modules, node: node.op == "call_function" and node not in left)
-    graph = CapabilityBasedPartitioner(graph, support, allows_single_node_partition=True).partition_and_fuse()
+        warnings.warn(
+            f"faltung leaves these operations to PyTorch: {', '.join(sorted(names))}", stacklevel=1
+        )
+    support = create_op_support(
+        lambda _modules, node: node.op == "call_function" and node not in left
+    )
+    graph = CapabilityBasedPartitioner(
+        graph, support, allows_single_node_partition=True
+    ).partition_and_fuse()
     for node in graph.graph.find_nodes(op="call_module"):
-        part = Runner(graph.get_submodule(node.target), [x in weights for x in node.args], None, options)
+        part = Runner(
+            graph.get_submodule(node.target), [x in weights for x in node.args], None, options
+        )
         graph.delete_submodule(node.target)
         node.op, node.target = "call_function", partial(Runner.__call__, part)
         node.target.__name__ = node.name
@@ -71,13 +89,18 @@ def _compile(kind: str, options: dict[str, Any], named: set[str], graph: Any, _i
     return make_boxed_func(run)
 
 
-def backend(graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None) -> Callable[..., Any]:
+def backend(
+    graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None
+) -> Callable[..., Any]:
     """`options`, from `torch.compile`, may give Faltung's `math` and `threads`."""
     unknown = (options or {}).keys() - {"math", "threads"}
     if unknown:
         raise ValueError(f"faltung takes the options math and threads, not {', '.join(unknown)}")
     named: set[str] = set()
-    compiler = {kind: partial(_compile, kind, options or {}, named) for kind in ("inference", "forward", "backward")}
+    compiler = {
+        kind: partial(_compile, kind, options or {}, named)
+        for kind in ("inference", "forward", "backward")
+    }
     compiled: Callable[..., Any] = aot_autograd(
         inference_compiler=compiler["inference"],
         fw_compiler=compiler["forward"],

@@ -11,7 +11,10 @@ import faltung as ft
 
 Rule = Callable[..., Any]
 RULES: dict[Any, Rule] = {}
-DTYPES = {getattr(torch, name): name for name in ("float32", "float64", "float16", "int64", "int32", "int8", "uint8", "bool")}
+DTYPES = {
+    getattr(torch, name): name
+    for name in ("float32", "float64", "float16", "int64", "int32", "int8", "uint8", "bool")
+}
 
 
 class Unsupported(Exception):
@@ -38,7 +41,9 @@ def elementwise(function: Rule, *names: str) -> None:
     """PyTorch computes in the type of the result."""
 
     def promoted(node: Any, *args: Any, **kwargs: Any) -> Any:
-        return function(*(x.astype(result_type(node)) if isinstance(x, ft.Expr) else x for x in args), **kwargs)
+        return function(
+            *(x.astype(result_type(node)) if isinstance(x, ft.Expr) else x for x in args), **kwargs
+        )
 
     rule(*names)(promoted)
 
@@ -52,7 +57,9 @@ def _scaled(x: Any, alpha: float) -> Any:
 
 
 def _divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
-    return {None: ft.divide, "floor": ft.floor_divide, "trunc": ft.trunc_divide}[rounding_mode](a, b)
+    return {None: ft.divide, "floor": ft.floor_divide, "trunc": ft.trunc_divide}[rounding_mode](
+        a, b
+    )
 
 
 def _power(x: Any, y: Any) -> Any:
@@ -85,7 +92,14 @@ elementwise(ft.clip, "clamp", "clamp.Tensor")
 elementwise(lambda x, low=-1, high=1: ft.clip(x, low, high), "hardtanh")
 elementwise(lambda x, slope=0.01: ft.leaky_relu(x, slope), "leaky_relu")
 elementwise(_gelu, "gelu")
-for _name, _ours in {"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal"}.items():
+for _name, _ours in {
+    "eq": "equal",
+    "ne": "not_equal",
+    "lt": "less",
+    "le": "less_equal",
+    "gt": "greater",
+    "ge": "greater_equal",
+}.items():
     plain(getattr(ft, _ours), f"{_name}.Tensor", f"{_name}.Scalar")
 for _name in "logical_and logical_or logical_xor logical_not isnan isinf".split():
     plain(getattr(ft, _name), _name)
@@ -106,7 +120,12 @@ def _where(node: Any, condition: Any, a: Any, b: Any) -> Any:
 # Making arrays. `translate` gives each result its traced type.
 plain(lambda x, *_, **__: x, "clone", "alias", "detach", "_to_copy", "lift_fresh_copy")
 plain(lambda x, source, *_: ft.broadcast_to(source, x.shape), "copy")
-plain(lambda shape, *_, **__: ft.zeros(shape), "empty.memory_format", "empty_strided", "empty_permuted")
+plain(
+    lambda shape, *_, **__: ft.zeros(shape),
+    "empty.memory_format",
+    "empty_strided",
+    "empty_permuted",
+)
 plain(lambda x, axis: x.shape[axis], "sym_size.int")
 plain(lambda x: math.prod(x.shape), "sym_numel")
 rule("full")(lambda node, shape, value, **_: ft.full(shape, value, result_type(node)))
@@ -137,7 +156,9 @@ plain(lambda table, index, *_, **__: ft.take(table, index, 0), "embedding")
 
 
 @rule("slice.Tensor")
-def _slice(_node: Any, x: Any, axis: int = 0, start: Any = None, end: Any = None, step: int = 1) -> Any:
+def _slice(
+    _node: Any, x: Any, axis: int = 0, start: Any = None, end: Any = None, step: int = 1
+) -> Any:
     return x[along(axis, x.ndim, slice(*slice(start, end, step).indices(x.shape[axis])))]
 
 
@@ -172,15 +193,24 @@ def _squeeze(_node: Any, x: Any, axes: Any) -> Any:
 
 @rule("expand")
 def _expand(_node: Any, x: Any, shape: Sequence[int], **_: Any) -> Any:
-    return ft.broadcast_to(x, [x.shape[i - len(shape)] if n == -1 else n for i, n in enumerate(shape)])
+    return ft.broadcast_to(
+        x, [x.shape[i - len(shape)] if n == -1 else n for i, n in enumerate(shape)]
+    )
 
 
 @rule("as_strided")
 def _as_strided(node: Any, x: Any, shape: Sequence[int], strides: Any, offset: Any = None) -> Any:
     """Only the kind that changes the strides of axes of size 1."""
     own, wanted = node.args[0].meta["val"], node.meta["val"]
-    differ = (n != 1 and str(a) != str(b) for n, a, b in zip(shape, own.stride(), wanted.stride(), strict=False))
-    if tuple(shape) != x.shape or any(differ) or str(own.storage_offset()) != str(wanted.storage_offset()):
+    differ = (
+        n != 1 and str(a) != str(b)
+        for n, a, b in zip(shape, own.stride(), wanted.stride(), strict=False)
+    )
+    if (
+        tuple(shape) != x.shape
+        or any(differ)
+        or str(own.storage_offset()) != str(wanted.storage_offset())
+    ):
         raise Unsupported
     return x
 
@@ -197,10 +227,19 @@ def _split(_node: Any, x: Any, sizes: Sequence[int], axis: int = 0) -> Any:
     return ft.split(x, [sum(sizes[:i]) for i in range(1, len(sizes))], axis)
 
 
-@rule("constant_pad_nd", "reflection_pad1d", "reflection_pad2d", "reflection_pad3d", "replication_pad2d", "replication_pad3d")
+@rule(
+    "constant_pad_nd",
+    "reflection_pad1d",
+    "reflection_pad2d",
+    "reflection_pad3d",
+    "replication_pad2d",
+    "replication_pad3d",
+)
 def _pad(node: Any, x: Any, pads: Sequence[int], value: float = 0) -> Any:
     sides = [(0, 0)] * (x.ndim - len(pads) // 2) + list(zip(pads[-2::-2], pads[::-2], strict=True))
-    x = x[tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(sides, x.shape, strict=True))]
+    x = x[
+        tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(sides, x.shape, strict=True))
+    ]
     mode = {"con": "constant", "ref": "reflect", "rep": "edge"}[node.target.__name__[:3]]
     return ft.pad(x, [(max(a, 0), max(b, 0)) for a, b in sides], mode, constant_values=value)
 
@@ -209,7 +248,9 @@ def _corner(x: Any, index: Any, axis: int) -> Any:
     return x[tuple(slice(None if i == axis % x.ndim else n) for i, n in enumerate(index.shape))]
 
 
-plain(lambda x, axis, index, **_: ft.take_along_axis(_corner(x, index, axis), index, axis), "gather")
+plain(
+    lambda x, axis, index, **_: ft.take_along_axis(_corner(x, index, axis), index, axis), "gather"
+)
 
 
 @rule("scatter.src", "scatter.value", "scatter_add")
@@ -238,7 +279,9 @@ plain(lambda x, indices: ft.take(*_flat_index(x, indices)), "index.Tensor", "_un
 
 
 @rule("index_put", "_unsafe_index_put")
-def _index_put(_node: Any, x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False) -> Any:
+def _index_put(
+    _node: Any, x: Any, indices: Sequence[Any], values: Any, accumulate: bool = False
+) -> Any:
     rows, flat, axis = _flat_index(x, indices)
     values = ft.broadcast_to(values, ft.take(rows, flat, axis).shape)
     count = math.prod(flat.shape)
@@ -279,7 +322,11 @@ def _extreme(node: Any, x: Any, axis: int, keepdim: bool = False) -> Any:
 @rule("var.correction", "var_mean.correction")
 def _var(node: Any, x: Any, axes: Any = None, correction: Any = None, keepdim: bool = False) -> Any:
     spread = ft.var(x, axes or None, ddof=1 if correction is None else correction, keepdims=keepdim)
-    return [spread, ft.mean(x, axes or None, keepdims=keepdim)] if "mean" in node.target.__name__ else spread
+    return (
+        [spread, ft.mean(x, axes or None, keepdims=keepdim)]
+        if "mean" in node.target.__name__
+        else spread
+    )
 
 
 @rule("addmm")

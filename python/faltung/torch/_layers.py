@@ -64,16 +64,34 @@ def _vjp(function: Any, operands: Sequence[Any], cotangent: Any) -> list[Any]:
     return [x if x is None else next(found) for x in own]
 
 
-def _pool(node: Any, pool: Any, x: Any, window: Any, stride: Any, padding: Any, **options: Any) -> Any:
+def _pool(
+    node: Any, pool: Any, x: Any, window: Any, stride: Any, padding: Any, **options: Any
+) -> Any:
     rank = 3 if "3d" in node.target.__name__ else 2
     if x.ndim != rank + 2:
         raise Unsupported
-    return pool(x, _each_axis(window, rank), stride=_each_axis(stride or window, rank), padding=_each_axis(padding, rank), **options)
+    return pool(
+        x,
+        _each_axis(window, rank),
+        stride=_each_axis(stride or window, rank),
+        padding=_each_axis(padding, rank),
+        **options,
+    )
 
 
-def _max_pool(node: Any, x: Any, window: Any, stride: Any = (), padding: Any = (0,), dilation: Any = (1,), ceil_mode: bool = False) -> Any:
+def _max_pool(
+    node: Any,
+    x: Any,
+    window: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    dilation: Any = (1,),
+    ceil_mode: bool = False,
+) -> Any:
     spread = _each_axis(dilation, x.ndim - 2)
-    return _pool(node, ft.max_pool, x, window, stride, padding, dilation=spread, ceil_mode=ceil_mode)
+    return _pool(
+        node, ft.max_pool, x, window, stride, padding, dilation=spread, ceil_mode=ceil_mode
+    )
 
 
 @rule("max_pool2d_with_indices", "max_pool3d_with_indices")
@@ -89,8 +107,21 @@ def _max_pool_backward(node: Any, dy: Any, x: Any, *geometry: Any) -> Any:
 
 
 @rule("avg_pool2d", "avg_pool3d")
-def _avg_pool(node: Any, x: Any, window: Any, stride: Any = (), padding: Any = (0,), ceil_mode: bool = False, count_include_pad: bool = True, divisor: int | None = None) -> Any:
-    pool = partial(ft.avg_pool, count_include_pad=count_include_pad) if divisor is None else ft.sum_pool
+def _avg_pool(
+    node: Any,
+    x: Any,
+    window: Any,
+    stride: Any = (),
+    padding: Any = (0,),
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor: int | None = None,
+) -> Any:
+    pool = (
+        partial(ft.avg_pool, count_include_pad=count_include_pad)
+        if divisor is None
+        else ft.sum_pool
+    )
     y = _pool(node, pool, x, window, stride, padding, ceil_mode=ceil_mode)
     return y if divisor is None else y / divisor
 
@@ -105,8 +136,12 @@ def _adaptive_avg_pool(x: Any, sizes: Sequence[int]) -> Any:
         length, bins = x.shape[axis], np.arange(size)
         if length != size:
             position = np.arange(length)[:, None]
-            inside = (position >= bins * length // size) & (position < -(-(bins + 1) * length // size))
-            x = ft.swapaxes(ft.swapaxes(x, axis, -1) @ ft.constant(inside / inside.sum(0), x.dtype), axis, -1)
+            inside = (position >= bins * length // size) & (
+                position < -(-(bins + 1) * length // size)
+            )
+            x = ft.swapaxes(
+                ft.swapaxes(x, axis, -1) @ ft.constant(inside / inside.sum(0), x.dtype), axis, -1
+            )
     return x
 
 
@@ -125,27 +160,52 @@ def _affine(x: Any, weight: Any, bias: Any) -> Any:
 
 
 @rule("_native_batch_norm_legit_no_training")
-def _batch_norm(_node: Any, x: Any, weight: Any, bias: Any, mean: Any, var: Any, _momentum: float, eps: float) -> Any:
+def _batch_norm(
+    _node: Any, x: Any, weight: Any, bias: Any, mean: Any, var: Any, _momentum: float, eps: float
+) -> Any:
     return ft.batch_norm(x, weight, bias, mean, var, epsilon=eps), ft.zeros(0), ft.zeros(0)
 
 
 @rule("_native_batch_norm_legit.no_stats")
-def _batch_norm_of_batch(_node: Any, x: Any, weight: Any, bias: Any, training: bool, _momentum: float, eps: float) -> Any:
+def _batch_norm_of_batch(
+    _node: Any, x: Any, weight: Any, bias: Any, training: bool, _momentum: float, eps: float
+) -> Any:
     if not training:
         raise Unsupported
     mean, var = ft.mean(x, _pixels(x)), ft.var(x, _pixels(x))
     factor = 1 / ft.sqrt(var + eps)
-    return _affine(x - _channels(mean, x), factor if weight is None else factor * weight, bias), mean, factor
+    return (
+        _affine(x - _channels(mean, x), factor if weight is None else factor * weight, bias),
+        mean,
+        factor,
+    )
 
 
 @rule("_native_batch_norm_legit_functional")
-def _batch_norm_training(node: Any, x: Any, weight: Any, bias: Any, old_mean: Any, old_var: Any, training: bool, momentum: float, eps: float) -> Any:
+def _batch_norm_training(
+    node: Any,
+    x: Any,
+    weight: Any,
+    bias: Any,
+    old_mean: Any,
+    old_var: Any,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Any:
     if not training:
-        return *_batch_norm(node, x, weight, bias, old_mean, old_var, momentum, eps), old_mean, old_var
+        return (
+            *_batch_norm(node, x, weight, bias, old_mean, old_var, momentum, eps),
+            old_mean,
+            old_var,
+        )
     y, mean, factor = _batch_norm_of_batch(node, x, weight, bias, True, momentum, eps)
     count = math.prod(x.shape) // x.shape[1]
     unbiased = ft.var(x, _pixels(x)) * (count / max(count - 1, 1))
-    moved = [(1 - momentum) * old + momentum * new for old, new in [(old_mean, mean), (old_var, unbiased)]]
+    moved = [
+        (1 - momentum) * old + momentum * new
+        for old, new in [(old_mean, mean), (old_var, unbiased)]
+    ]
     return y, mean, factor, *moved
 
 
@@ -158,17 +218,25 @@ def _batch_norm_backward(_node: Any, dy: Any, x: Any, weight: Any, *rest: Any) -
     total, moment = ft.sum(dy, _pixels(x)), ft.sum(dy * centred, _pixels(x))
     if training:
         count = math.prod(x.shape) // x.shape[1]
-        dy = dy - _channels(total / count, x) - centred * _channels(moment * ft.square(factor) / count, x)
+        dy = (
+            dy
+            - _channels(total / count, x)
+            - centred * _channels(moment * ft.square(factor) / count, x)
+        )
     dx = _affine(dy, factor if weight is None else factor * weight, None)
     return _only(wanted, dx, moment * factor, total)
 
 
 def _statistics(x: Any, axes: Any, eps: float, keepdims: bool) -> tuple[Any, Any]:
-    return ft.mean(x, axes, keepdims=keepdims), 1 / ft.sqrt(ft.var(x, axes, keepdims=keepdims) + eps)
+    return ft.mean(x, axes, keepdims=keepdims), 1 / ft.sqrt(
+        ft.var(x, axes, keepdims=keepdims) + eps
+    )
 
 
 @rule("native_layer_norm")
-def _layer_norm(_node: Any, x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float) -> Any:
+def _layer_norm(
+    _node: Any, x: Any, shape: Sequence[int], weight: Any, bias: Any, eps: float
+) -> Any:
     y = ft.layer_norm(x, weight, bias, axis=-len(shape), epsilon=eps)
     return y, *_statistics(x, tuple(range(-len(shape), 0)), eps, True)
 
@@ -182,7 +250,9 @@ def _through_norm(dy: Any, normal: Any, factor: Any, axes: tuple[int, ...]) -> A
 def _layer_norm_backward(_node: Any, dy: Any, x: Any, shape: Sequence[int], *rest: Any) -> Any:
     mean, factor, weight, _bias, wanted = rest
     normal, rows = (x - mean) * factor, tuple(range(x.ndim - len(shape)))
-    dx = _through_norm(dy if weight is None else dy * weight, normal, factor, tuple(range(-len(shape), 0)))
+    dx = _through_norm(
+        dy if weight is None else dy * weight, normal, factor, tuple(range(-len(shape), 0))
+    )
     return _only(wanted, dx, ft.sum(dy * normal, rows), ft.sum(dy, rows))
 
 
@@ -198,7 +268,9 @@ def _group_norm(_node: Any, x: Any, weight: Any, bias: Any, *rest: Any) -> Any:
 
 
 @rule("native_group_norm_backward")
-def _group_norm_backward(_node: Any, dy: Any, x: Any, mean: Any, factor: Any, weight: Any, *rest: Any) -> Any:
+def _group_norm_backward(
+    _node: Any, dy: Any, x: Any, mean: Any, factor: Any, weight: Any, *rest: Any
+) -> Any:
     *_, groups, wanted = rest
     members = tuple(range(2, x.ndim + 1))
     mean, factor = ft.expand_dims(mean, members), ft.expand_dims(factor, members)
@@ -208,7 +280,9 @@ def _group_norm_backward(_node: Any, dy: Any, x: Any, mean: Any, factor: Any, we
     return _only(wanted, ft.reshape(dx, x.shape), dweight, ft.sum(dy, _pixels(x)))
 
 
-def _attend(dropout_p: float = 0, is_causal: bool = False, attn_mask: Any = None, scale: float | None = None) -> Any:
+def _attend(
+    dropout_p: float = 0, is_causal: bool = False, attn_mask: Any = None, scale: float | None = None
+) -> Any:
     if dropout_p != 0:
         raise Unsupported
     return partial(ft.attention, mask=attn_mask, scale=scale, causal=is_causal)
@@ -221,5 +295,7 @@ def _attention(_node: Any, q: Any, k: Any, v: Any, *args: Any, **kwargs: Any) ->
 
 
 @rule("_scaled_dot_product_flash_attention_for_cpu_backward")
-def _attention_backward(_node: Any, dy: Any, q: Any, k: Any, v: Any, _y: Any, _sums: Any, *args: Any, **kwargs: Any) -> Any:
+def _attention_backward(
+    _node: Any, dy: Any, q: Any, k: Any, v: Any, _y: Any, _sums: Any, *args: Any, **kwargs: Any
+) -> Any:
     return _vjp(_attend(*args, **kwargs), [q, k, v], dy)

@@ -1,7 +1,6 @@
 """Compiles a graph of ATen operations for each new set of arguments' shapes, and calls it."""
 
 import operator
-import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -15,17 +14,26 @@ import faltung as ft
 
 from ._aten import DTYPES, Unsupported
 from ._layers import RULES
+from ._weights import Weight, weight_of
 
 aten = torch.ops.aten
 MOST_PLANS = 16
 # PyTorch draws these, so that a seed gives what it gives without Faltung. They read no data.
-DRAWS = {aten.bernoulli.p, aten.rand.default, aten.rand_like.default, aten.randn.default, aten.randn_like.default}
+DRAWS = {
+    aten.bernoulli.p,
+    aten.rand.default,
+    aten.rand_like.default,
+    aten.randn.default,
+    aten.randn_like.default,
+}
 Order = tuple[int, ...]
 
 
 def hint(size: Any) -> Any:
     """The value that a symbolic number had when it was traced."""
-    return size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
+    return (
+        size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
+    )
 
 
 def memory_order(x: Any) -> Order:
@@ -49,7 +57,11 @@ def translate(node: Any, values: dict[Any, Any]) -> Any:
     def typed(y: Any, like: Any) -> Any:
         if isinstance(like, torch.Tensor) and y is not None:
             return y.astype(DTYPES[like.dtype])
-        return [typed(*each) for each in zip(y, like, strict=True)] if isinstance(like, list | tuple) else y
+        return (
+            [typed(*each) for each in zip(y, like, strict=True)]
+            if isinstance(like, list | tuple)
+            else y
+        )
 
     return typed(RULES[node.target](node, *args, **kwargs), traced)
 
@@ -71,46 +83,26 @@ def is_supported(node: Any) -> bool:
         return is_supported(node.args[0])
     if node.target in DRAWS:
         return bool(node.meta["val"].device.type == "cpu" and node.meta["val"].dtype in DTYPES)
-    is_number = isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int)
+    is_number = isinstance(
+        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int
+    )
     if node.target not in RULES:
         return is_number and not isinstance(node.target, torch._ops.OpOverload)
 
     def agree(ours: Any, traced: Any) -> bool:
         if isinstance(traced, list):
             return all(map(agree, ours, traced))
-        return ours is None or traced is None or getattr(ours, "shape", ()) == getattr(traced, "shape", ())
+        return (
+            ours is None
+            or traced is None
+            or getattr(ours, "shape", ()) == getattr(traced, "shape", ())
+        )
 
     try:
         operands = {each: _stand_in(each.meta["val"]) for each in node.all_input_nodes}
         return agree(translate(node, operands), _stand_in(node.meta["val"]))
     except (Unsupported, ft.Error):
         return False
-
-
-class Weight:
-    """A parameter of an inference graph. Faltung packs it once, and again when it has changed."""
-
-    # Writing through `.data` leaves no trace in the version, so this many values are compared too.
-    SAMPLES = 32
-
-    def __init__(self, tensor: Any) -> None:
-        self.parameter = ft.parameter(tensor.detach().numpy(), dtype=DTYPES[tensor.dtype])
-        self.watch(tensor)
-
-    def watch(self, tensor: Any) -> None:
-        flat = tensor.detach().permute(memory_order(tensor)).reshape(-1).numpy()
-        # The view also keeps the address from being given to another tensor.
-        self.samples = flat[:: len(flat) // self.SAMPLES | 1]
-        self.seen = self.state(tensor)
-
-    def state(self, tensor: Any) -> tuple[int, int, bytes]:
-        version = 0 if tensor.is_inference() else tensor._version
-        return tensor.data_ptr(), version, self.samples.tobytes()
-
-    def refresh(self, tensor: Any) -> None:
-        if self.state(tensor) != self.seen:
-            self.parameter.value = tensor.detach().numpy()
-            self.watch(tensor)
 
 
 @dataclass
@@ -126,10 +118,10 @@ class Plan:
 class Runner:
     """`visible` is the number of results that are not just kept for the backward graph."""
 
-    def __init__(self, graph: Any, is_weight: list[bool], visible: int | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self, graph: Any, is_weight: list[bool], visible: int | None, options: dict[str, Any]
+    ) -> None:
         self.graph, self.is_weight, self.visible, self.options = graph, is_weight, visible, options
-        self.weights: dict[int, Weight] = {}
-        self.lock = threading.Lock()
         self.plan = lru_cache(MOST_PLANS)(self.build)
 
     @staticmethod
@@ -138,27 +130,29 @@ class Runner:
         if not isinstance(x, torch.Tensor):
             return x
         order = memory_order(node.meta["val"])
-        is_same = memory_order(x) == order or x.stride() == tuple(map(hint, node.meta["val"].stride()))
+        is_same = memory_order(x) == order or x.stride() == tuple(
+            map(hint, node.meta["val"].stride())
+        )
         return x if is_same else x.permute(order).contiguous().permute(inverse(order))
 
     def __call__(self, *arguments: Any) -> Any:
         key = []
-        with self.lock:
-            for i, x in enumerate(arguments):
-                if not isinstance(x, torch.Tensor):
-                    key.append(x)
-                elif self.is_weight[i] and x.is_floating_point() and x.numel() > 0:
-                    if i not in self.weights or self.weights[i].parameter.shape != x.shape:
-                        self.weights[i] = Weight(x)
-                    self.weights[i].refresh(x)
-                    key.append(self.weights[i])
-                else:
-                    key.append((x.shape, memory_order(x.detach()), x.dtype))
-            plan = self.plan(torch.get_num_threads(), *key)
+        for x, is_weight in zip(arguments, self.is_weight, strict=True):
+            if not isinstance(x, torch.Tensor):
+                key.append(x)
+            elif is_weight and x.is_floating_point() and x.numel() > 0:
+                key.append(weight_of(x))
+            else:
+                key.append((x.shape, memory_order(x.detach()), x.dtype))
+        plan = self.plan(torch.get_num_threads(), *key)
         operands = [arguments[i].detach().permute(order) for i, order in plan.operands]
         computed = plan.function(*operands, *(draw() for draw in plan.draws))
         results = [result(arguments, computed) for result in plan.results]
-        return results if isinstance(self.graph.graph.output_node().args[0], list | tuple) else results[0]
+        return (
+            results
+            if isinstance(self.graph.graph.output_node().args[0], list | tuple)
+            else results[0]
+        )
 
     def build(self, threads: int, *key: Any) -> Plan:
         inputs: list[ft.Expr] = []
@@ -169,7 +163,9 @@ class Runner:
             return ft.transpose(inputs[-1], inverse(order))
 
         values: dict[Any, Any] = {}
-        positions = {node: i for i, node in enumerate(self.graph.graph.find_nodes(op="placeholder"))}
+        positions = {
+            node: i for i, node in enumerate(self.graph.graph.find_nodes(op="placeholder"))
+        }
         # Faltung keeps these channels-last.
         images = set()
         for node in self.graph.graph.nodes:
@@ -188,12 +184,16 @@ class Runner:
                 order, shape = memory_order(traced), getattr(first, "shape", first)
                 if isinstance(first, ft.Expr):
                     first = torch.empty_permuted(shape, order, dtype=traced.dtype)
-                draws.append(partial(_draw, partial(node.target, first, *rest, **node.kwargs), order))
+                draws.append(
+                    partial(_draw, partial(node.target, first, *rest, **node.kwargs), order)
+                )
                 values[node] = declare(shape, order, traced.dtype)
             elif node.op == "call_function":
                 values[node] = translate(node, values)
                 moves = node.target in (aten.permute.default, aten.view.default)
-                if node.target is aten.convolution.default or (not moves and images & set(node.all_input_nodes)):
+                if node.target is aten.convolution.default or (
+                    not moves and images & set(node.all_input_nodes)
+                ):
                     images.add(node)
 
         outputs: list[ft.Expr] = []

@@ -37,6 +37,13 @@ session = onnxruntime.InferenceSession(model.SerializeToString())
 assert session.run(None, {"x": x.numpy()})[0].tolist() == torch.relu(x).tolist() == [0, 2]
 """
 
+UNDER_TORCH = """
+import sys, torch
+net, x = torch.nn.Conv2d(2, 3, 3), torch.randn(1, 2, 5, 5)
+torch.testing.assert_close(torch.compile(net, backend="faltung")(x), net(x))
+print(sys.modules["faltung.torch"].__file__)
+"""
+
 
 def run(*command, **options):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
@@ -71,7 +78,8 @@ def installed(wheel, tmp_path_factory):
     return folder
 
 
-def test_the_wheel_is_small(installed):
+def test_the_wheel_is_small(wheel, installed):
+    assert wheel.stat().st_size < 8e6
     assert sum(file.stat().st_size for file in installed.rglob("*") if file.is_file()) < 15e6
     assert (installed / "faltung/lib/libfaltung.so").stat().st_size < 8e6
 
@@ -111,6 +119,29 @@ def test_the_wheel_shares_a_process_with_onnx_onnxruntime_and_torch(installed, f
     assert run(os.environ["PEER_PYTHON"], "-c", program, env=environment) == CONVOLVED * 2
 
 
+def check_torch_and_c(site, folder):
+    environment = os.environ | {"PYTHONPATH": str(site)}
+    assert run(
+        Path(os.environ["PEER_PYTHON"]).absolute(), "-c", UNDER_TORCH, cwd=folder, env=environment
+    ).startswith(str(site))
+    libraries = site / "faltung/lib"
+    environment = os.environ | {
+        "PKG_CONFIG_PATH": str(libraries / "pkgconfig"),
+        "LD_LIBRARY_PATH": str(libraries),
+    }
+    flags = run("pkg-config", "--cflags", "--libs", "faltung", env=environment).split()
+    run("gcc", "-std=c99", ROOT / "examples/run_model.c", *flags, "-o", folder / "run_model")
+    x = ft.input("x", (2,))
+    ft.save(folder / "halve.onnx", [x], [x / -2])
+    assert run(folder / "run_model", folder / "halve.onnx", env=environment).endswith(
+        ": -0.5 -0.5\n"
+    )
+
+
+def test_the_wheel_serves_torch_compile_and_c(installed, tmp_path):
+    check_torch_and_c(installed, tmp_path)
+
+
 def test_the_wheel_needs_only_python(wheel, tmp_path, rng):
     tool, tree = ROOT / "tools/minimal-debian", tmp_path / "debian"
     run(tool, "new", tree, "python3-venv")
@@ -135,11 +166,26 @@ def test_the_wheel_needs_only_python(wheel, tmp_path, rng):
         assert absent in last
 
 
-def test_pip_builds_the_last_commit(tmp_path, rng):
+def test_the_stable_abis_wheel(tmp_path, rng):
+    (wheel,) = (ROOT / "dist").glob(f"faltung-{ft.__version__}-cp312-abi3-*.whl")
+    assert wheel.stat().st_size < 8e6
+    run(ROOT / "build/abi3/bin/python", "-m", "venv", tmp_path / "env")
+    pip_install(tmp_path / "env/bin/python", wheel)
+    prepare_user(tmp_path, rng)
+    assert run(tmp_path / "env/bin/python", "user.py", cwd=tmp_path) == "done\n"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [f"git+{ROOT.as_uri()}", ROOT / f"dist/faltung-{ft.__version__}.tar.gz"],
+    ids=["git", "sdist"],
+)
+def test_pip_builds_it(source, tmp_path, rng):
     run(sys.executable, "-m", "venv", tmp_path / "env")
     python = tmp_path / "env/bin/python"
     # With these, pip's copy of the sources has the relative paths that ccache knows.
     cached = {"TMPDIR": tmp_path, "CCACHE_BASEDIR": tmp_path, "SKBUILD_BUILD_DIR": "build/pip"}
-    pip_install(python, f"git+{ROOT.as_uri()}", cwd=tmp_path, env=os.environ | cached)
+    pip_install(python, source, cwd=tmp_path, env=os.environ | cached)
     prepare_user(tmp_path, rng)
     assert run(python, "user.py", cwd=tmp_path) == "done\n"
+    check_torch_and_c(next(tmp_path.glob("env/lib/*/site-packages")), tmp_path)

@@ -43,6 +43,14 @@ faltung("run", "net.onnx", "images.npy", "-o", "out")
 assert (np.load(logits).argmax(1) == labels).all()
 faltung("verify", "net.onnx", "images.npy", "--grad")
 
+program = """
+import numpy as np, onnxruntime
+session = onnxruntime.InferenceSession("net.onnx")
+np.save("logits.npy", session.run(None, {"x": np.load("images.npy")})[0])
+"""
+subprocess.run([sys.executable, "-m", "faltung.onnxruntime", "-c", program], check=True)
+assert (np.load("logits.npy").argmax(1) == labels).all()
+
 faltung("train", "net.onnx", "--data", "photos", "-o", "tuned.onnx", "--lr", "0.02")
 for photo in ("photos/red/0.jpg", "photos/green/1.png"):
     assert Path(photo).parent.name in faltung("run", "tuned.onnx", photo, "--top", "1")

@@ -5,40 +5,42 @@ from enum import IntEnum
 from typing import Any, NoReturn
 
 
-class Fail(Exception):
-    """The model cannot be loaded or run."""
-
-    code = "1 : FAIL"
+class _Error(Exception):
+    code: str
 
     def __str__(self) -> str:
         return f"[ONNXRuntimeError] : {self.code} : {super().__str__()}"
 
 
-class InvalidArgument(Fail):
+class Fail(_Error):
+    code = "1 : FAIL"
+
+
+class InvalidArgument(_Error):
     code = "2 : INVALID_ARGUMENT"
 
 
-class NoSuchFile(Fail):
+class NoSuchFile(_Error):
     code = "3 : NO_SUCHFILE"
 
 
-class RuntimeException(Fail):
+class RuntimeException(_Error):
     code = "6 : RUNTIME_EXCEPTION"
 
 
-class InvalidProtobuf(Fail):
+class InvalidProtobuf(_Error):
     code = "7 : INVALID_PROTOBUF"
 
 
-class NotImplemented(Fail):
+class NotImplemented(_Error):
     code = "9 : NOT_IMPLEMENTED"
 
 
-class InvalidGraph(Fail):
+class InvalidGraph(_Error):
     code = "10 : INVALID_GRAPH"
 
 
-class EPFail(Fail):
+class EPFail(_Error):
     code = "11 : EP_FAIL"
 
 

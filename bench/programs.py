@@ -1,0 +1,110 @@
+"""Whole programs from start to finish, on ONNX Runtime and under `python -m faltung.onnxruntime`."""
+
+import os
+import pickle
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import skimage.data
+import torch
+from PIL import Image, ImageDraw, ImageFont
+
+from . import user_programs
+from .deployed_networks import DEPLOYED
+from .models import BUILD, cached
+from .report import Results, progress, table, times
+from .stages import PHOTOS, gliding_tone
+from .timing import Settings
+
+RUNTIMES = {"faltung.onnxruntime": ["-m", "faltung.onnxruntime"], "onnxruntime": []}
+WORDS = """the of and to in is that for it as with was on be by at this have from or one had not but
+what all were when there can an your which their said if will each about how out many then them
+these some would make like into time look more write number people water first long little""".split()
+
+
+def text_picture(lines: list[str], size: int) -> Image.Image:
+    font = ImageFont.load_default(size)
+    width = max(int(font.getlength(line)) for line in lines)
+    picture = Image.new("RGB", (width + 2 * size, size * (2 * len(lines) + 1)), "white")
+    for i, line in enumerate(lines):
+        ImageDraw.Draw(picture).text((size, size * (2 * i + 1)), line, "black", font)
+    return picture
+
+
+def export_yolo(folder: Path) -> None:
+    """Ultralytics' own export, of random weights."""
+    network = DEPLOYED["yolo11n"].seeded()
+    from ultralytics import YOLO
+
+    model = YOLO("yolo11n.yaml")
+    weights = network.state_dict().values()
+    model.model.load_state_dict(dict(zip(model.model.state_dict(), weights, strict=True)))
+    model.model.pt_path = str(folder / "yolo11n.pt")
+    model.export(format="onnx", simplify=False)
+
+
+def write_data(folder: Path) -> None:
+    """Each page has a size of its own, and lines of many lengths."""
+    rng = np.random.default_rng(0)
+    for i in range(20):
+        lines = [
+            " ".join(rng.choice(WORDS, rng.integers(2, 11))) for _ in range(rng.integers(8, 25))
+        ]
+        text_picture(lines, int(rng.integers(16, 26))).save(folder / f"page{i:02}.png")
+    for i in range(100):
+        text_picture([rng.choice(WORDS)], int(rng.integers(24, 40))).save(
+            folder / f"word{i:02}.png"
+        )
+    for name in PHOTOS:
+        Image.fromarray(getattr(skimage.data, name)()).save(folder / f"photo_{name}.png")
+    np.save(folder / "sound", gliding_tone(60 * 16000))
+    torch.manual_seed(0)
+    export_yolo(folder)
+
+
+def launch(name: str, runtime: str) -> tuple[Any, float]:
+    """The program's answers, and its time in seconds."""
+    folder = cached(BUILD / "programs", write_data)
+    # -P keeps this folder's modules from hiding those of the packages.
+    command = [sys.executable, "-P", *RUNTIMES[runtime], user_programs.__file__, name, str(folder)]
+    start = time.perf_counter()
+    subprocess.run(
+        command,
+        check=True,
+        stdout=subprocess.DEVNULL,
+        env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
+    )
+    seconds = time.perf_counter() - start
+    used, answers = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    if used != runtime:
+        raise SystemExit(f"{name} ran on {used}, not on {runtime}")
+    return answers, seconds
+
+
+def agree(ours: Any, theirs: Any) -> bool:
+    if isinstance(theirs, list | tuple):
+        return len(ours) == len(theirs) and all(map(agree, ours, theirs))
+    if isinstance(theirs, float | np.floating):
+        return bool(np.isclose(ours, theirs, rtol=1e-3, atol=1e-4))
+    return bool(ours == theirs)
+
+
+def run(settings: Settings, names: list[str]) -> Results:
+    results: Results = {}
+    for name in names or user_programs.PROGRAMS:
+        progress(name)
+        # The first of each only fills the file cache.
+        runs = [[launch(name, each) for each in RUNTIMES] for _ in range(settings.runs + 1)][1:]
+        if not all(agree(ours[0], theirs[0]) for ours, theirs in runs):
+            raise SystemExit(f"{name} gives other answers on Faltung")
+        results[name] = {"seconds": np.median([[s for _, s in pair] for pair in runs], 0).tolist()}
+    rows = []
+    for name, case in results.items():
+        ours, theirs = case["seconds"]
+        rows.append([name, times(theirs / ours), f"{ours:.2f}", f"{theirs:.2f}"])
+    table(["Package", "Ratio", "Faltung, s", "ONNX Runtime, s"], rows)
+    return results
