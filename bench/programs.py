@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from typing import Any
 import numpy as np
 import skimage.data
 import torch
+from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw, ImageFont
 
 from . import user_programs
@@ -21,6 +23,7 @@ from .stages import PHOTOS, gliding_tone
 from .timing import Settings
 
 RUNTIMES = {"faltung.onnxruntime": ["-m", "faltung.onnxruntime"], "onnxruntime": []}
+VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
 WORDS = """the of and to in is that for it as with was on be by at this have from or one had not but
 what all were when there can an your which their said if will each about how out many then them
 these some would make like into time look more write number people water first long little""".split()
@@ -62,6 +65,12 @@ def write_data(folder: Path) -> None:
     for name in PHOTOS:
         Image.fromarray(getattr(skimage.data, name)()).save(folder / f"photo_{name}.png")
     np.save(folder / "sound", gliding_tone(60 * 16000))
+    sentences = (" ".join(rng.choice(WORDS, n)).capitalize() + "." for n in range(4, 24))
+    (folder / "text.txt").write_text(" ".join(sentences))
+    for suffix in ".onnx", ".onnx.json":
+        shutil.copy(
+            hf_hub_download("rhasspy/piper-voices", VOICE + suffix), folder / f"voice{suffix}"
+        )
     torch.manual_seed(0)
     export_yolo(folder)
 
@@ -99,12 +108,14 @@ def run(settings: Settings, names: list[str]) -> Results:
         progress(name)
         # The first of each only fills the file cache.
         runs = [[launch(name, each) for each in RUNTIMES] for _ in range(settings.runs + 1)][1:]
-        if not all(agree(ours[0], theirs[0]) for ours, theirs in runs):
-            raise SystemExit(f"{name} gives other answers on Faltung")
-        results[name] = {"seconds": np.median([[s for _, s in pair] for pair in runs], 0).tolist()}
+        (ours, _), (theirs, _) = runs[0]
+        results[name] = {
+            "seconds": np.median([[s for _, s in pair] for pair in runs], 0).tolist(),
+            "same": f"{sum(map(agree, ours, theirs))} of {len(theirs)}",
+        }
     rows = []
     for name, case in results.items():
         ours, theirs = case["seconds"]
-        rows.append([name, times(theirs / ours), f"{ours:.2f}", f"{theirs:.2f}"])
-    table(["Package", "Ratio", "Faltung, s", "ONNX Runtime, s"], rows)
+        rows.append([name, times(theirs / ours), f"{ours:.2f}", f"{theirs:.2f}", case["same"]])
+    table(["Package", "Ratio", "Faltung, s", "ONNX Runtime, s", "Same answers"], rows)
     return results

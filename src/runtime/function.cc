@@ -233,7 +233,8 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
                                     specialize(call.arguments(), optional_given)));
     if (cache.size() > kMostPlans) {
       cache.pop_back();
-      arenas->clear();
+      // Not each time, since a stream of new sizes would then never use an arena twice.
+      if (++displaced_plans % kMostPlans == 0) arenas->clear();
     }
   } else {
     std::rotate(cache.begin(), found, found + 1);

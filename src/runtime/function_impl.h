@@ -52,6 +52,8 @@ struct Function::Impl {
 
   /// The most recently used first.
   Cache<std::vector<std::shared_ptr<const Specialization>>> plans;
+  /// Guarded by the lock of `plans`.
+  std::size_t displaced_plans = 0;
   std::shared_ptr<Cache<StagePlans>> stage_plans;
   /// The most recently used first.
   mutable Cache<std::vector<TracedGraph>> traced_graphs;

@@ -70,17 +70,21 @@ ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes, Int
     idle->pop_back();
   }
   arena.resize(bytes.size());
+  Extents wanted = bytes;
   Int needed = result_bytes;
   for (std::size_t i = 0; i < bytes.size(); ++i) {
     if (arena[i] && arena[i].size() >= bytes[i]) continue;
+    // Inputs of many sizes would otherwise fault in a new arena whenever one is the largest yet.
+    constexpr Int kMostSpareBytes = 32 << 20;
+    if (arena[i]) wanted[i] += std::min(bytes[i] / 2, kMostSpareBytes);
     arena[i] = {};
-    needed = add_bytes(needed, bytes[i]);
+    needed = add_bytes(needed, wanted[i]);
   }
   // Asking costs a hundredth of writing to so much new memory.
   if (needed > 4 * kUncheckedBytes && &device.memory() == &DeviceMemory::host())
     expect_room(needed, "a call, for its intermediate values and results,");
   for (std::size_t i = 0; i < bytes.size(); ++i) {
-    if (!arena[i]) arena[i] = device.allocate(DType::uint8, {bytes[i]});
+    if (!arena[i]) arena[i] = device.allocate(DType::uint8, {wanted[i]});
   }
   return arena;
 }

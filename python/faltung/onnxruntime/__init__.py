@@ -1,64 +1,18 @@
 """ONNX Runtime's Python API for inference, on Faltung: `import faltung.onnxruntime as ort`."""
 
-from ._session import CUDA, InferenceSession, get_available_providers
-from ._values import IOBinding, OrtValue
-from .capi import _pybind_state, onnxruntime_inference_collection  # noqa: F401
-from .capi.onnxruntime_pybind11_state import (
-    ExecutionMode,
-    ExecutionOrder,
-    GraphOptimizationLevel,
-    ModelMetadata,
-    NodeArg,
-    RunOptions,
-    SessionOptions,
-)
-
-__all__ = [
-    "ExecutionMode",
-    "ExecutionOrder",
-    "GraphOptimizationLevel",
-    "IOBinding",
-    "InferenceSession",
-    "ModelMetadata",
-    "NodeArg",
-    "OrtValue",
-    "RunOptions",
-    "SessionOptions",
-    "disable_telemetry_events",
-    "enable_telemetry_events",
-    "get_all_providers",
-    "get_available_providers",
-    "get_device",
-    "preload_dlls",
-    "set_default_logger_severity",
-    "set_default_logger_verbosity",
-]
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 # The version of ONNX Runtime whose API this is. Programs compare it.
 __version__ = "1.32.0"
 
-get_all_providers = get_available_providers
-
-
-def get_device() -> str:
-    return "GPU" if CUDA in get_available_providers() else "CPU"
-
-
-def set_default_logger_severity(severity: int) -> None:
-    """Faltung logs nothing."""
-
-
-def set_default_logger_verbosity(verbosity: int) -> None:
-    """Faltung logs nothing."""
-
-
-def disable_telemetry_events() -> None:
-    """Faltung has no telemetry."""
-
-
-def enable_telemetry_events() -> None:
-    """Faltung has no telemetry."""
-
-
-def preload_dlls(*args: object, **kwargs: object) -> None:
-    """Faltung finds CUDA's libraries when it needs them."""
+if TYPE_CHECKING:
+    from ._api import *  # noqa: F403
+else:
+    # On first use, so that `python -m faltung.onnxruntime` does not wait for NumPy twice.
+    def __getattr__(name: str) -> Any:
+        api = import_module("._api", __name__)
+        globals().update({each: getattr(api, each) for each in api.__all__}, __all__=api.__all__)
+        if name not in globals():
+            raise AttributeError(f"{__name__} does not have ONNX Runtime's {name}")
+        return globals()[name]

@@ -5,8 +5,10 @@ AOTAutograd traces the forward and the backward pass as graphs of ATen operation
 """
 
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, field
 from functools import partial
+from operator import getitem
 from typing import Any
 
 import torch
@@ -20,6 +22,10 @@ from ._layers import RULES
 from ._runner import Runner, is_supported
 
 aten = torch.ops.aten
+MAX_POOL_GRADIENTS = {
+    aten.max_pool2d_with_indices_backward.default,
+    aten.max_pool3d_with_indices_backward.default,
+}
 
 
 def _dropout(x: Any, p: float, train: bool | None) -> tuple[Any, Any]:
@@ -35,58 +41,72 @@ def _decompositions() -> dict[Any, Any]:
     return table | {aten.native_dropout.default: _dropout}
 
 
-def _partition(joint: Any, inputs: Any, **options: Any) -> Any:
-    # A max pool's gradient finds the maxima again, which costs less than keeping their indices.
-    for node in joint.graph.nodes:
-        is_pool_gradient = str(node.target).startswith("aten.max_pool") and "backward" in str(
-            node.target
-        )
-        if is_pool_gradient and is_supported(node):
-            node.update_arg(len(node.args) - 1, node.args[1])
-    joint.graph.eliminate_dead_code()
-    return default_partition(joint, inputs, **options)
+@dataclass
+class _Compiler:
+    """Compiles the graphs that AOTAutograd makes of one traced program."""
 
+    options: dict[str, Any]
+    named: set[str] = field(default_factory=set)
 
-def _compile(kind: str, options: dict[str, Any], named: set[str], graph: Any, _inputs: Any) -> Any:
-    nodes = list(graph.graph.nodes)
-    placeholders = [node for node in nodes if node.op == "placeholder"]
-    facts = torch._guards.TracingContext.get().fw_metadata if kind != "backward" else None
-    weights = (
-        {placeholders[i] for i in facts.static_input_indices}
-        if facts and kind == "inference"
-        else set()
-    )
-    left = {node for node in nodes if node.op == "call_function" and not is_supported(node)}
-    if not left:
-        visible = facts.num_forward_returns if facts and kind == "forward" else None
-        return make_boxed_func(
-            Runner(graph, [x in weights for x in placeholders], visible, options)
-        )
+    def left_to_pytorch(self, graph: Any) -> set[Any]:
+        """The nodes that have no translation. It warns of the operations that it has not yet named."""
+        left = {
+            node
+            for node in graph.graph.nodes
+            if node.op == "call_function" and not is_supported(node)
+        }
+        names = {str(node.target) for node in left if node.target is not getitem} - self.named
+        if names:
+            self.named |= names
+            listed = ", ".join(sorted(names))
+            warnings.warn(f"faltung leaves these operations to PyTorch: {listed}", stacklevel=1)
+        return left
 
-    if names := {str(node.target) for node in left if "getitem" not in str(node.target)} - named:
-        named |= names
-        warnings.warn(
-            f"faltung leaves these operations to PyTorch: {', '.join(sorted(names))}", stacklevel=1
-        )
-    support = create_op_support(
-        lambda _modules, node: node.op == "call_function" and node not in left
-    )
-    graph = CapabilityBasedPartitioner(
-        graph, support, allows_single_node_partition=True
-    ).partition_and_fuse()
-    for node in graph.graph.find_nodes(op="call_module"):
-        part = Runner(
-            graph.get_submodule(node.target), [x in weights for x in node.args], None, options
-        )
-        graph.delete_submodule(node.target)
-        node.op, node.target = "call_function", partial(Runner.__call__, part)
-        node.target.__name__ = node.name
-    graph.recompile()
+    def partition(self, joint: Any, inputs: Any, **options: Any) -> Any:
+        # A max pool's gradient finds the maxima again, which costs less than keeping their indices.
+        for node in joint.graph.nodes:
+            if node.target in MAX_POOL_GRADIENTS and is_supported(node):
+                node.update_arg(len(node.args) - 1, node.args[1])
+        joint.graph.eliminate_dead_code()
+        # One warning then serves both passes.
+        self.left_to_pytorch(joint)
+        return default_partition(joint, inputs, **options)
 
-    def run(*arguments: Any) -> Any:
-        return graph(*map(Runner.as_traced, arguments, placeholders))
+    def inference(self, graph: Any, _inputs: Any) -> Any:
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        static = torch._guards.TracingContext.get().fw_metadata.static_input_indices
+        return self.compile(graph, weights={placeholders[i] for i in static})
 
-    return make_boxed_func(run)
+    def forward(self, graph: Any, _inputs: Any) -> Any:
+        visible = torch._guards.TracingContext.get().fw_metadata.num_forward_returns
+        return self.compile(graph, visible=visible)
+
+    def backward(self, graph: Any, _inputs: Any) -> Any:
+        return self.compile(graph)
+
+    def compile(self, graph: Any, weights: Container[Any] = (), visible: int | None = None) -> Any:
+        placeholders = graph.graph.find_nodes(op="placeholder")
+        left = self.left_to_pytorch(graph)
+        if not left:
+            return make_boxed_func(
+                Runner(graph, [x in weights for x in placeholders], visible, self.options)
+            )
+
+        support = create_op_support(lambda _, node: node.op == "call_function" and node not in left)
+        partitioner = CapabilityBasedPartitioner(graph, support, allows_single_node_partition=True)
+        graph = partitioner.partition_and_fuse()
+        for node in graph.graph.find_nodes(op="call_module"):
+            is_weight = [x in weights for x in node.args]
+            part = Runner(graph.get_submodule(node.target), is_weight, None, self.options)
+            graph.delete_submodule(node.target)
+            node.op, node.target = "call_function", partial(Runner.__call__, part)
+            node.target.__name__ = node.name
+        graph.recompile()
+
+        def run(*arguments: Any) -> Any:
+            return graph(*map(Runner.as_traced, arguments, placeholders))
+
+        return make_boxed_func(run)
 
 
 def backend(
@@ -96,16 +116,12 @@ def backend(
     unknown = (options or {}).keys() - {"math", "threads"}
     if unknown:
         raise ValueError(f"faltung takes the options math and threads, not {', '.join(unknown)}")
-    named: set[str] = set()
-    compiler = {
-        kind: partial(_compile, kind, options or {}, named)
-        for kind in ("inference", "forward", "backward")
-    }
+    compiler = _Compiler(options or {})
     compiled: Callable[..., Any] = aot_autograd(
-        inference_compiler=compiler["inference"],
-        fw_compiler=compiler["forward"],
-        bw_compiler=compiler["backward"],
+        inference_compiler=compiler.inference,
+        fw_compiler=compiler.forward,
+        bw_compiler=compiler.backward,
         decompositions=_decompositions(),
-        partition_fn=_partition,
+        partition_fn=compiler.partition,
     )(graph, example_inputs)
     return compiled

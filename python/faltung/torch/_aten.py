@@ -9,6 +9,8 @@ import torch
 
 import faltung as ft
 
+from ._strides import Order, hint, inverse, memory_order
+
 Rule = Callable[..., Any]
 RULES: dict[Any, Rule] = {}
 DTYPES = {
@@ -66,6 +68,10 @@ def _power(x: Any, y: Any) -> Any:
     return ft.square(x) if not isinstance(y, ft.Expr) and y == 2 else ft.power(x, y)
 
 
+def _elu(x: Any, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Any:
+    return _scaled(ft.where(x > 0, x, _scaled(ft.expm1(_scaled(x, input_scale)), alpha)), scale)
+
+
 def _gelu(x: Any, approximate: str = "none") -> Any:
     if approximate == "none":
         return ft.gelu(x)
@@ -92,6 +98,10 @@ elementwise(ft.clip, "clamp", "clamp.Tensor")
 elementwise(lambda x, low=-1, high=1: ft.clip(x, low, high), "hardtanh")
 elementwise(lambda x, slope=0.01: ft.leaky_relu(x, slope), "leaky_relu")
 elementwise(_gelu, "gelu")
+elementwise(_elu, "elu")
+elementwise(lambda x: ft.log(x) / math.log(2), "log2")
+elementwise(lambda x: ft.log(x) / math.log(10), "log10")
+elementwise(lambda x: ft.where(x < 0, ft.ceil(x), ft.floor(x)), "trunc")
 for _name, _ours in {
     "eq": "equal",
     "ne": "not_equal",
@@ -126,6 +136,7 @@ plain(
     "empty_strided",
     "empty_permuted",
 )
+plain(lambda _x, shape, *_, **__: ft.zeros(shape), "new_empty_strided")
 plain(lambda x, axis: x.shape[axis], "sym_size.int")
 plain(lambda x: math.prod(x.shape), "sym_numel")
 rule("full")(lambda node, shape, value, **_: ft.full(shape, value, result_type(node)))
@@ -198,21 +209,41 @@ def _expand(_node: Any, x: Any, shape: Sequence[int], **_: Any) -> Any:
     )
 
 
-@rule("as_strided")
-def _as_strided(node: Any, x: Any, shape: Sequence[int], strides: Any, offset: Any = None) -> Any:
-    """Only the kind that changes the strides of axes of size 1."""
-    own, wanted = node.args[0].meta["val"], node.meta["val"]
-    differ = (
-        n != 1 and str(a) != str(b)
-        for n, a, b in zip(shape, own.stride(), wanted.stride(), strict=False)
+def _stored_order(node: Any, shape: Sequence[int], strides: Sequence[int], offset: Any) -> Order:
+    """The order in memory of a view's axes, if it and the node's operand each fill all of it."""
+    own = node.args[0].meta["val"]
+    order = tuple(sorted(range(len(shape)), key=lambda axis: -strides[axis]))
+    sizes = [shape[axis] for axis in order]
+    is_dense = all(
+        sizes[i] == 1 or strides[axis] == math.prod(sizes[i + 1 :]) for i, axis in enumerate(order)
     )
     if (
-        tuple(shape) != x.shape
-        or any(differ)
-        or str(own.storage_offset()) != str(wanted.storage_offset())
+        not is_dense
+        or offset
+        or hint(own.storage_offset())
+        or not own.permute(memory_order(own)).is_contiguous()
     ):
         raise Unsupported
-    return x
+    return order
+
+
+def _reinterpreted(x: Any, order: Order, shape: Sequence[int], new_order: Order) -> Any:
+    stored = ft.reshape(ft.transpose(x, order), [shape[axis] for axis in new_order])
+    return ft.transpose(stored, inverse(new_order))
+
+
+@rule("as_strided")
+def _as_strided(node: Any, x: Any, shape: Sequence[int], strides: Any, offset: Any = None) -> Any:
+    order = _stored_order(node, shape, strides, offset)
+    return _reinterpreted(x, memory_order(node.args[0].meta["val"]), shape, order)
+
+
+@rule("as_strided_scatter")
+def _as_strided_scatter(
+    node: Any, x: Any, source: Any, shape: Any, strides: Any, offset: Any = None
+) -> Any:
+    order = _stored_order(node, shape, strides, offset)
+    return _reinterpreted(source, order, x.shape, memory_order(node.args[0].meta["val"]))
 
 
 @rule("cat")
@@ -232,6 +263,7 @@ def _split(_node: Any, x: Any, sizes: Sequence[int], axis: int = 0) -> Any:
     "reflection_pad1d",
     "reflection_pad2d",
     "reflection_pad3d",
+    "replication_pad1d",
     "replication_pad2d",
     "replication_pad3d",
 )
@@ -242,6 +274,13 @@ def _pad(node: Any, x: Any, pads: Sequence[int], value: float = 0) -> Any:
     ]
     mode = {"con": "constant", "ref": "reflect", "rep": "edge"}[node.target.__name__[:3]]
     return ft.pad(x, [(max(a, 0), max(b, 0)) for a, b in sides], mode, constant_values=value)
+
+
+@rule(
+    *(f"{kind}_pad{rank}d_backward" for kind in ("reflection", "replication") for rank in (1, 2, 3))
+)
+def _pad_backward(node: Any, dy: Any, x: Any, pads: Sequence[int]) -> Any:
+    return gradient(lambda x: _pad(node, x, pads), x.shape, dy)
 
 
 def _corner(x: Any, index: Any, axis: int) -> Any:
@@ -311,6 +350,17 @@ elementwise(lambda x, axis, **_: ft.cumsum(x, axis), "cumsum")
 plain(ft.matmul, "mm", "bmm")
 plain(lambda x, axis, _to_float: ft.softmax(x, axis), "_softmax")
 plain(lambda x, axis, _to_float: ft.log_softmax(x, axis), "_log_softmax")
+
+
+@rule("linalg_vector_norm")
+def _vector_norm(
+    node: Any, x: Any, order: float = 2, axes: Any = None, keepdim: bool = False, **_: Any
+) -> Any:
+    if order not in (1, 2):
+        raise Unsupported
+    x = x.astype(result_type(node))
+    total = ft.sum(ft.abs(x) if order == 1 else ft.square(x), axes or None, keepdims=keepdim)
+    return total if order == 1 else ft.sqrt(total)
 
 
 @rule("max.dim", "min.dim")

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.fx.node import map_arg
 
@@ -14,6 +13,7 @@ import faltung as ft
 
 from ._aten import DTYPES, Unsupported
 from ._layers import RULES
+from ._strides import Order, hint, inverse, memory_order
 from ._weights import Weight, weight_of
 
 aten = torch.ops.aten
@@ -26,26 +26,6 @@ DRAWS = {
     aten.randn.default,
     aten.randn_like.default,
 }
-Order = tuple[int, ...]
-
-
-def hint(size: Any) -> Any:
-    """The value that a symbolic number had when it was traced."""
-    return (
-        size.node.hint if isinstance(size, torch.SymInt | torch.SymFloat | torch.SymBool) else size
-    )
-
-
-def memory_order(x: Any) -> Order:
-    """The axes of a tensor, from that with the largest stride."""
-    if type(x) is torch.Tensor and x.is_contiguous():
-        return tuple(range(x.ndim))
-    strides = [hint(stride) or np.inf for stride in x.stride()]
-    return tuple(sorted(range(x.ndim), key=lambda axis: (-strides[axis], hint(x.shape[axis]) == 1)))
-
-
-def inverse(order: Order) -> Order:
-    return tuple(sorted(range(len(order)), key=order.__getitem__))
 
 
 def translate(node: Any, values: dict[Any, Any]) -> Any:

@@ -2,7 +2,7 @@
 
 import sys
 
-import faltung.onnxruntime
+import faltung.onnxruntime._api
 
 _OURS = faltung.onnxruntime.__name__
 for _name, _module in list(sys.modules.items()):
