@@ -1,4 +1,4 @@
-"""Whole programs from start to finish, on ONNX Runtime and under `python -m faltung.onnxruntime`."""
+"""Whole programs, on ONNX Runtime and under `python -m faltung.onnxruntime`."""
 
 import os
 import pickle
@@ -16,8 +16,9 @@ from huggingface_hub import hf_hub_download
 from PIL import Image, ImageDraw, ImageFont
 
 from . import user_programs
-from .deployed_networks import DEPLOYED
+from .deployed_networks import yolo
 from .models import BUILD, cached
+from .networks import Network
 from .report import Results, progress, table, times
 from .stages import PHOTOS, gliding_tone
 from .timing import Settings
@@ -26,7 +27,7 @@ RUNTIMES = {"faltung.onnxruntime": ["-m", "faltung.onnxruntime"], "onnxruntime":
 VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium"
 WORDS = """the of and to in is that for it as with was on be by at this have from or one had not but
 what all were when there can an your which their said if will each about how out many then them
-these some would make like into time look more write number people water first long little""".split()
+these some would make like into time look more write number people water first long little"""
 
 
 def text_picture(lines: list[str], size: int) -> Image.Image:
@@ -40,7 +41,7 @@ def text_picture(lines: list[str], size: int) -> Image.Image:
 
 def export_yolo(folder: Path) -> None:
     """Ultralytics' own export, of random weights."""
-    network = DEPLOYED["yolo11n"].seeded()
+    network = Network("YOLO11n", yolo, (3, 640, 640)).seeded()
     from ultralytics import YOLO
 
     model = YOLO("yolo11n.yaml")
@@ -55,17 +56,18 @@ def write_data(folder: Path) -> None:
     rng = np.random.default_rng(0)
     for i in range(20):
         lines = [
-            " ".join(rng.choice(WORDS, rng.integers(2, 11))) for _ in range(rng.integers(8, 25))
+            " ".join(rng.choice(WORDS.split(), rng.integers(2, 11)))
+            for _ in range(rng.integers(8, 25))
         ]
         text_picture(lines, int(rng.integers(16, 26))).save(folder / f"page{i:02}.png")
     for i in range(100):
-        text_picture([rng.choice(WORDS)], int(rng.integers(24, 40))).save(
+        text_picture([rng.choice(WORDS.split())], int(rng.integers(24, 40))).save(
             folder / f"word{i:02}.png"
         )
     for name in PHOTOS:
         Image.fromarray(getattr(skimage.data, name)()).save(folder / f"photo_{name}.png")
     np.save(folder / "sound", gliding_tone(60 * 16000))
-    sentences = (" ".join(rng.choice(WORDS, n)).capitalize() + "." for n in range(4, 24))
+    sentences = (" ".join(rng.choice(WORDS.split(), n)).capitalize() + "." for n in range(4, 24))
     (folder / "text.txt").write_text(" ".join(sentences))
     for suffix in ".onnx", ".onnx.json":
         shutil.copy(

@@ -1,6 +1,6 @@
 """Programs that use other people's packages, which use ONNX Runtime. None knows of Faltung.
 
-`python user_programs.py NAME FOLDER` runs one on the files in a folder, and saves its answers there.
+`python user_programs.py NAME FOLDER` runs one on a folder's files, and saves its answers there.
 """
 
 import os

@@ -1,7 +1,7 @@
 """Faltung, with NumPy arrays in and out."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import faltung as ft
 
@@ -16,8 +16,8 @@ def device_of(mode: str) -> str:
     return mode if mode == "opencl" else "cpu"
 
 
-def math_of(mode: str) -> str:
-    return mode if mode == "bfloat16" else "default"
+def math_of(mode: str) -> Literal["bfloat16", "default"]:
+    return "bfloat16" if mode == "bfloat16" else "default"
 
 
 def inference(model: Model, threads: int, mode: str) -> Run:

@@ -14,6 +14,6 @@ def test_the_answers_are_those_of_onnx_runtime(name):
 
 
 def test_a_dynamically_quantised_model_mostly_agrees():
-    """Noise of 1e-6 in its input moves ONNX Runtime's own result by 2%, which can change a letter."""
+    """Noise of 1e-6 in its input moves ONNX Runtime's own result by 2%, and so a letter."""
     ours, theirs = (launch("ddddocr", runtime)[0] for runtime in RUNTIMES)
     assert len(theirs) == 100 and sum(map(agree, ours, theirs)) >= 95

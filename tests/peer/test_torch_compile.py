@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("error:faltung leaves")
 TIMM = """resnet18 mobilenetv3_small_100 efficientnet_b0 regnety_002 convnext_atto repvgg_a0
 ghostnet_050 rexnet_100 hrnet_w18_small dla34 cs3darknet_focus_s resnest14d nf_regnet_b0
 vit_tiny_patch16_224 swin_tiny_patch4_window7_224 mobilevit_xxs levit_128s efficientformerv2_s0
-poolformer_s12 edgenext_xx_small""".split()
+poolformer_s12 edgenext_xx_small"""
 U_NETS = {
     "UNet": lambda: nets.UNet(3, 1, 2, (4, 8, 16), (2, 2), num_res_units=1),
     "DynUNet": lambda: nets.DynUNet(3, 1, 2, [3] * 3, [1, 2, 2], [2, 2], filters=[4, 8, 16]),
@@ -67,7 +67,7 @@ def check_both_passes(module, x):
         assert error(ours, theirs) < 1e-7
 
 
-@pytest.mark.parametrize("name", TIMM)
+@pytest.mark.parametrize("name", TIMM.split())
 def test_timm(name):
     is_fixed = name.startswith(("vit", "swin", "levit", "efficientformer"))
     check_both_passes(timm.create_model(name), torch.randn(2, 3, *[224 if is_fixed else 64] * 2))

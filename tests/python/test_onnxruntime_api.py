@@ -1,4 +1,4 @@
-"""faltung.onnxruntime. A test that takes `ort` also runs on ONNX Runtime, which is its reference."""
+"""faltung.onnxruntime. A test that takes `ort` also runs on ONNX Runtime, its reference."""
 
 import importlib
 import multiprocessing

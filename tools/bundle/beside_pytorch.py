@@ -50,7 +50,7 @@ def export(module: Any, shape: tuple[int, ...], path: Path) -> None:
         )
 
 
-def ours(path: Path, x: Any, labels: Any, device: str, math: str) -> tuple[Run, str]:
+def ours(path: Path, x: Any, labels: Any, device: str, math: Any) -> tuple[Run, str]:
     """Inference, or with labels a training step; and the algorithms of its convolutions."""
     # Exporting needs no binding.
     import faltung as ft

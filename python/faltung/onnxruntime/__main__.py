@@ -1,6 +1,6 @@
 """python -m faltung.onnxruntime (SCRIPT | -m MODULE | -c CODE) [ARG...]
 
-Runs a Python program with faltung.onnxruntime as its onnxruntime. So are the programs that it starts.
+Runs a Python program, and those that it starts, with faltung.onnxruntime as their onnxruntime.
 """
 
 import os

@@ -70,7 +70,7 @@ class OrtValue:
 
 def _at_address(address: int, shape: Sequence[int], element_type: DTypeLike) -> NDArray[Any]:
     memory = ctypes.c_byte * (math.prod(shape) * np.dtype(element_type).itemsize)
-    return np.frombuffer(memory.from_address(address), element_type).reshape(shape)
+    return np.frombuffer(memoryview(memory.from_address(address)), element_type).reshape(shape)
 
 
 class IOBinding:

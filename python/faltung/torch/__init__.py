@@ -49,7 +49,7 @@ class _Compiler:
     named: set[str] = field(default_factory=set)
 
     def left_to_pytorch(self, graph: Any) -> set[Any]:
-        """The nodes that have no translation. It warns of the operations that it has not yet named."""
+        """The nodes that have no translation. It warns of operations not yet named."""
         left = {
             node
             for node in graph.graph.nodes

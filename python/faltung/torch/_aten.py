@@ -78,9 +78,11 @@ def _gelu(x: Any, approximate: str = "none") -> Any:
     return 0.5 * x * (1 + ft.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * ft.square(x))))
 
 
-for _name in "abs ceil cos cosh erf exp expm1 floor log log1p relu round sigmoid sign silu sin sinh sqrt tan tanh".split():
+_SAME_NAMES = """abs ceil cos cosh erf exp expm1 floor log log1p relu round sigmoid sign silu sin
+sinh sqrt tan tanh"""
+for _name in _SAME_NAMES.split():
     elementwise(getattr(ft, _name), _name)
-for _name in "acos acosh asin asinh atan atanh".split():
+for _name in "acos", "acosh", "asin", "asinh", "atan", "atanh":
     elementwise(getattr(ft, f"arc{_name[1:]}"), _name)
 elementwise(lambda a, b, alpha=1: a + _scaled(b, alpha), "add.Tensor", "add.Scalar")
 elementwise(lambda a, b, alpha=1: a - _scaled(b, alpha), "sub.Tensor", "sub.Scalar")
@@ -111,7 +113,7 @@ for _name, _ours in {
     "ge": "greater_equal",
 }.items():
     plain(getattr(ft, _ours), f"{_name}.Tensor", f"{_name}.Scalar")
-for _name in "logical_and logical_or logical_xor logical_not isnan isinf".split():
+for _name in "logical_and", "logical_or", "logical_xor", "logical_not", "isnan", "isinf":
     plain(getattr(ft, _name), _name)
 
 
@@ -272,7 +274,7 @@ def _pad(node: Any, x: Any, pads: Sequence[int], value: float = 0) -> Any:
     x = x[
         tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(sides, x.shape, strict=True))
     ]
-    mode = {"con": "constant", "ref": "reflect", "rep": "edge"}[node.target.__name__[:3]]
+    mode: Any = {"con": "constant", "ref": "reflect", "rep": "edge"}[node.target.__name__[:3]]
     return ft.pad(x, [(max(a, 0), max(b, 0)) for a, b in sides], mode, constant_values=value)
 
 
@@ -298,7 +300,7 @@ def _scatter(node: Any, x: Any, axis: int, index: Any, source: Any) -> Any:
         raise Unsupported
     if isinstance(source, ft.Expr):
         source = source[tuple(map(slice, index.shape))]
-    mode = "add" if "add" in node.target.__name__ else "replace"
+    mode: Any = "add" if "add" in node.target.__name__ else "replace"
     return ft.put_along_axis(x, index, source, axis, mode=mode)
 
 
@@ -326,7 +328,7 @@ def _index_put(
     count = math.prod(flat.shape)
     values = ft.reshape(values, (*rows.shape[:axis], count, *rows.shape[axis + 1 :]))
     places = ft.reshape(flat, [count if i == axis else 1 for i in range(rows.ndim)])
-    mode = "add" if accumulate else "replace"
+    mode: Any = "add" if accumulate else "replace"
     return ft.reshape(ft.put_along_axis(rows, places, values, axis, mode=mode), x.shape)
 
 

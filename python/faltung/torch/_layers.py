@@ -36,7 +36,9 @@ def _convolution(_node: Any, x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
     stride, padding, dilation, transposed, extra, groups = geometry
     options = _conv_options(x, stride, padding, dilation, groups)
     if transposed:
-        return ft.conv_transpose(x, w, bias, _each_axis(extra, x.ndim - 2), **options)
+        return ft.conv_transpose(
+            x, w, bias, output_padding=_each_axis(extra, x.ndim - 2), **options
+        )
     return ft.conv(x, w, bias, **options)
 
 

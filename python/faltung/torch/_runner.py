@@ -136,7 +136,8 @@ class Runner:
 
     def build(self, threads: int, *key: Any) -> Plan:
         inputs: list[ft.Expr] = []
-        operands, draws = [], []
+        operands: list[tuple[int, Order]] = []
+        draws: list[Callable[[], Any]] = []
 
         def declare(shape: Sequence[int], order: Order, dtype: Any) -> ft.Expr:
             inputs.append(ft.input(f"x{len(inputs)}", [shape[i] for i in order], DTYPES[dtype]))
@@ -147,7 +148,7 @@ class Runner:
             node: i for i, node in enumerate(self.graph.graph.find_nodes(op="placeholder"))
         }
         # Faltung keeps these channels-last.
-        images = set()
+        images: set[Any] = set()
         for node in self.graph.graph.nodes:
             traced = node.meta.get("val")
             if node in positions:
