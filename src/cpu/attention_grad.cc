@@ -138,9 +138,9 @@ class AttendBack : public AttentionScores {
   void add_over_queries(const Buffers& t, const Panel& q, const float* weights, std::size_t operand,
                         Int depth, float* sums) const {
     const Matrices& x = in_[operand];
-    for (Int column = 0; column < depth; column += gemm_.panel_width) {
-      const Panel panel = panel_at(gemm_, column, depth);
-      float* to = t.across + column * gemm_.packed_depth(q.columns);
+    for (Int first = 0; first < depth; first += gemm_.panel_width) {
+      const Panel panel = panel_at(gemm_, first, depth);
+      float* to = t.across + first * gemm_.packed_depth(q.columns);
       fill_panel(panel, matrix(t, operand) + q.first * x.row, q.columns, x.row, x.column, to);
       gemm_.finish_panel(to, to, q.columns, panel.width);
     }

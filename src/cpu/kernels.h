@@ -87,6 +87,7 @@ auto with_float(DType dtype, const F& f) {
 /// The scratch that this many elements take.
 template <class T>
 Int bytes_for(Int count) {
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the elements may be pointers
   return round_up(count * Int{sizeof(T)}, 64);
 }
 

@@ -9,6 +9,7 @@ import torch
 import torchvision
 from monai.networks import nets
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 pytestmark = pytest.mark.filterwarnings("error:faltung leaves")
 
@@ -169,6 +170,41 @@ def test_other_operations_stay_in_pytorch_with_one_warning():
     torch.testing.assert_close(results[1], results[2], rtol=1e-4, atol=1e-4)
     (message,) = (str(each.message) for each in caught if "faltung" in str(each.message))
     assert "aten.lgamma" in message and "aten.digamma" in message and "conv" not in message
+
+
+def with_autocast(net, x):
+    with torch.autocast("cpu"):
+        return net(x)
+
+
+F = nn.functional
+PROGRAMS = {
+    "a draw before an operand": lambda _, x: F.dropout(x.sort()[0], 0.1) + x,
+    "dropout of a transpose": lambda _, x: F.dropout(x.mT, 0.5),
+    "autocast": with_autocast,
+    "checkpoint": lambda net, x: checkpoint(net, x, use_reentrant=False),
+    "float16": lambda _, x: F.instance_norm((x * 500).half()),
+    "complex": lambda _, x: torch.fft.rfft(x).abs(),
+    "a size from the data": lambda _, x: x[x > 0].mean(),
+    "cropping pads": lambda _, x: F.pad(x, (-3, 4, 1, 2), "reflect") + F.pad(x, (-3, 4, 1, 2)),
+    "adaptive pools": lambda _, x: F.adaptive_avg_pool2d(x / (x > -2), (4, 3)).nan_to_num(7, 8, 9),
+}
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_awkward_programs(name):
+    warnings.filterwarnings("ignore", "faltung leaves")
+    net, x, results = small_net(), torch.randn(2, 3, 8, 8, requires_grad=True), []
+    for f in compiled(PROGRAMS[name], fullgraph=True, mode="max-autotune"), PROGRAMS[name]:
+        torch.manual_seed(1)
+        y = f(copy.deepcopy(net), x)
+        results.append([y, torch.autograd.grad(y.float().square().sum(), x)])
+    torch.testing.assert_close(*results, equal_nan=True)
+
+
+def test_a_label_of_minus_one_is_refused():
+    with pytest.raises(Exception, match="out of range"):
+        compiled(F.cross_entropy)(torch.randn(2, 3), torch.tensor([-1, 1]))
 
 
 def test_an_unknown_option_is_refused():

@@ -136,6 +136,28 @@ def test_sizes_of_one_name_may_differ(ort):
     assert y.tolist() == [1, -2, 3]
 
 
+@pytest.mark.parametrize(
+    ("declared", "shape"), [("[?, ?]", ["n", 2]), ("[a, b]", ["a", 2]), ("[]", ["n", 2])]
+)
+def test_an_outputs_shape_is_inferred(ort, declared, shape):
+    text = f'<ir_version: 8, opset_import: ["": 17]> g (float[n, 2] x) => (float{declared} y)'
+    session = ort.InferenceSession(
+        onnx.parser.parse_model(text + "{ y = Neg (x) }").SerializeToString()
+    )
+    session.get_outputs()[0].shape[0] = 7
+    assert session.get_outputs()[0].shape == shape
+
+
+def test_values(ort, rng):
+    x = rng.standard_normal((2, 3), np.float32)
+    assert_allclose(np.asarray(ort.OrtValue.ortvalue_from_numpy(x.T)), x.T)
+    value = ort.OrtValue.ortvalue_from_shape_and_type([2, 3], onnx.TensorProto.FLOAT)
+    value.update_inplace(x)
+    assert value.element_type() == onnx.TensorProto.FLOAT and (value.numpy() == x).all()
+    with pytest.raises(RuntimeError):
+        value.update_inplace(x[0])
+
+
 def test_a_provider_that_is_missing_is_named_and_passed_over(ort, path):
     with pytest.warns(UserWarning, match="CoreMLExecutionProvider"):
         session = ort.InferenceSession(path, providers=["CoreMLExecutionProvider", CPU])
@@ -238,7 +260,7 @@ sys.exit(7)
 @pytest.mark.parametrize("how", [["program.py"], ["-m", "program"], ["-c", PROGRAM]])
 def test_a_program_and_its_children_run_with_it_as_their_onnxruntime(how, tmp_path):
     (tmp_path / "program.py").write_text(PROGRAM)
-    command = [sys.executable, "-B", "-m", "faltung.onnxruntime", *how, "-m", "a b"]
+    command = [sys.executable, "-Bm", "faltung.onnxruntime", *how, "-m", "a b"]
     job = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert (job.returncode, job.stderr) == (7, "")
     assert job.stdout == "__main__ faltung.onnxruntime ['-m', 'a b']\nfaltung.onnxruntime\n"

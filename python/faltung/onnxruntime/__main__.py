@@ -4,6 +4,7 @@ Runs a Python program, and those that it starts, with faltung.onnxruntime as the
 """
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -17,6 +18,8 @@ folders = [str(Path(__file__).parent / "stand_in"), os.environ.get("PYTHONPATH")
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
 # The interpreter's own options come before its `-m faltung.onnxruntime`.
 options = sys.orig_argv[1 : -len(sys.argv)]
-if options[-1:] == ["-m"]:
-    options.pop()
+# That `-m` may end a group of flags, as in `-um`.
+if options and re.fullmatch("-[a-zA-Z]*m", options[-1]):
+    flags = options.pop().removesuffix("m")
+    options += [flags] * (flags != "-")
 os.execv(sys.executable, [sys.executable, *options, *sys.argv[1:]])

@@ -1,6 +1,6 @@
 """The names of faltung.onnxruntime."""
 
-from ._session import CUDA, InferenceSession, get_available_providers
+from ._session import CPU, CUDA, InferenceSession, get_available_providers
 from ._values import IOBinding, OrtValue
 from .capi import _pybind_state, onnxruntime_inference_collection  # noqa: F401
 from .capi.onnxruntime_pybind11_state import (
@@ -34,7 +34,9 @@ __all__ = [
     "set_default_logger_verbosity",
 ]
 
-get_all_providers = get_available_providers
+
+def get_all_providers() -> list[str]:
+    return [CUDA, CPU]
 
 
 def get_device() -> str:

@@ -4,6 +4,7 @@ import os
 import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,8 @@ class InferenceSession:
         provider_options: Sequence[Mapping[str, Any]] | None = None,
         **kwargs: Any,
     ) -> None:
-        self._model = _load(path_or_bytes).with_unrelated_sizes()
+        self._as_declared = _load(path_or_bytes)
+        self._model = self._as_declared.with_unrelated_sizes()
         is_bytes = isinstance(path_or_bytes, bytes)
         self._model_path = None if is_bytes else os.fspath(path_or_bytes)
         self._model_bytes = path_or_bytes if is_bytes else None
@@ -65,14 +67,13 @@ class InferenceSession:
             self._model.save(options.optimized_model_filepath)
 
         self._inputs_meta = [self._describe(x) for x in self._model.inputs]
-        self._outputs_meta = [self._describe(y) for y in self._model.outputs]
         self._overridable_initializers = [self._describe(x) for x in self._model.optional_inputs]
         # With each, its element type and whether its rank is declared.
         self._accepted = {
             x.name: (self._describe(x), x.dtype, x.shape is not None)
             for x in (*self._model.inputs, *self._model.optional_inputs)
         }
-        self._positions = {y.name: i for i, y in enumerate(self._outputs_meta)}
+        self._positions = {y.name: i for i, y in enumerate(self._model.outputs)}
         InferenceSession.set_providers(self, providers, provider_options)
 
     def _describe(self, value: ft.Model.Value) -> ort.NodeArg:
@@ -85,22 +86,45 @@ class InferenceSession:
         ]
         return ort.NodeArg(value.name, self._model.type_of(value.name), shape)
 
+    @cached_property
+    def _outputs_meta(self) -> list[ort.NodeArg]:
+        """As declared, but with the sizes that follow from those of the inputs."""
+        model, declared = self._as_declared, list(map(self._describe, self._model.outputs))
+        if any(x.shape is None for x in model.inputs):
+            return declared
+        try:
+            results = model(*(ft.input(x.name, x.shape or (), x.dtype) for x in model.inputs))
+        except ft.Error:  # the graph depends on sizes or data
+            return declared
+        names = {size for x in self._inputs_meta for size in x.shape}
+        merged = []
+        for y, result in zip(declared, results, strict=True):
+            given = y.shape if len(y.shape) == result.ndim else [None] * result.ndim
+            shape = [
+                size
+                if isinstance(size, int)
+                else own or (str(size) if str(size) in names else None)
+                for size, own in zip(result.shape, given, strict=True)
+            ]
+            merged.append(ort.NodeArg(y.name, y.type, shape))
+        return merged
+
     def set_providers(
         self,
         providers: Sequence[Provider] | None = None,
         provider_options: Sequence[Mapping[str, Any]] | None = None,
     ) -> None:
         """The first of them that this machine has runs the model. The CPU always comes last."""
-        if isinstance(providers, str):
-            raise ValueError("'providers' should be a sequence.")
-        given = list(providers or [])
-        if provider_options and len(provider_options) != len(given):
+        given = [providers] if isinstance(providers, str) else list(providers or [])
+        if given and provider_options and len(provider_options) != len(given):
             raise ValueError("'providers' and 'provider_options' should be the same length.")
         chosen: dict[str, dict[str, Any]] = {}
         for i, each in enumerate(given):
             name, settings = (each, {}) if isinstance(each, str) else each
             if name == CPU or name in get_available_providers():
-                chosen.setdefault(name, dict(provider_options[i] if provider_options else settings))
+                chosen.setdefault(
+                    name, dict((provider_options[i] if provider_options else settings) or {})
+                )
             else:
                 message = f"Specified provider '{name}' is not in available provider names."
                 warnings.warn(message, stacklevel=3)
@@ -173,7 +197,11 @@ class InferenceSession:
         for name in output_names or ():
             if name not in self._positions:
                 raise ort.InvalidArgument(f"Invalid output name:{name}")
-        arguments = {name: self._checked(name, value) for name, value in input_feed.items()}
+        arguments = {
+            name: self._checked(name, value)
+            for name, value in input_feed.items()
+            if value is not None or name in self._accepted
+        }
         if run_options is not None and run_options.terminate:
             raise ort.Fail("Exiting due to terminate flag being set to true.")
         try:
@@ -234,6 +262,10 @@ class InferenceSession:
         return self._overridable_initializers
 
     def get_modelmeta(self) -> ort.ModelMetadata:
+        return self._model_meta
+
+    @cached_property
+    def _model_meta(self) -> ort.ModelMetadata:
         fields: dict[str, Any] = self._model.properties
         fields["version"] = int(fields["version"])
         return ort.ModelMetadata(**fields, custom_metadata_map=self._model.metadata)

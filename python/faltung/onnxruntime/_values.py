@@ -10,11 +10,23 @@ from numpy.typing import DTypeLike, NDArray
 
 from .capi.onnxruntime_pybind11_state import InvalidArgument
 
+ElementType = DTypeLike | int
+# ONNX's numbers for its element types.
+_CODES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
+_CODES |= {12: "u4", 13: "u8"}
 _ONNX_NAMES = {"float32": "float", "float64": "double"}
 
 
 def type_name(dtype: np.dtype[Any]) -> str:
     return f"tensor({_ONNX_NAMES.get(dtype.name, dtype.name)})"
+
+
+def _dtype(element_type: ElementType) -> np.dtype[Any]:
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in _CODES:
+        raise InvalidArgument(f"NumPy has no type for ONNX's element type {element_type}")
+    return np.dtype(_CODES[element_type])
 
 
 def _require_host(device_type: str) -> None:
@@ -31,20 +43,26 @@ class OrtValue:
         cls, numpy_obj: NDArray[Any], device_type: str = "cpu", device_id: int = 0
     ) -> "OrtValue":
         _require_host(device_type)
-        return cls(numpy_obj)
+        return cls(np.asarray(numpy_obj, order="C"))
 
     @classmethod
     def ortvalue_from_shape_and_type(
         cls,
         shape: Sequence[int],
-        element_type: DTypeLike,
+        element_type: ElementType,
         device_type: str = "cpu",
         device_id: int = 0,
     ) -> "OrtValue":
-        return cls.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
+        return cls.ortvalue_from_numpy(np.zeros(shape, _dtype(element_type)), device_type)
 
     def numpy(self) -> NDArray[Any]:
         return self._array
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        return np.array(self._array, dtype, copy=copy)
+
+    def element_type(self) -> int:
+        return next(code for code, name in _CODES.items() if self._array.dtype == name)
 
     def shape(self) -> list[int]:
         return list(self._array.shape)
@@ -65,12 +83,19 @@ class OrtValue:
         return True
 
     def update_inplace(self, np_arr: NDArray[Any]) -> None:
-        self._array[...] = np_arr
+        if (np_arr.dtype, np_arr.size) != (self._array.dtype, self._array.size):
+            raise RuntimeError(
+                f"the value has {self._array.size} elements of {self._array.dtype}, "
+                f"not {np_arr.size} of {np_arr.dtype}"
+            )
+        self._array[...] = np_arr.reshape(self._array.shape)
 
 
-def _at_address(address: int, shape: Sequence[int], element_type: DTypeLike) -> NDArray[Any]:
-    memory = ctypes.c_byte * (math.prod(shape) * np.dtype(element_type).itemsize)
-    return np.frombuffer(memoryview(memory.from_address(address)), element_type).reshape(shape)
+def _at_address(address: int, shape: Sequence[int], element_type: ElementType) -> NDArray[Any]:
+    memory = ctypes.c_byte * (math.prod(shape) * _dtype(element_type).itemsize)
+    return np.frombuffer(memoryview(memory.from_address(address)), _dtype(element_type)).reshape(
+        shape
+    )
 
 
 class IOBinding:
@@ -91,7 +116,7 @@ class IOBinding:
         name: str,
         device_type: str,
         device_id: int,
-        element_type: DTypeLike,
+        element_type: ElementType,
         shape: Sequence[int],
         buffer_ptr: int,
     ) -> None:
@@ -103,7 +128,7 @@ class IOBinding:
         name: str,
         device_type: str = "cpu",
         device_id: int = 0,
-        element_type: DTypeLike | None = None,
+        element_type: ElementType | None = None,
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:

@@ -17,6 +17,7 @@ from torch._decomp import core_aten_decompositions
 from torch._dynamo.backends.common import aot_autograd
 from torch.fx.passes.infra.partitioner import CapabilityBasedPartitioner
 from torch.fx.passes.operator_support import create_op_support
+from torch.utils.checkpoint import CheckpointPolicy
 
 from ._layers import RULES
 from ._runner import Runner, is_supported
@@ -67,6 +68,11 @@ class _Compiler:
         for node in joint.graph.nodes:
             if node.target in MAX_POOL_GRADIENTS and is_supported(node):
                 node.update_arg(len(node.args) - 1, node.args[1])
+            # By the backward pass, the running statistics that it read have been overwritten.
+            if node.target is aten._native_batch_norm_legit_functional.default:
+                for each in node, *node.users:
+                    if "recompute" in each.meta:
+                        each.meta["recompute"] = CheckpointPolicy.MUST_SAVE
         joint.graph.eliminate_dead_code()
         # One warning then serves both passes.
         self.left_to_pytorch(joint)
@@ -110,9 +116,15 @@ class _Compiler:
 
 
 def backend(
-    graph: Any, example_inputs: Sequence[Any], options: dict[str, Any] | None = None
+    graph: Any,
+    example_inputs: Sequence[Any],
+    options: dict[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
-    """`options`, from `torch.compile`, may give Faltung's `math` and `threads`."""
+    """`options`, from `torch.compile`, may give Faltung's `math` and `threads`.
+
+    `mode` only tunes Inductor, and changes no result.
+    """
     unknown = (options or {}).keys() - {"math", "threads"}
     if unknown:
         raise ValueError(f"faltung takes the options math and threads, not {', '.join(unknown)}")

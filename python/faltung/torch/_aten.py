@@ -13,9 +13,10 @@ from ._strides import Order, hint, inverse, memory_order
 
 Rule = Callable[..., Any]
 RULES: dict[Any, Rule] = {}
+# PyTorch computes 16-bit floats in float32 inside each operation, so they are left to it.
 DTYPES = {
     getattr(torch, name): name
-    for name in ("float32", "float64", "float16", "int64", "int32", "int8", "uint8", "bool")
+    for name in ("float32", "float64", "int64", "int32", "int8", "uint8", "bool")
 }
 
 
@@ -158,14 +159,19 @@ def along(axis: int, ndim: int, index: Any) -> tuple[Any, ...]:
     return (*[slice(None)] * (axis % ndim), index)
 
 
+def _from_start(index: Any) -> Any:
+    """Where PyTorch refuses a negative index, such as a label of -1, it must not wrap around."""
+    return ft.where(index < 0, 2**31 - 1, index)
+
+
 plain(ft.reshape, "view", "_unsafe_view")
 plain(ft.transpose, "permute")
 plain(ft.expand_dims, "unsqueeze")
 plain(ft.flip, "flip")
 plain(ft.tile, "repeat")
 plain(lambda x, axis, index: x[along(axis, x.ndim, index)], "select.int")
-plain(lambda x, axis, index: ft.take(x, index, axis), "index_select")
-plain(lambda table, index, *_, **__: ft.take(table, index, 0), "embedding")
+plain(lambda x, axis, index: ft.take(x, _from_start(index), axis), "index_select")
+plain(lambda table, index, *_, **__: ft.take(table, _from_start(index), 0), "embedding")
 
 
 @rule("slice.Tensor")
@@ -275,6 +281,8 @@ def _pad(node: Any, x: Any, pads: Sequence[int], value: float = 0) -> Any:
         tuple(slice(max(-a, 0), n - max(-b, 0)) for (a, b), n in zip(sides, x.shape, strict=True))
     ]
     mode: Any = {"con": "constant", "ref": "reflect", "rep": "edge"}[node.target.__name__[:3]]
+    if mode != "constant" and min(pads) < 0:
+        raise Unsupported
     return ft.pad(x, [(max(a, 0), max(b, 0)) for a, b in sides], mode, constant_values=value)
 
 
@@ -290,7 +298,10 @@ def _corner(x: Any, index: Any, axis: int) -> Any:
 
 
 plain(
-    lambda x, axis, index, **_: ft.take_along_axis(_corner(x, index, axis), index, axis), "gather"
+    lambda x, axis, index, **_: ft.take_along_axis(
+        _corner(x, index, axis), _from_start(index), axis
+    ),
+    "gather",
 )
 
 
@@ -301,7 +312,7 @@ def _scatter(node: Any, x: Any, axis: int, index: Any, source: Any) -> Any:
     if isinstance(source, ft.Expr):
         source = source[tuple(map(slice, index.shape))]
     mode: Any = "add" if "add" in node.target.__name__ else "replace"
-    return ft.put_along_axis(x, index, source, axis, mode=mode)
+    return ft.put_along_axis(x, _from_start(index), source, axis, mode=mode)
 
 
 def _flat_index(x: Any, indices: Sequence[Any]) -> tuple[Any, Any, int]:

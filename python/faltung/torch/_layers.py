@@ -5,11 +5,9 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 import faltung as ft
 
-from ._aten import RULES, Unsupported, gradient, plain, rule
+from ._aten import RULES, Unsupported, along, gradient, plain, rule
 
 __all__ = ["RULES"]
 
@@ -36,9 +34,8 @@ def _convolution(_node: Any, x: Any, w: Any, bias: Any, *geometry: Any) -> Any:
     stride, padding, dilation, transposed, extra, groups = geometry
     options = _conv_options(x, stride, padding, dilation, groups)
     if transposed:
-        return ft.conv_transpose(
-            x, w, bias, output_padding=_each_axis(extra, x.ndim - 2), **options
-        )
+        options["output_padding"] = _each_axis(extra, x.ndim - 2)
+        return ft.conv_transpose(x, w, bias, **options)
     return ft.conv(x, w, bias, **options)
 
 
@@ -47,7 +44,7 @@ def _convolution_backward(_node: Any, dy: Any, x: Any, w: Any, _bias: Any, *geom
     stride, padding, dilation, transposed, extra, groups, wanted = geometry
     options = _conv_options(x, stride, padding, dilation, groups)
     if transposed:
-        y = partial(ft.conv_transpose, output_padding=_each_axis(extra, x.ndim - 2), **options)
+        y: Any = partial(ft.conv_transpose, output_padding=_each_axis(extra, x.ndim - 2), **options)
         dx, dw = gradient(lambda x: y(x, w), x.shape, dy), gradient(partial(y, x), w.shape, dy)
     else:
         dx = ft.conv_input_grad(dy, w, x.shape[2:], **options)
@@ -135,15 +132,15 @@ def _avg_pool_backward(node: Any, dy: Any, x: Any, *geometry: Any) -> Any:
 
 def _adaptive_avg_pool(x: Any, sizes: Sequence[int]) -> Any:
     for axis, size in enumerate(sizes, x.ndim - len(sizes)):
-        length, bins = x.shape[axis], np.arange(size)
-        if length != size:
-            position = np.arange(length)[:, None]
-            inside = (position >= bins * length // size) & (
-                position < -(-(bins + 1) * length // size)
+        length = x.shape[axis]
+        if length % size == 0:
+            x = ft.mean(
+                ft.reshape(x, (*x.shape[:axis], size, length // size, *x.shape[axis + 1 :])),
+                axis + 1,
             )
-            x = ft.swapaxes(
-                ft.swapaxes(x, axis, -1) @ ft.constant(inside / inside.sum(0), x.dtype), axis, -1
-            )
+        else:
+            bins = (slice(i * length // size, -(-(i + 1) * length // size)) for i in range(size))
+            x = ft.stack([ft.mean(x[along(axis, x.ndim, each)], axis) for each in bins], axis)
     return x
 
 

@@ -20,11 +20,11 @@ aten = torch.ops.aten
 MOST_PLANS = 16
 # PyTorch draws these, so that a seed gives what it gives without Faltung. They read no data.
 DRAWS = {
-    aten.bernoulli.p,
-    aten.rand.default,
-    aten.rand_like.default,
-    aten.randn.default,
-    aten.randn_like.default,
+    aten.bernoulli.p: torch.Tensor.bernoulli_,
+    aten.rand.default: torch.Tensor.uniform_,
+    aten.rand_like.default: torch.Tensor.uniform_,
+    aten.randn.default: torch.Tensor.normal_,
+    aten.randn_like.default: torch.Tensor.normal_,
 }
 
 
@@ -50,24 +50,26 @@ def _stand_in(traced: Any) -> Any:
     if isinstance(traced, list | tuple):
         return [_stand_in(each) for each in traced]
     if not isinstance(traced, torch.Tensor):
+        if traced is not None and hint(traced) is None:  # it depends on the data
+            raise Unsupported
         return hint(traced)
-    shape = [hint(size) for size in traced.shape]
-    if traced.device.type != "cpu" or traced.dtype not in DTYPES or None in shape:
+    if traced.device.type != "cpu" or traced.layout != torch.strided or traced.dtype not in DTYPES:
         raise Unsupported
-    return ft.input("", shape, DTYPES[traced.dtype])
+    return ft.input("", _stand_in(traced.shape), DTYPES[traced.dtype])
 
 
 def is_supported(node: Any) -> bool:
     """Whether the operation, with these arguments, translates to results of the traced shapes."""
     if node.target is operator.getitem:
         return is_supported(node.args[0])
-    if node.target in DRAWS:
-        return bool(node.meta["val"].device.type == "cpu" and node.meta["val"].dtype in DTYPES)
-    is_number = isinstance(
-        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int
-    )
-    if node.target not in RULES:
-        return is_number and not isinstance(node.target, torch._ops.OpOverload)
+    if any("val" not in each.meta for each in (node, *node.all_input_nodes)):
+        return False
+    if node.kwargs.get("generator") is not None:
+        return False
+    is_number = isinstance(node.meta["val"], torch.SymInt | torch.SymFloat | torch.SymBool | int)
+    is_arithmetic = is_number and not isinstance(node.target, torch._ops.OperatorBase)
+    if node.target not in RULES and node.target not in DRAWS and not is_arithmetic:
+        return False
 
     def agree(ours: Any, traced: Any) -> bool:
         if isinstance(traced, list):
@@ -79,8 +81,9 @@ def is_supported(node: Any) -> bool:
         )
 
     try:
+        traced = _stand_in(node.meta["val"])
         operands = {each: _stand_in(each.meta["val"]) for each in node.all_input_nodes}
-        return agree(translate(node, operands), _stand_in(node.meta["val"]))
+        return node.target not in RULES or agree(translate(node, operands), traced)
     except (Unsupported, ft.Error):
         return False
 
@@ -125,7 +128,9 @@ class Runner:
             else:
                 key.append((x.shape, memory_order(x.detach()), x.dtype))
         plan = self.plan(torch.get_num_threads(), *key)
-        operands = [arguments[i].detach().permute(order) for i, order in plan.operands]
+        operands = [
+            arguments[i].detach().resolve_neg().permute(order) for i, order in plan.operands
+        ]
         computed = plan.function(*operands, *(draw() for draw in plan.draws))
         results = [result(arguments, computed) for result in plan.results]
         return (
@@ -147,27 +152,24 @@ class Runner:
         positions = {
             node: i for i, node in enumerate(self.graph.graph.find_nodes(op="placeholder"))
         }
+        # These come first among the function's inputs, though not always among the graph's nodes.
+        for node, i in positions.items():
+            values[node] = key[i].parameter if isinstance(key[i], Weight) else key[i]
+            if isinstance(key[i], tuple) and node.users:
+                values[node] = declare(*key[i])
+                operands.append((i, key[i][1]))
+
         # Faltung keeps these channels-last.
         images: set[Any] = set()
         for node in self.graph.graph.nodes:
             traced = node.meta.get("val")
-            if node in positions:
-                values[node] = given = key[positions[node]]
-                if isinstance(given, Weight):
-                    values[node] = given.parameter
-                elif isinstance(given, tuple) and node.users:
-                    values[node] = declare(*given)
-                    operands.append((positions[node], given[1]))
-            elif node.op == "get_attr":
+            if node.op == "get_attr":
                 values[node] = ft.constant(getattr(self.graph, node.target).numpy())
             elif node.target in DRAWS:
                 first, *rest = map_arg(node.args, values.__getitem__)
-                order, shape = memory_order(traced), getattr(first, "shape", first)
-                if isinstance(first, ft.Expr):
-                    first = torch.empty_permuted(shape, order, dtype=traced.dtype)
-                draws.append(
-                    partial(_draw, partial(node.target, first, *rest, **node.kwargs), order)
-                )
+                like = node.args[0].meta["val"] if node.target is aten.bernoulli.p else traced
+                order, shape = memory_order(like), getattr(first, "shape", first)
+                draws.append(partial(_draw, DRAWS[node.target], rest, shape, order, traced.dtype))
                 values[node] = declare(shape, order, traced.dtype)
             elif node.op == "call_function":
                 values[node] = translate(node, values)
@@ -196,8 +198,10 @@ class Runner:
         return Plan(ft.function(inputs, outputs, **options), operands, draws, results)
 
 
-def _draw(draw: Callable[[], Any], order: Order) -> Any:
-    return draw().permute(order)
+def _draw(
+    fill: Callable[..., Any], options: list[Any], shape: Sequence[int], order: Order, dtype: Any
+) -> Any:
+    return fill(torch.empty_permuted(shape, order, dtype=dtype), *options).permute(order)
 
 
 def _argument(i: int, arguments: Sequence[Any], _computed: list[Any]) -> Any:

@@ -22,6 +22,7 @@ View = tuple[int, Any, tuple[int, ...], Any]
 @dataclass(eq=False)
 class Weight:
     parameter: ft.Parameter
+    version: int
     is_current: bool = True
 
 
@@ -59,14 +60,17 @@ def _watch(tensor: Any) -> Storage:
 def weight_of(tensor: Any) -> Weight:
     """It has the tensor's present values. Every graph that reads the tensor gets the same one."""
     view = tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    version = 0 if tensor.is_inference() else tensor._version
     with _lock:
         weights = _watch(tensor).weights
         if view not in weights:
-            weights[view] = Weight(ft.parameter(_values(tensor), dtype=DTYPES[tensor.dtype]))
+            weights[view] = Weight(
+                ft.parameter(_values(tensor), dtype=DTYPES[tensor.dtype]), version
+            )
         weight = weights[view]
-        if not weight.is_current:
+        if not weight.is_current or weight.version != version:
             known = torch.from_dlpack(ft.Tensor(weight.parameter.value))
             if not torch.equal(tensor, known):
                 weight.parameter.value = _values(tensor)
-            weight.is_current = True
+            weight.is_current, weight.version = True, version
         return weight

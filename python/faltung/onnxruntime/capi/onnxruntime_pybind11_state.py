@@ -24,6 +24,14 @@ class NoSuchFile(_Error):
     code = "3 : NO_SUCHFILE"
 
 
+class NoModel(_Error):
+    code = "4 : NO_MODEL"
+
+
+class EngineError(_Error):
+    code = "5 : ENGINE_ERROR"
+
+
 class RuntimeException(_Error):
     code = "6 : RUNTIME_EXCEPTION"
 
@@ -122,13 +130,19 @@ class RunOptions:
         return self.entries[key]
 
 
-@dataclass(frozen=True)
 class NodeArg:
     """An input or an output. A size is a number, a name, or None."""
 
-    name: str
-    type: str
-    shape: list[int | str | None]
+    def __init__(self, name: str, type: str, shape: list[int | str | None]) -> None:
+        self.name, self.type, self._shape = name, type, shape
+
+    @property
+    def shape(self) -> list[int | str | None]:
+        """A copy, since programs write their own sizes into it."""
+        return self._shape.copy()
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self._shape})"
 
 
 @dataclass(frozen=True)
