@@ -6,9 +6,9 @@ namespace faltung::cpu {
 namespace {
 
 template <class T>
-class Slabs {
+class PoolSlabs {
  public:
-  explicit Slabs(const Request& request)
+  explicit PoolSlabs(const Request& request)
       : s_(ConvGeometry::of(as<MaxPoolGrad>(request.node)->pool, request.node.inputs[0].shape(),
                             request.node.inputs[1].shape())),
         prologue_(Prologue::of(request)) {
@@ -117,7 +117,7 @@ Kernel max_pool_grad_kernel(const Request& request) {
   if (op.layouts.x != Channels::last) bug("max_pool_grad is not channels-last");
   const Threads& threads = request.threads;
   return with_float(request.dtype(), [&]<class T>(T) -> Kernel {
-    const auto slabs = std::make_shared<const Slabs<T>>(request);
+    const auto slabs = std::make_shared<const PoolSlabs<T>>(request);
     return {.run = [=](const Launch& launch) { slabs->run(threads, launch); },
             .detail = text("window {}", join(op.kernel, "x")),
             .scratch_bytes = slabs->scratch_bytes(threads.count())};
