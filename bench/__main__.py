@@ -9,6 +9,8 @@
   stages [MODEL...]       two-stage detectors and a voice detector, beside ONNX Runtime
   programs [PACKAGE...]   whole programs under `python -m faltung.onnxruntime`, beside ONNX Runtime
   torch [NETWORK...]      torch.compile with this backend, beside eager PyTorch and Inductor
+  tuning [NETWORK...]     `faltung train` on few images, beside class means of the features
+  saved [NETWORK...]      files from `ft.save` in ONNX Runtime, beside PyTorch's exports
   attention               its time and memory at two lengths; no peer
   inference [NETWORK...]  beside ONNX Runtime, PyTorch, OpenVINO, ncnn and MNN
   training [NETWORK...]   a step and its peak memory, beside PyTorch
@@ -50,6 +52,8 @@ BENCHMARKS = {
     "stages": ("stages.run", ["stages.STREAMS"]),
     "programs": ("programs.run", ["user_programs.PROGRAMS"]),
     "torch": ("under_torch.run", ["networks.NETWORKS"]),
+    "tuning": ("fine_tuning.run", ["fine_tuning.BACKBONES"]),
+    "saved": ("saved.run", ["networks.NETWORKS"]),
     "attention": ("sizes.long_attention", []),
     "inference": ("inference.run", ["networks.NETWORKS"]),
     "training": ("training.run", ["networks.NETWORKS"]),
@@ -80,9 +84,7 @@ def parse_arguments() -> tuple[dict[str, list[str]], Settings]:
     parser.add_argument("--threads", type=int, default=ft.function([], []).threads)
     parser.add_argument("--batch", type=int, default=1, help="for inference")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant")
-    parser.add_argument(
-        "--runs", type=int, default=3, help="for training and programs, which give the median"
-    )
+    parser.add_argument("--runs", type=int, default=3, help="for training, programs and tuning")
     parser.add_argument("--pace", type=float, default=1, help="scales the length of a turn")
     parser.add_argument(
         "--without",

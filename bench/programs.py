@@ -39,7 +39,7 @@ def text_picture(lines: list[str], size: int) -> Image.Image:
     return picture
 
 
-def export_yolo(folder: Path) -> None:
+def export_yolo(folder: Path, dynamic: bool = False) -> None:
     """Ultralytics' own export, of random weights."""
     network = Network("YOLO11n", yolo, (3, 640, 640)).seeded()
     from ultralytics import YOLO
@@ -48,7 +48,7 @@ def export_yolo(folder: Path) -> None:
     weights = network.state_dict().values()
     model.model.load_state_dict(dict(zip(model.model.state_dict(), weights, strict=True)))
     model.model.pt_path = str(folder / "yolo11n.pt")
-    model.export(format="onnx", simplify=False)
+    model.export(format="onnx", simplify=False, dynamic=dynamic)
 
 
 def write_data(folder: Path) -> None:

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc train/*.cc)
+file(GLOB sources CONFIGURE_DEPENDS *.cc commands/*.cc run/*.cc train/*.cc)
 add_executable(faltung_cli ${sources})
 set_target_properties(faltung_cli PROPERTIES OUTPUT_NAME faltung)
 target_include_directories(faltung_cli PRIVATE .)

@@ -1,12 +1,15 @@
 #include "folders.h"
 
+#include <faltung/io.h>
 #include <utf8proc.h>
 
 #include <algorithm>
 #include <cctype>
 #include <cerrno>
 #include <cstdlib>
+#include <map>
 #include <memory>
+#include <set>
 #include <system_error>
 
 #include "command.h"
@@ -48,24 +51,60 @@ std::string lower_extension(const fs::path& path) {
   return extension;
 }
 
-bool is_picture(const fs::path& path) {
+bool is_picture(const fs::path& path, Formats formats) {
   if (fs::is_other(path)) return false;  // Reading a pipe would never end.
   const std::string extension = lower_extension(path);
   if (extension == ".jpg" || extension == ".jpeg" || extension == ".png") return true;
-  std::string start(4, '\0');
-  open_file(path).read(start.data(), std::ssize(start));
-  return start.starts_with("\xff\xd8\xff") || start == "\x89PNG";
+  const std::optional<ImageFormat> format = image_format(path);
+  if (formats == Formats::jpeg_and_png)
+    return format && (format->name == "JPEG" || format->name == "PNG");
+  // A camera's raw file is a TIFF file whose first page is only a thumbnail.
+  static const std::set<std::string> kRaw = {".arw", ".dng", ".nef", ".pef"};
+  static const std::set<std::string> kOthers = {".bmp", ".gif", ".tif", ".tiff", ".webp"};
+  return kOthers.contains(extension) || (format && format->is_read && !kRaw.contains(extension));
 }
 
 void find_images(const fs::path& folder, std::vector<std::string>& images,
-                 std::vector<std::string>& others) {
+                 std::vector<std::string>& others, Formats formats) {
   for (const fs::path& path : list_folder(folder)) {
     if (fs::is_directory(path)) {
-      find_images(path, images, others);
+      find_images(path, images, others, formats);
     } else {
-      (is_picture(path) ? images : others).push_back(path);
+      (is_picture(path, formats) ? images : others).push_back(path);
     }
   }
+}
+
+std::vector<std::string> notes_on_skipped(const std::vector<std::string>& files,
+                                          const std::string& reason) {
+  std::map<std::string, std::vector<std::string>> kinds;
+  for (const std::string& file : files) kinds[lower_extension(file)].push_back(file);
+  std::vector<std::string> notes;
+  for (const auto& [extension, paths] : kinds) {
+    const auto format = fs::is_regular_file(paths[0]) ? image_format(paths[0]) : std::nullopt;
+    notes.push_back(fmt::format(
+        "skipped {}{}: {}", paths[0],
+        paths.size() > 1 ? fmt::format(" and {} more like it", paths.size() - 1) : "",
+        format && !format->is_read ? format->name + " images are not read; convert them to JPEG"
+                                   : reason));
+  }
+  return notes;
+}
+
+std::vector<std::string> pictures_and_arrays(const fs::path& folder) {
+  std::vector<std::string> files;
+  std::vector<std::string> others;
+  find_images(folder, files, others);
+  const auto is_array = [](const std::string& path) { return lower_extension(path) == ".npy"; };
+  std::ranges::copy_if(others, std::back_inserter(files), is_array);
+  std::erase_if(others, is_array);
+  const std::vector<std::string> notes = notes_on_skipped(others, "not an image or a .npy file");
+  if (files.empty()) {
+    fail("{}: it holds no samples: no image or .npy file{}", folder.string(),
+         notes.empty() ? "" : "; " + notes[0]);
+  }
+  for (const std::string& note : notes) report(note);
+  return files;
 }
 
 }  // namespace faltung::cli

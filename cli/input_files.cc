@@ -9,8 +9,7 @@
 #include <fstream>
 #include <system_error>
 
-#include "input_image.h"
-#include "metadata.h"
+#include "folders.h"
 
 namespace faltung::cli {
 namespace {
@@ -36,19 +35,29 @@ std::optional<Assignment> parse_word(const std::string& word, const std::vector<
   return named;
 }
 
+CallFiles files_to_run(const std::filesystem::path& folder,
+                       const std::vector<std::string>& written) {
+  CallFiles files = pictures_and_arrays(folder);
+  for (const std::string& each : written) {
+    if (each.empty() || !exists(each)) continue;
+    const std::string inside = folder / std::filesystem::relative(each, folder) / "";
+    std::erase_if(files, [&](const std::string& file) { return file.starts_with(inside); });
+  }
+  return files;
+}
+
 /// Tells an image from an array by its first bytes, since names often mislead.
 bool is_image(const std::string& path) {
   if (exists(path) && std::filesystem::is_directory(path))
-    fail("this is a folder; give the files in it, as in {}",
-         (std::filesystem::path(path) / "*").string());
+    fail("this is a folder, which serves only a model with one input");
   if (exists(path) && !std::filesystem::is_regular_file(path)) fail("this is not a regular file");
   std::ifstream file(path, std::ios::binary);
   if (!file) fail("cannot read it: {}", std::generic_category().message(errno));
   std::string start(2, '\0');
   if (file.read(start.data(), 2).gcount() == 0) fail("the file is empty");
-  if (start == "\xff\xd8" || start == "\x89P") return true;
+  if (image_format(path) || start == "\xff\xd8" || start == "\x89P") return true;
   if (start == "\x93N" || start == "PK") return false;  // load_npy explains the second, a .npz.
-  fail("this is not a .npy, JPEG or PNG file");
+  fail("this is not a .npy, JPEG or PNG file, nor an image in another known format");
 }
 
 /// Refuses a conversion that changes any value as `changed` judges it, comparing both as Wide.
@@ -91,14 +100,18 @@ Tensor convert(const Tensor& array, const Input& input) {
 }  // namespace
 
 std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
-                                    const std::vector<Input>& inputs) {
+                                    const std::vector<Input>& inputs,
+                                    const std::vector<std::string>& written) {
   std::vector<CallFiles> calls;
   CallFiles files(inputs.size());
   std::vector<std::string> unnamed;
   for (const std::string& word : words) {
     const std::optional<Assignment> named = parse_word(word, inputs);
     if (inputs.size() == 1) {
-      calls.push_back({named ? named->value : word});
+      const std::string path = named ? named->value : word;
+      const bool is_folder = exists(path) && std::filesystem::is_directory(path);
+      for (const std::string& file : is_folder ? files_to_run(path, written) : CallFiles{path})
+        calls.push_back({file});
     } else if (!named) {
       unnamed.push_back(word);
     } else if (!std::exchange(files[named->input], named->value).empty()) {
@@ -123,29 +136,15 @@ std::string describe_call(const std::string& model, const CallFiles& files) {
   return text;
 }
 
-Option preprocess_option(std::string& preprocess) {
-  return {.names = "--preprocess",
-          .target = &preprocess,
-          .help = "Resize, crop and normalise images (default: as the model says, or 0..1)",
-          .placeholder = "KIND",
-          .choices = {"imagenet"}};
-}
-
-Tensor read_picture(const std::string& path, const Model& model, const Input& input,
-                    const std::string& preprocess) {
-  return read_image(path, input, preprocess == "imagenet" || stores_imagenet_preprocessing(model));
-}
-
-Function::Arguments read_arguments(const CallFiles& files, const Model& model,
-                                   const std::string& preprocess) {
+Arguments read_arguments(const CallFiles& files, const Model& model, const Preprocessing& how) {
   const std::vector<Input>& inputs = model.inputs();
-  Function::Arguments arguments;
-  bool has_image = false;
+  Arguments arguments;
   for (std::size_t i = 0; i < files.size(); ++i) {
-    arguments.push_back(about(files[i], [&] {
+    arguments.values.push_back(about(files[i], [&] {
       if (is_image(files[i])) {
-        has_image = true;
-        return read_picture(files[i], model, inputs[i], preprocess);
+        const Picture picture = read_picture(files[i], inputs[i], how);
+        if (!arguments.picture) arguments.picture = picture;
+        return picture.argument;
       }
       const Tensor array = load_npy_as_stored(files[i]);
       if (!fits(array.shape(), inputs[i])) {
@@ -154,8 +153,9 @@ Function::Arguments read_arguments(const CallFiles& files, const Model& model,
       return convert(array, inputs[i]);
     }));
   }
-  if (!preprocess.empty() && !has_image && !files.empty()) {
-    fail("{}: --preprocess applies to JPEG and PNG files, and this is an array", files.front());
+  if (how.is_asked && !arguments.picture && !files.empty()) {
+    fail("{}: --preprocess applies to JPEG and PNG files and other images, and this is an array",
+         files.front());
   }
   return arguments;
 }

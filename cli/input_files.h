@@ -4,30 +4,28 @@
 #include <string>
 #include <vector>
 
-#include "inputs.h"
+#include "input_image.h"
 
 namespace faltung::cli {
 
 /// The files of one call, in the order of the model's inputs.
 using CallFiles = std::vector<std::string>;
 
-/// The calls that the words ask for: one for each file if the model has one input, else one in all.
+/// The calls that the words ask for: one for each file, also in a folder, if the model has one
+/// input, and else one in all. Inside a folder, those that are `written` to are passed over.
 std::vector<CallFiles> assign_files(const std::vector<std::string>& words,
-                                    const std::vector<Input>& inputs);
+                                    const std::vector<Input>& inputs,
+                                    const std::vector<std::string>& written = {});
 
 /// "model.onnx on a.npy, b.npy".
 std::string describe_call(const std::string& model, const CallFiles& files);
 
-/// The --preprocess option.
-Option preprocess_option(std::string& preprocess);
-
-/// A JPEG or PNG file as this input of the model. Without `preprocess`, it gets the preprocessing
-/// that the model's metadata names.
-Tensor read_picture(const std::string& path, const Model& model, const Input& input,
-                    const std::string& preprocess);
-
-/// Reads each .npy, JPEG or PNG file as its input's type, and checks its shape.
-Function::Arguments read_arguments(const CallFiles& files, const Model& model,
-                                   const std::string& preprocess);
+struct Arguments {
+  Function::Arguments values;
+  /// The first of them that is an image.
+  std::optional<Picture> picture;
+};
+/// Reads each .npy file or image as its input's type, and checks its shape.
+Arguments read_arguments(const CallFiles& files, const Model& model, const Preprocessing& how);
 
 }  // namespace faltung::cli

@@ -2,6 +2,7 @@
 
 #include <faltung/io.h>
 
+#include <algorithm>
 #include <cmath>
 
 namespace faltung::cli {
@@ -14,6 +15,17 @@ Extents in_order(std::string_view axes, const std::array<Int, 4>& numbers) {
   Extents result;
   for (const char axis : axes) result.push_back(numbers[std::string_view("NCHW").find(axis)]);
   return result;
+}
+
+/// The height and width that a picture is scaled to, if they do not depend on it.
+std::optional<std::array<Int, 2>> wanted_size(const ImageLayout& layout, const Preprocessing& how) {
+  constexpr Int kDetectorSize = 640;
+  if (!how.fit) return {};
+  if (layout.size('H') || layout.size('W')) return layout.crop();
+  if (!how.size.empty())
+    return std::array{Int{std::lround(how.size.front())}, Int{std::lround(how.size.back())}};
+  if (how.fit == Fit::letterbox) return std::array{kDetectorSize, kDetectorSize};
+  return how.fit == Fit::resize ? std::nullopt : std::optional(layout.crop());
 }
 
 }  // namespace
@@ -62,11 +74,13 @@ ImageLayout find_layout(const Input& input) {
        describe(input));
 }
 
-Tensor read_image(const std::string& path, const Input& input, bool imagenet) {
+Int side_needed(const std::array<Int, 2>& size) { return 2 * std::max(size[0], size[1]) * 8 / 7; }
+
+Picture read_picture(const std::string& path, const Input& input, const Preprocessing& how) {
   const bool bytes = input.dtype == DType::uint8;
-  if (imagenet && !is_float(input.dtype)) {
-    fail("--preprocess imagenet gives floats, which do not fit {}", describe(input));
-  }
+  const bool normalises = how.fit == Fit::imagenet || !how.mean.empty() || !how.std.empty();
+  if (normalises && !is_float(input.dtype))
+    fail("normalising an image gives floats, which do not fit {}", describe(input));
   if (!is_float(input.dtype) && !bytes) {
     fail("an image gives floats or uint8, which do not fit {}", describe(input));
   }
@@ -75,18 +89,32 @@ Tensor read_image(const std::string& path, const Input& input, bool imagenet) {
     fail("one image does not fill the batch of {}; give it a .npy file", describe(input));
   }
 
-  Tensor planes = load_image(path, layout.channels());
-  if (imagenet) planes = preprocess_imagenet(planes, layout.crop()[0], layout.crop()[1]);
+  const auto wanted = wanted_size(layout, how);
+  // A letterbox is not antialiased, so it would show the difference.
+  const bool shrinks = wanted && how.may_shrink && how.fit != Fit::letterbox;
+  const Tensor planes = load_image(path, layout.channels(), shrinks ? side_needed(*wanted) : 0);
+  const Int height = planes.shape()[1], width = planes.shape()[2];
+  const Fit fit = how.fit.value_or(Fit::resize);
+  auto [rows, columns] = wanted.value_or(std::array{height, width});
+  if (fit == Fit::letterbox && !layout.size('H') && !layout.size('W')) {
+    // An input of free size needs no more border than its stride asks for.
+    const ImagePlacement scaled = place_image(height, width, rows, columns, fit);
+    rows = scaled.height + (rows - scaled.height) % how.stride;
+    columns = scaled.width + (columns - scaled.width) % how.stride;
+  }
+
+  Tensor pixels = preprocess_image(planes, rows, columns, {fit, how.mean, how.std});
   if (bytes) {
-    for (float& value : planes.mutable_values<float>()) value = std::round(value * 255);
+    for (float& value : pixels.mutable_values<float>()) value = std::round(value * 255);
   }
-  Tensor image = layout.arrange(planes.astype(input.dtype));
-  if (!fits(image.shape(), input)) {
-    fail("the image is {} high and {} wide, which does not fit {}; resize it{}", planes.shape()[1],
-         planes.shape()[2], describe(input),
-         bytes ? "" : ", or pass --preprocess imagenet, which scales, crops and normalises it");
+  const Tensor argument = layout.arrange(pixels.astype(input.dtype));
+  if (!fits(argument.shape(), input)) {
+    fail(
+        "the image is {} high and {} wide, which does not fit {}; resize it, or give the "
+        "--preprocess, --mean and --std that the model was trained with",
+        height, width, describe(input));
   }
-  return image;
+  return {argument, planes, {rows, columns}, place_image(height, width, rows, columns, fit)};
 }
 
 }  // namespace faltung::cli

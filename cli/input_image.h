@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "inputs.h"
+#include "preprocessing.h"
 
 namespace faltung::cli {
 
@@ -27,7 +28,18 @@ struct ImageLayout {
 };
 ImageLayout find_layout(const Input& input);
 
-/// The image with the input's channels, layout and type: floats from 0 to 1, or uint8 to 255.
-Tensor read_image(const std::string& path, const Input& input, bool imagenet);
+/// The shortest side that an image needs to be scaled to this size without a visible loss.
+Int side_needed(const std::array<Int, 2>& size);
+
+struct Picture {
+  /// With the input's channels, layout and type: floats, or uint8 from 0 to 255.
+  Tensor argument;
+  /// As `load_image` gave them.
+  Tensor planes;
+  /// The argument's height and width, and where the planes lie in that.
+  std::array<Int, 2> size;
+  ImagePlacement place;
+};
+Picture read_picture(const std::string& path, const Input& input, const Preprocessing& how);
 
 }  // namespace faltung::cli

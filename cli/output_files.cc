@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 #include <set>
 #include <system_error>
 
@@ -39,40 +40,76 @@ std::vector<std::string> distinct_names(const std::vector<std::string>& wanted) 
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (safe_name(wanted[i]) == wanted[i] && claim(wanted[i])) names[i] = wanted[i];
   }
+  std::map<std::string, int> repeats;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (!names[i].empty()) continue;
     const std::string base = names[i] = safe_name(wanted[i]);
-    for (int n = 2; !claim(names[i]); ++n) names[i] = fmt::format("{}-{}", base, n);
+    while (!claim(names[i])) names[i] = fmt::format("{}-{}", base, 1 + ++repeats[base]);
   }
   return names;
 }
 
 }  // namespace
 
-std::vector<std::vector<std::string>> prepare_output_files(const std::string& directory,
-                                                           const std::vector<Model::Value>& outputs,
-                                                           const std::vector<CallFiles>& calls) {
+std::vector<std::string> call_names(const std::vector<CallFiles>& calls) {
+  std::vector<fs::path> paths;
+  std::map<fs::path, std::set<fs::path>> folders_of_stem;
+  for (const CallFiles& files : calls) {
+    const fs::path& path =
+        paths.emplace_back(files.empty() ? fs::path() : fs::absolute(files[0]).lexically_normal());
+    folders_of_stem[path.stem()].insert(path.parent_path());
+  }
+  std::vector<std::string> names;
+  for (const fs::path& path : paths) {
+    // The folders are sorted, so what the first and the last have in common, all have.
+    const std::set<fs::path>& folders = folders_of_stem[path.stem()];
+    const fs::path& first = *folders.begin();
+    const auto shared =
+        std::distance(first.begin(), std::ranges::mismatch(first, *folders.rbegin()).in1);
+    const fs::path folder = path.parent_path();
+    std::string& name = names.emplace_back();
+    for (auto part = std::next(folder.begin(), shared); part != folder.end(); ++part)
+      name += part->string() + "_";
+    name += path.stem();
+  }
+  return names;
+}
+
+std::vector<std::string> prepare_files(const std::string& directory,
+                                       const std::vector<std::string>& names,
+                                       const std::string& extension,
+                                       const std::vector<CallFiles>& calls,
+                                       const std::string& option) {
   std::error_code error;
   fs::create_directories(directory, error);
   if (error) fail("{}: cannot make this directory: {}", directory, error.message());
-
-  std::vector<std::string> wanted;
   std::set<fs::path> inputs;
   for (const CallFiles& files : calls) {
-    const std::string prefix = calls.size() > 1 ? fs::path(files[0]).stem().string() + "." : "";
-    for (const Model::Value& output : outputs) wanted.push_back(prefix + output.name);
     for (const std::string& file : files) inputs.insert(fs::weakly_canonical(file, error));
   }
-
-  const std::vector<std::string> names = distinct_names(wanted);
-  std::vector<std::vector<std::string>> paths(calls.size());
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    const std::string path = fs::path(directory) / (names[i] + ".npy");
+  std::vector<std::string> paths = distinct_names(names);
+  for (std::string& path : paths) {
+    path = fs::path(directory) / (path + extension);
     if (fs::exists(path, error) && inputs.contains(fs::weakly_canonical(path))) {
-      fail("{}: an output would overwrite this input; choose another directory for -o", path);
+      fail("{}: an output would overwrite this input; choose another directory for {}", path,
+           option);
     }
-    paths[i / outputs.size()].push_back(path);
   }
+  return paths;
+}
+
+std::vector<std::vector<std::string>> prepare_output_files(const std::string& directory,
+                                                           const std::vector<std::string>& outputs,
+                                                           const std::vector<CallFiles>& calls) {
+  std::vector<std::string> wanted;
+  for (const std::string& call : call_names(calls)) {
+    for (const std::string& output : outputs)
+      wanted.push_back(calls.size() > 1 ? fmt::format("{}.{}", call, output) : output);
+  }
+  std::vector<std::vector<std::string>> paths(calls.size());
+  for (std::size_t i = 0;
+       const std::string& path : prepare_files(directory, wanted, ".npy", calls, "-o"))
+    paths[i++ / outputs.size()].push_back(path);
   return paths;
 }
 
@@ -80,8 +117,7 @@ void check_writable(const std::string& path, const std::string& model) {
   std::error_code error;
   // PyTorch's exporter keeps the weights in the second of these.
   if (fs::equivalent(path, model, error) || fs::equivalent(path, model + ".data", error)) {
-    fail("{}: this would overwrite the model that is being trained; choose another name for -o",
-         path);
+    fail("{}: this would overwrite the model; choose another name", path);
   }
   const auto check = [&](bool succeeded) {
     if (!succeeded) fail("{}: cannot write it: {}", path, std::generic_category().message(errno));

@@ -20,7 +20,8 @@ target_include_directories(faltung_settings INTERFACE ${PROJECT_SOURCE_DIR}/incl
 target_link_libraries(faltung_settings INTERFACE fmt::fmt hwy::hwy Threads::Threads
                                                  ${CMAKE_DL_LIBS})
 if(NOT FALTUNG_KERNEL_TESTS_ONLY)
-  target_link_libraries(faltung_settings INTERFACE JPEG::JPEG PNG::PNG ZLIB::ZLIB
+  target_link_libraries(faltung_settings INTERFACE GIF::GIF JPEG::JPEG PNG::PNG ZLIB::ZLIB
+                                                   ${WEBP} ${WEBP_DEMUX}
                                                    nlohmann_json::nlohmann_json)
 endif()
 # The kernels keep vectors in arrays, which SVE's sizeless types do not allow. The few CPUs that have
@@ -88,6 +89,13 @@ endfunction()
 add_subdirectory(c)
 add_subdirectory(gpu/opencl)
 add_subdirectory(gpu/cuda)
+
+find_package(TIFF 4.5)
+if(TIFF_FOUND)
+  faltung_module(tiff io/tiff/module.cc)
+  target_link_libraries(faltung_tiff PRIVATE TIFF::TIFF faltung)
+  set_target_properties(faltung_tiff PROPERTIES INSTALL_RPATH $ORIGIN)
+endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3 COMPONENTS CXX)

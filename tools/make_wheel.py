@@ -14,10 +14,10 @@ from pathlib import Path
 
 from scikit_build_core.build import build_wheel
 
-# These stay the system's, since each must match its drivers or its launcher.
-SYSTEM_LIBRARIES = ["libOpenCL.so.*", "libmpi.so.*"]
+# These stay the system's. Two must match their drivers or launcher, and libtiff needs seven more.
+SYSTEM_LIBRARIES = ["libOpenCL.so.*", "libmpi.so.*", "libtiff.so.*"]
 # Debian's source packages whose headers ask for no notice, or only declare one of those libraries.
-SYSTEM_SOURCES = re.compile(r"gcc-.*|glibc|linux|openmpi|python3.*")
+SYSTEM_SOURCES = re.compile(r"gcc-.*|glibc|linux|openmpi|python3.*|tiff")
 SOURCE_FOLDERS = ["cli", "include", "python", "src"]
 
 

@@ -18,28 +18,13 @@ namespace {
 constexpr int kDefaultSamples = 128;
 
 struct QuantizeFlags {
-  std::string model, data, output, preprocess;
+  std::string model, data, output;
+  PreprocessFlags preprocess;
   std::vector<std::string> keep_float;
   double max_error = 0;
   std::optional<int> samples, threads;
   bool reduce_range = false, json = false;
 };
-
-/// The pictures and .npy files at any depth below a folder.
-std::vector<std::string> sample_files(const std::filesystem::path& folder) {
-  std::vector<std::string> files;
-  std::vector<std::string> others;
-  find_images(folder, files, others);
-  const auto skipped = std::ranges::stable_partition(
-      others, [](const std::string& path) { return lower_extension(path) == ".npy"; });
-  files.insert(files.end(), others.begin(), skipped.begin());
-  if (files.empty()) fail("{}: it holds no samples: no JPEG, PNG or .npy file", folder.string());
-  if (!skipped.empty()) {
-    report(fmt::format("skipped {}{}: not a JPEG, PNG or .npy file", skipped[0],
-                       skipped.size() > 1 ? fmt::format(" and {} more", skipped.size() - 1) : ""));
-  }
-  return files;
-}
 
 /// Several inputs each have a folder of their name, with files of the same names.
 std::vector<CallFiles> find_calls(const std::string& folder, const std::vector<Input>& inputs) {
@@ -50,7 +35,7 @@ std::vector<CallFiles> find_calls(const std::string& folder, const std::vector<I
     if (inputs.size() > 1 && !std::filesystem::is_directory(own))
       fail("{}: there is no such folder; each input needs its own, and {}", own.string(),
            describe(inputs));
-    for (const std::string& file : sample_files(own)) {
+    for (const std::string& file : pictures_and_arrays(own)) {
       std::filesystem::path name = std::filesystem::path(file).lexically_relative(own);
       CallFiles& call = by_name[inputs.size() > 1 ? name.replace_extension() : name];
       call.resize(inputs.size());
@@ -70,12 +55,12 @@ std::vector<CallFiles> find_calls(const std::string& folder, const std::vector<I
 
 /// An array may hold a batch of any size, or lack the batch axis, so the library checks its shape.
 Function::Arguments read_sample(const CallFiles& files, const Model& model,
-                                const std::string& preprocess) {
+                                const Preprocessing& preprocess) {
   Function::Arguments sample;
   for (const Input& input : model.inputs()) {
     const std::string& file = files[sample.size()];
     sample.push_back(about(file, [&] {
-      return is_picture(file) ? read_picture(file, model, input, preprocess)
+      return is_picture(file) ? read_picture(file, input, preprocess).argument
                               : load_npy_as_stored(file);
     }));
   }
@@ -110,10 +95,12 @@ Status quantize(const QuantizeFlags& flags) {
   check_writable(flags.output, flags.model);
   const std::vector<CallFiles> calls = find_calls(flags.data, model.inputs());
   const auto has_picture = [](const CallFiles& files) {
-    return std::ranges::any_of(files, is_picture);
+    return std::ranges::any_of(files, [](const std::string& file) { return is_picture(file); });
   };
-  if (!flags.preprocess.empty() && std::ranges::none_of(calls, has_picture))
-    fail("{}: --preprocess applies to JPEG and PNG files, and it holds only arrays", flags.data);
+  if (flags.preprocess.any() && std::ranges::none_of(calls, has_picture))
+    fail(
+        "{}: --preprocess applies to JPEG and PNG files and other images, and it holds only arrays",
+        flags.data);
 
   QuantizeOptions options{
       .keep_float = flags.keep_float, .reduce_range = flags.reduce_range, .threads = flags.threads};
@@ -126,7 +113,7 @@ Status quantize(const QuantizeFlags& flags) {
   std::vector<Function::Arguments> samples;
   for (std::size_t i = 0; i < wanted; ++i) {
     const CallFiles& files = calls[i * calls.size() / wanted];
-    samples.push_back(read_sample(files, model, flags.preprocess));
+    samples.push_back(read_sample(files, model, choose_preprocessing(model, flags.preprocess)));
     std::string& name = options.sample_names.emplace_back();
     for (const std::string& file : files) name += (name.empty() ? "" : ", ") + file;
   }
@@ -167,7 +154,9 @@ Command quantize_command() {
             .help = "Where to write the quantised model",
             .placeholder = "FILE",
             .required = true},
-           preprocess_option(flags->preprocess),
+           flags->preprocess.kind_option(),
+           flags->preprocess.mean_option(),
+           flags->preprocess.std_option(),
            {.names = "--samples",
             .target = &flags->samples,
             .help = fmt::format("The most files to use (default: {})", kDefaultSamples),

@@ -17,7 +17,7 @@ struct VerifyFlags {
   ModelOptions model;
   std::vector<std::string> files;
   std::vector<std::string> shapes;
-  std::string preprocess;
+  PreprocessFlags preprocess;
   bool grad = false;
 };
 
@@ -46,7 +46,7 @@ Json to_json(Json::Fields fields, const CallFiles& files, const Verification& re
 
 Status verify(const VerifyFlags& options) {
   const bool random = options.files.empty();
-  if (random && !options.preprocess.empty()) fail("--preprocess needs a JPEG or PNG file");
+  if (random && options.preprocess.any()) fail("--preprocess needs a JPEG or PNG file");
   if (!random && !options.shapes.empty()) fail("--shape is for random input; files give their own");
   const Model model = load(options.model.path);
   const Function function = model.compile(options.model.function_options());
@@ -58,8 +58,9 @@ Status verify(const VerifyFlags& options) {
   for (const CallFiles& files : calls) {
     const std::string subject = describe_call(options.model.path, files);
     const Function::Arguments arguments =
-        random ? about(subject, [&] { return make_arguments(options.shapes, model.inputs()); })
-               : read_arguments(files, model, options.preprocess);
+        random
+            ? about(subject, [&] { return make_arguments(options.shapes, model.inputs()); })
+            : read_arguments(files, model, choose_preprocessing(model, options.preprocess)).values;
     const Verification result =
         about(subject, [&] { return function.verify(arguments, {.grad = options.grad}); });
     ok &= result.ok;
@@ -89,7 +90,9 @@ Command verify_command() {
                .help = "[NAME=]FILE for each input (default: seeded random values)"},
               {.names = "--grad", .target = &options->grad, .help = "Also check the gradients"},
               shape_option(options->shapes),
-              preprocess_option(options->preprocess),
+              options->preprocess.kind_option(),
+              options->preprocess.mean_option(),
+              options->preprocess.std_option(),
           }),
           .run = [options] { return verify(*options); }};
 }

@@ -16,7 +16,7 @@ constexpr double kCropShare = 0.875;
 
 /// The image, mirrored half of the time, and moved so that the centre crop of preprocess_imagenet
 /// falls anywhere within it. Training thus sees objects at the scale at which inference will.
-Tensor augment(const Tensor& image, const std::array<Int, 2>& crop, Draws draws) {
+Tensor augment(const Tensor& image, const std::array<Int, 2>& crop, Draws draws, bool may_mirror) {
   const Int height = image.shape()[1];
   const Int width = image.shape()[2];
   const double pixel =
@@ -27,7 +27,7 @@ Tensor augment(const Tensor& image, const std::array<Int, 2>& crop, Draws draws)
   };
   const Int down = shift(height, crop[0]);
   const Int across = shift(width, crop[1]);
-  const bool mirror = draws.between(0, 1) == 1;
+  const bool mirror = may_mirror && draws.between(0, 1) == 1;
 
   Tensor moved = Tensor::empty(DType::float32, image.shape());
   float* out = moved.mutable_values<float>().data();
@@ -46,24 +46,30 @@ Tensor augment(const Tensor& image, const std::array<Int, 2>& crop, Draws draws)
 
 Batch Batches::training(Int epoch, Int first, Int count) {
   const Int size = std::ssize(data_.training);
-  if (std::exchange(epoch_, epoch) != epoch) order_ = Draws{seed_, kOrder, epoch}.permutation(size);
+  if (std::exchange(epoch_, epoch) != epoch)
+    order_ = Draws{recipe_.seed, kOrder, epoch}.permutation(size);
   Batch batch = empty(count);
   in_parallel(count, threads_, [&](Int row) {
     const Example& example = data_.training[order_[(first + row) % size]];
-    const Tensor image = load_image(example.path, layout_.channels());
-    const Draws draws{seed_, kAugmentation, epoch, first + row};
-    store(batch, row, augment(image, layout_.crop(), draws), example.label);
+    const Tensor image = load(example);
+    const Draws draws{recipe_.seed, kAugmentation, epoch, first + row};
+    store(batch, row, augment(image, layout_.crop(), draws, recipe_.mirror), example.label);
   });
   return batch;
 }
 
-Batch Batches::validation(Int first, Int count) const {
+Batch Batches::plain(const std::vector<Example>& examples, Int first, Int count) const {
   Batch batch = empty(count);
   in_parallel(count, threads_, [&](Int row) {
-    const Example& example = data_.validation[(first + row) % std::ssize(data_.validation)];
-    store(batch, row, load_image(example.path, layout_.channels()), example.label);
+    const Example& example = examples[(first + row) % std::ssize(examples)];
+    store(batch, row, load(example), example.label);
   });
   return batch;
+}
+
+Tensor Batches::load(const Example& example) const {
+  return load_image(example.path, layout_.channels(),
+                    recipe_.is_first ? 0 : side_needed(layout_.crop()));
 }
 
 Batch Batches::empty(Int count) const {

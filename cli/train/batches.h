@@ -8,6 +8,7 @@
 
 #include "input_image.h"
 #include "train/dataset.h"
+#include "train/recipe.h"
 
 namespace faltung::cli {
 
@@ -19,22 +20,24 @@ struct Batch {
 /// Reads images when they are needed. A batch depends on the seed and its place in the run alone.
 class Batches {
  public:
-  Batches(const Dataset& data, ImageLayout layout, Int seed, int threads)
-      : data_(data), layout_(std::move(layout)), seed_(seed), threads_(threads) {}
+  Batches(const Dataset& data, ImageLayout layout, const Recipe& recipe, int threads)
+      : data_(data), layout_(std::move(layout)), recipe_(recipe), threads_(threads) {}
 
   /// `count` images from position `first` of the epoch's random order, each cropped and flipped at
   /// random. Positions past the end start over, so that every batch is full.
   Batch training(Int epoch, Int first, Int count);
-  /// The same for the validation images: in order, and preprocessed as `faltung run` does.
-  Batch validation(Int first, Int count) const;
+  /// The same for these images: in order, and preprocessed as `faltung run` does.
+  Batch plain(const std::vector<Example>& examples, Int first, Int count) const;
+  const ImageLayout& layout() const { return layout_; }
 
  private:
+  Tensor load(const Example& example) const;
   Batch empty(Int count) const;
   void store(Batch& batch, Int row, const Tensor& image, Int label) const;
 
   const Dataset& data_;
   ImageLayout layout_;
-  Int seed_;
+  Recipe recipe_;
   int threads_;
   Int epoch_ = -1;
   std::vector<Int> order_;  ///< of epoch_

@@ -8,15 +8,35 @@ namespace faltung::cli {
 namespace {
 
 constexpr const char* kJournal = "journal";
+// The first recipe wrote neither of these.
+constexpr const char* kStart = "start";
+constexpr const char* kStatistics = "statistics";
 constexpr const char* kAdvice = "leave out --resume to start afresh";
 
 }  // namespace
+
+Int Journal::best_epoch() const {
+  Int best = 0;
+  for (Int epoch = 1; epoch <= std::ssize(epochs); ++epoch) {
+    if (score(epoch).beats(score(best))) best = epoch;
+  }
+  return best;
+}
+
+Beginning read_beginning(const std::string& path) {
+  std::map<std::string, std::string> metadata = checkpoint_metadata(path);
+  return {!metadata.contains(kStart), metadata[kStatistics] != "frozen"};
+}
 
 void Checkpoint::save(const Journal& journal) const {
   std::map<std::string, std::string> metadata = settings;
   std::string& text = metadata[kJournal] = fmt::format("{} {}", journal.steps, journal.loss);
   for (const auto& [loss, validation] : journal.epochs) {
     text += fmt::format("\n{} {} {}", loss, validation.loss, validation.accuracy);
+  }
+  if (!beginning.is_first_recipe) {
+    metadata[kStart] = fmt::format("{} {}", journal.start.loss, journal.start.accuracy);
+    metadata[kStatistics] = beginning.batch_statistics ? "of each batch" : "frozen";
   }
   save_checkpoint(path, functions, metadata);
 }
@@ -38,6 +58,8 @@ Journal Checkpoint::load() const {
   for (Epoch e{}; text >> e.loss >> e.validation.loss >> e.validation.accuracy;) {
     journal.epochs.push_back(e);
   }
+  std::istringstream(metadata[kStart]) >> journal.start.loss >> journal.start.accuracy;
+  for (const char* flag : {"--freeze", "--no-mirror"}) metadata.emplace(flag, "off");
 
   std::string differences;
   for (const auto& [key, value] : settings) {

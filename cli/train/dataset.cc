@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
-#include <map>
 #include <string_view>
 
 #include "folders.h"
 #include "json.h"
 #include "train/draws.h"
 #include "train/parallel.h"
+#include "train/splits.h"
 
 namespace faltung::cli {
 namespace {
@@ -35,12 +35,12 @@ void add_class(Dataset& data, const fs::path& folder, const std::vector<std::str
          folder.string());
   }
   const Int count = std::ssize(images);
-  if (count < 2) {
+  if (count < 2 && data.is_held_back) {
     fail("{}: a class needs at least 2 images, to train and to validate, and this has 1",
          folder.string());
   }
   const Int label = std::ssize(data.labels);
-  const Int held_back = std::max<Int>(count / kImagesPerValidationImage, 1);
+  const Int held_back = data.is_held_back ? std::max<Int>(count / kImagesPerValidationImage, 1) : 0;
   const std::vector<Int> order = Draws{seed, kSplit, label}.permutation(count);
   for (Int i = 0; i < count; ++i) {
     (order[i] < held_back ? data.validation : data.training).push_back({images[i], label});
@@ -57,7 +57,7 @@ std::uint64_t check_images(const Dataset& data, int threads) {
   std::vector<std::string> faults(examples.size());
   in_parallel(std::ssize(examples), threads, [&](Int i) {
     try {
-      load_image(examples[i]->path, 1);
+      load_image(examples[i]->path, 1, 1);
       digests[i] = combine(digest_file(examples[i]->path), examples[i]->label);
     } catch (const Error& error) {
       faults[i] = error.what();
@@ -77,57 +77,55 @@ std::uint64_t check_images(const Dataset& data, int threads) {
   return digest;
 }
 
-/// A data set that is already split would otherwise teach the model to tell "train" from "val".
-void refuse_splits(const std::string& directory) {
-  const auto holds_classes = [](const fs::path& path) {
-    return fs::is_directory(path) &&
-           std::ranges::count_if(list_folder(path),
-                                 [](const fs::path& p) { return fs::is_directory(p); }) > 1;
-  };
-  for (const char* name : {"train", "Train", "training", "Training"}) {
-    const fs::path split = fs::path(directory) / name;
-    if (!holds_classes(split)) continue;
-    fail("{}: its folders look like the parts of a split, not like classes; give --data {}",
-         directory, split.string());
-  }
-}
-
-/// A note for each extension, so that a stray text file hides no folder of HEIC photos.
-void note_skipped(Dataset& data, const std::vector<std::string>& files) {
-  std::map<std::string, std::vector<std::string>> kinds;
-  for (const std::string& file : files) kinds[lower_extension(file)].push_back(file);
-  for (const auto& [extension, paths] : kinds) {
-    data.notes.push_back(fmt::format(
-        "skipped {}{}: not a JPEG or PNG image in a class's folder", paths[0],
-        paths.size() > 1 ? fmt::format(" and {} more like it", paths.size() - 1) : std::string()));
-  }
-  data.skipped = std::ssize(files);
+void add_validation_class(Dataset& data, const fs::path& folder,
+                          const std::vector<std::string>& images) {
+  const auto label = std::ranges::find(data.labels, composed_name(folder));
+  if (label == data.labels.end()) fail("{}: the training set has no such class", folder.string());
+  for (const std::string& image : images)
+    data.validation.push_back({image, label - data.labels.begin()});
 }
 
 }  // namespace
 
-Dataset read_dataset(const std::string& directory, Int seed, int threads) {
-  refuse_splits(directory);
+Dataset read_dataset(const std::string& directory, Int seed, int threads, Formats formats) {
+  const Splits splits = formats == Formats::all ? find_splits(directory) : Splits{directory};
   Dataset data;
+  data.notes = splits.notes;
+  data.is_held_back = splits.validation.empty();
   std::vector<std::string> others;
-  for (const fs::path& path : list_folder(directory)) {
-    if (!fs::is_directory(path)) {
-      others.push_back(path);
-      continue;
+  const auto for_each_class = [&](const fs::path& part, const auto& add) {
+    for (const fs::path& path : list_folder(part)) {
+      if (!fs::is_directory(path)) {
+        others.push_back(path);
+        continue;
+      }
+      std::vector<std::string> images;
+      find_images(path, images, others, formats);
+      if (images.empty()) {
+        data.notes.push_back(path.string() + ": it holds no image, so it is no class");
+      } else {
+        add(path, images);
+      }
     }
-    std::vector<std::string> images;
-    find_images(path, images, others);
-    if (images.empty()) {
-      data.notes.push_back(path.string() + ": it holds no JPEG or PNG image, so it is no class");
-    } else {
-      add_class(data, path, images, seed);
-    }
-  }
+  };
+  for_each_class(splits.training, [&](const auto& path, const auto& images) {
+    add_class(data, path, images, seed);
+  });
   if (data.labels.size() < 2) {
-    fail("{}: expected a folder of JPEG or PNG images for each of at least 2 classes, and found {}",
-         directory, data.labels.empty() ? "none" : "only \"" + data.labels[0] + "\"");
+    fail("{}: expected a folder of images for each of at least 2 classes, and found {}",
+         splits.training.string(),
+         data.labels.empty() ? "none" : "only \"" + data.labels[0] + "\"");
   }
-  note_skipped(data, others);
+  if (!data.is_held_back) {
+    for_each_class(splits.validation, [&](const auto& path, const auto& images) {
+      add_validation_class(data, path, images);
+    });
+    if (data.validation.empty())
+      fail("{}: it holds no images to validate on", splits.validation.string());
+  }
+  std::ranges::copy(notes_on_skipped(others, "not an image in a class's folder"),
+                    std::back_inserter(data.notes));
+  data.skipped = std::ssize(others);
   data.digest = check_images(data, threads);
   return data;
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "command.h"
+#include "folders.h"
 
 namespace faltung::cli {
 
@@ -17,15 +18,16 @@ struct Example {
 struct Dataset {
   std::vector<std::string> labels;  ///< the folders' names, sorted
   std::vector<Example> training, validation;
+  bool is_held_back = true;  ///< false if the validation images have a folder of their own
   /// Changes with any label or image, but not with where the data set lies.
   std::uint64_t digest = 0;
   Int skipped = 0;                 ///< visible files that are not images of a class
   std::vector<std::string> notes;  ///< about what was left out
 };
 
-/// Finds the images, and holds a fifth of each class back for validation. Every image is decoded
-/// once, so that damaged ones are all named before any training.
-Dataset read_dataset(const std::string& directory, Int seed, int threads);
+/// Finds the images. Unless the folders are already split, it holds a fifth of each class back for
+/// validation. Every image is decoded once, so that damaged ones are all named before any training.
+Dataset read_dataset(const std::string& directory, Int seed, int threads, Formats formats);
 
 /// A hash of a file's bytes.
 std::uint64_t digest_file(const std::string& path);

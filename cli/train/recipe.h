@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "command.h"
+#include "train/dataset.h"
 
 namespace faltung::cli {
 
@@ -14,6 +14,7 @@ struct Wishes {
   /// norms are folded away has nothing to absorb much larger ones.
   double lr = 1e-4;
   Int seed = 0;
+  bool freeze = false, no_mirror = false;
 };
 
 struct Recipe {
@@ -23,13 +24,25 @@ struct Recipe {
   Int pass;   ///< images that go through the model at once; if fewer, gradients are accumulated
   double lr;  ///< the peak
   Int seed;
+  bool freeze;  ///< whether only the head trains
+  bool mirror;
+  /// Whether the classes have so few images that each one that is held back is missed.
+  bool has_few_images;
+  /// Whether it is the first recipe, which serves only to resume its checkpoints. That starts from
+  /// a random head, trains all weights at one rate, and keeps the last epoch.
+  bool is_first;
+  /// Whether batch norms use each batch's statistics. Otherwise they keep the file's.
+  bool batch_statistics = true;
 
   Int steps() const { return epochs * steps_per_epoch; }
+  /// The head starts near its goal, but has further to go than the layers before it.
+  double head_lr() const;
   /// Rises over the first tenth of the run, and then falls along a cosine.
   double lr_at(Int step) const;
 };
 
-/// The recipe for this many training images. `fixed_batch` is the model's, if it cannot be freed.
-Recipe make_recipe(const Wishes& wishes, Int images, Int ranks, std::optional<Int> fixed_batch);
+/// `fixed_batch` is the model's, if it cannot be freed.
+Recipe make_recipe(const Wishes& wishes, const Dataset& data, Int ranks,
+                   std::optional<Int> fixed_batch, bool is_first);
 
 }  // namespace faltung::cli

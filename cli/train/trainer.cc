@@ -18,15 +18,15 @@ struct Graph {
   Expr images, labels, logits, losses;
 };
 
-Graph build(const Model& model, const Recipe& recipe, const Random& rng, bool training) {
+Graph build(const Model& model, Int pass, const Random& rng, bool training) {
   const Model::Head head = model.head();
   Graph graph;
-  graph.images = input("images", to_shape(training_layout(model).batch_shape(recipe.pass)));
-  graph.labels = input("labels", {recipe.pass}, DType::int64);
+  graph.images = input("images", to_shape(training_layout(model).batch_shape(pass)));
+  graph.labels = input("labels", {pass}, DType::int64);
   // One image has no batch statistics to speak of.
-  training = training && model.has_training_mode() && recipe.pass > 1;
+  training = training && model.has_training_mode() && pass > 1;
   const ApplyOptions options{.outputs = {head.logits}, .training = training, .rng = rng};
-  graph.logits = model({graph.images}, options)[0].reshape({recipe.pass, head.classes});
+  graph.logits = model({graph.images}, options)[0].reshape({pass, head.classes});
   graph.losses = cross_entropy(graph.logits, graph.labels);
   return graph;
 }
@@ -34,6 +34,14 @@ Graph build(const Model& model, const Recipe& recipe, const Random& rng, bool tr
 Function compile_score(const Graph& graph, const FunctionOptions& options) {
   return function({graph.images, graph.labels}, {graph.losses, argmax(graph.logits, {.axis = 1})},
                   options);
+}
+
+optim::Params trained_parameters(const Model& model, const Recipe& recipe) {
+  if (recipe.is_first) return model.parameters();
+  std::map<std::string, Parameter> body = model.parameters(), head;
+  for (const std::string& name : model.head().parameters) head.insert(body.extract(name));
+  if (recipe.freeze) body.clear();
+  return optim::Params(body).with(head, {.lr = recipe.head_lr()});
 }
 
 }  // namespace
@@ -55,15 +63,14 @@ ImageLayout training_layout(const Model& model) {
   return layout;
 }
 
-Trainer::Trainer(const Model& model, const Dataset& data, const Recipe& recipe, const Group& group,
-                 const FunctionOptions& options, int threads)
+Trainer::Trainer(const Model& model, Batches& batches, const Recipe& recipe, const Group& group,
+                 const FunctionOptions& options)
     : recipe_(recipe),
       rank_(group.rank()),
-      validation_images_(std::ssize(data.validation)),
-      batches_(data, training_layout(model), recipe.seed, threads),
-      optimizer_(model.parameters(), recipe.lr),
-      score_(compile_score(build(model, recipe, dropout_, false), options)) {
-  const Graph graph = build(model, recipe, dropout_, true);
+      batches_(batches),
+      optimizer_(trained_parameters(model, recipe), recipe.lr) {
+  const Graph graph =
+      build(model, recipe.pass, dropout_, recipe.batch_statistics || model.statistics().empty());
   const Expr loss = mean(graph.losses);
   const optim::UpdateOptions how{.clip_norm = kClipNorm, .group = group};
   const bool accumulates = recipe.pass < recipe.share;
@@ -93,18 +100,27 @@ double Trainer::step(Int number) {
   return loss * recipe_.pass / recipe_.share;
 }
 
-Score Trainer::validate() const {
+Validator::Validator(const Model& model, const Dataset& data, const Batches& batches, Int pass,
+                     const FunctionOptions& options)
+    : data_(data),
+      batches_(batches),
+      pass_(pass),
+      score_(compile_score(build(model, pass, Random(0), false), options)) {}
+
+Score Validator::operator()() const {
+  const Int images = std::ssize(data_.validation);
   Score total;
-  for (Int first = 0; first < validation_images_; first += recipe_.pass) {
-    const Batch batch = batches_.validation(first, recipe_.pass);
+  for (Int first = 0; first < images; first += pass_) {
+    const Batch batch = batches_.plain(data_.validation, first, pass_);
     const std::vector<Tensor> results = score_({batch.images, batch.labels});
     const Tensor losses = results[0].astype(DType::float64);
-    for (Int row = 0; row < std::min(recipe_.pass, validation_images_ - first); ++row) {
+    for (Int row = 0; row < std::min(pass_, images - first); ++row) {
       total.loss += losses.values<double>()[row];
-      total.accuracy += results[1].values<Int>()[row] == batch.labels.values<Int>()[row];
+      total.accuracy += total.predictions.emplace_back(results[1].values<Int>()[row]) ==
+                        batch.labels.values<Int>()[row];
     }
   }
-  return {total.loss / validation_images_, total.accuracy / validation_images_};
+  return {total.loss / images, total.accuracy / images, total.predictions};
 }
 
 }  // namespace faltung::cli

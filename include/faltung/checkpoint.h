@@ -26,4 +26,7 @@ std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& 
 std::map<std::string, std::string> load_checkpoint(const std::filesystem::path& path,
                                                    const std::vector<Function>& functions);
 
+/// The metadata alone, for a program that needs it to build its functions.
+std::map<std::string, std::string> checkpoint_metadata(const std::filesystem::path& path);
+
 }  // namespace FALTUNG_API faltung

@@ -23,6 +23,8 @@ class PerAxis {
 
   /// The value for each of `rank` axes. A wrong length is a ShapeError that names `what`.
   Extents expand(std::size_t rank, std::string_view what) const;
+  /// The values as they were given.
+  const Extents& values() const { return values_; }
 
  private:
   Extents values_;
@@ -128,6 +130,9 @@ struct PoolOptions {
 Expr max_pool(const Expr& x, const PerAxis& window, const PoolOptions& options = {});
 /// The mean of each window.
 Expr avg_pool(const Expr& x, const PerAxis& window, const PoolOptions& options = {});
+/// The means of windows that give the result these spatial sizes, as in PyTorch. Unless the size is
+/// 1, that of x must be known.
+Expr adaptive_avg_pool(const Expr& x, const PerAxis& size);
 /// The sum of each window.
 Expr sum_pool(const Expr& x, const PerAxis& window, const PoolOptions& options = {});
 

@@ -15,6 +15,8 @@
 namespace FALTUNG_API faltung {
 
 struct Node;
+struct ReduceOptions;
+struct VarOptions;
 
 /// Axis numbers. A negative one counts from the last axis.
 using Axes = std::vector<int>;
@@ -63,6 +65,28 @@ class Expr {
   Expr operator[](std::initializer_list<Index> index) const {
     return (*this)[std::vector<Index>(index)];
   }
+
+  // The reductions of array.h, over all axes or as the options say.
+  Expr sum() const;
+  Expr sum(const ReduceOptions& options) const;
+  Expr prod() const;
+  Expr prod(const ReduceOptions& options) const;
+  Expr mean() const;
+  Expr mean(const ReduceOptions& options) const;
+  Expr min() const;
+  Expr min(const ReduceOptions& options) const;
+  Expr max() const;
+  Expr max(const ReduceOptions& options) const;
+  Expr all() const;
+  Expr all(const ReduceOptions& options) const;
+  Expr any() const;
+  Expr any(const ReduceOptions& options) const;
+  Expr argmin() const;
+  Expr argmin(const ReduceOptions& options) const;
+  Expr argmax() const;
+  Expr argmax(const ReduceOptions& options) const;
+  Expr var() const;
+  Expr var(const VarOptions& options) const;
 
   /// Whether both are one value of one graph. (`equal` compares elements.)
   bool is(const Expr& other) const { return node_ == other.node_; }

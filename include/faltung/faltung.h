@@ -13,6 +13,7 @@
 #include <faltung/group.h>
 #include <faltung/interrupt.h>
 #include <faltung/io.h>
+#include <faltung/losses.h>
 #include <faltung/model.h>
 #include <faltung/network.h>
 #include <faltung/nn.h>

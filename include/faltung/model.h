@@ -33,6 +33,8 @@ struct SaveOptions {
   std::map<std::string, std::string> metadata{};
   /// Puts the weights in a file beside the model, even where they would fit in its 2 GB.
   bool external_data = false;
+  /// For a graph: one for each output. By default they are "output", or "output_0" and so on.
+  std::vector<std::string> output_names{};
 };
 
 struct QuantizeOptions {
@@ -101,6 +103,12 @@ class Model {
     std::string logits;
     /// The names of its weight and bias in `parameters`.
     std::vector<std::string> parameters;
+    /// The name of the value that it reads, for `outputs`.
+    std::string features{};
+    /// The axis of its weight along which the classes lie.
+    int class_axis = 0;
+    /// The constant factor of its bias over that of its weight, such as a Gemm's beta / alpha.
+    double bias_scale = 1;
   };
   struct Impl;
   explicit Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
@@ -109,6 +117,8 @@ class Model {
   const std::vector<Value>& inputs() const;
   /// The outputs.
   const std::vector<Value>& outputs() const;
+  /// The names of all that its nodes compute, in order. Any of them can be an output.
+  std::vector<std::string> values() const;
   /// The inputs that have an initializer for a default.
   const std::vector<Value>& optional_inputs() const;
   /// What the file calls each axis of an input or an output. Empty for an axis without a name.
@@ -152,6 +162,12 @@ class Model {
   /// The model without its demand that sizes of one name be equal, which ONNX Runtime does not
   /// check.
   Model with_unrelated_sizes() const;
+
+  /// The model with these `values` as its outputs. It shares the parameters.
+  Model with_outputs(const std::vector<std::string>& names) const;
+  /// The model whose batch norms, in training, move their running statistics by this share of the
+  /// way to the batch's. It shares the parameters.
+  Model with_momentum(double momentum) const;
 
   /// The final Gemm, MatMul or 1x1 Conv. A ModelError names what stands there instead.
   Head head() const;

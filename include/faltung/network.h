@@ -1,7 +1,8 @@
-// The other functions that networks are made of: softmax, losses, attention, norms and resampling.
+// The other functions that networks are made of: softmax, attention, norms, resampling and boxes.
 #pragma once
 
 #include <faltung/expr.h>
+#include <faltung/losses.h>
 
 #include <cstdint>
 #include <optional>
@@ -13,9 +14,6 @@ namespace FALTUNG_API faltung {
 Expr softmax(const Expr& x, int axis = -1);
 /// log(softmax(x)), without overflow or underflow.
 Expr log_softmax(const Expr& x, int axis = -1);
-/// One loss for each row of logits, which are (classes) or (N, classes, ...). The labels are
-/// integer class ids, shaped like the result, or float weights, shaped like the logits.
-Expr cross_entropy(const Expr& logits, const Expr& labels);
 
 struct AttentionOptions {
   /// Broadcasts against the scores, which are (..., queries, keys). If it is bool, true means that
@@ -96,5 +94,20 @@ struct GridSampleOptions {
 /// Samples x, which is (N, C, spatial...), at the points of grid, which is (N, output..., axes).
 /// A point gives the last axis first, as (x, y), and the image spans -1 to 1.
 Expr grid_sample(const Expr& x, const Expr& grid, const GridSampleOptions& options = {});
+
+struct SuppressionOptions {
+  /// A box whose intersection over union with a better one is above this is left out.
+  double iou_threshold = 0.5;
+  /// A box whose score is not above this is left out.
+  std::optional<double> score_threshold{};
+  /// The most boxes to keep.
+  std::int64_t max_boxes = 300;
+  /// An integer for each box. Boxes of different classes do not suppress each other.
+  Expr classes{};
+};
+/// The positions of the boxes to keep, best first, as int64. After them comes -1, up to a length of
+/// `max_boxes` or the number of boxes. boxes is (n, 4): left, top, right, bottom. scores is (n).
+Expr non_max_suppression(const Expr& boxes, const Expr& scores,
+                         const SuppressionOptions& options = {});
 
 }  // namespace FALTUNG_API faltung

@@ -6,12 +6,15 @@
 #pragma once
 
 #include <faltung/conv.h>
+#include <faltung/network.h>
 #include <faltung/random.h>
 
 #include <concepts>
 #include <cstdint>
 #include <functional>
 #include <initializer_list>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -24,6 +27,9 @@ namespace nn {
 /// Parameters with their names, in the order of the layers.
 using NamedParameters = std::vector<std::pair<std::string, Parameter>>;
 
+/// Arrays under the names that PyTorch gives them.
+using StateDict = std::map<std::string, Tensor>;
+
 /// A function of an expression, and the state that it owns. Copies share that state.
 class Layer {
  public:
@@ -34,16 +40,35 @@ class Layer {
   /// Calling a layer whose parameters are not among them is an Error, as they would not be trained.
   Layer(Forward forward, const std::vector<Layer>& parts,
         const std::vector<Parameter>& parameters = {});
-  /// A plain function, such as relu, which owns nothing.
+  /// A plain function, such as relu, which owns nothing. `describe` shows the summary.
   template <class F>
     requires(!std::derived_from<F, Layer> && std::is_invocable_r_v<Expr, const F&, const Expr&>)
-  Layer(F f) : forward_([f = std::move(f)](const Expr& x, bool /*training*/) { return f(x); }) {}
+  Layer(F f, std::string summary = {})
+      : summary_(std::move(summary)),
+        forward_([f = std::move(f)](const Expr& x, bool /*training*/) { return f(x); }) {}
 
   /// The layer's output. In training, batch norm uses and tracks the batch's statistics, and
   /// dropout drops.
   Expr operator()(const Expr& x, bool training = false) const;
   /// The trainable parameters by name: not running statistics or random state.
   const NamedParameters& parameters() const { return parameters_; }
+
+  /// The layers that it is made of.
+  const std::vector<Layer>& parts() const;
+  /// Whether it has a batch norm or a dropout for `training` to switch.
+  bool has_training_mode() const;
+  /// The same layer, which a container's `state_dict` lists under this key and not its position.
+  Layer keyed(std::string key) const;
+
+  /// The weights and running statistics, named as PyTorch names those of a module of the same
+  /// form: "0.weight", "2.1.running_mean". A layer with a `name` goes by that alone.
+  StateDict state_dict() const;
+  /// Assigns all that `state_dict` gives, or nothing if an array does not fit. With `strict`, it is
+  /// also an Error if one is missing or left over. Returns the names of those that were not
+  /// assigned.
+  std::vector<std::string> load_state_dict(const StateDict& state, bool strict = true) const;
+  /// The layers as an indented list, with the number of trainable values.
+  std::string describe() const;
 
  protected:
   // Without a `name`, the layer is numbered among those of its `kind`.
@@ -52,14 +77,27 @@ class Layer {
   const std::string& name() const { return name_; }
   /// A new trainable parameter, called "name.role".
   Parameter add_parameter(const std::string& role, const Tensor& value);
+  /// The same for state that is not trained.
+  Parameter add_buffer(const std::string& role, const Tensor& value);
+  /// Says what `describe` shows, and whether `training` matters.
+  void set_summary(std::string summary, bool has_training_mode = false);
+  /// Builds an expression as a call of this layer.
+  Expr apply(const std::function<Expr()>& build) const;
   /// Says what a call computes.
   void set_forward(Forward forward) { forward_ = std::move(forward); }
 
  private:
-  std::string name_;
+  void collect_state(const std::string& prefix, NamedParameters& state) const;
+  std::string outline(const std::string& indent) const;
+
+  std::string name_, key_, summary_;
   Forward forward_;
   NamedParameters parameters_;
-  bool lists_parts_ = false;
+  /// What it holds itself, by role.
+  NamedParameters own_state_;
+  /// Null unless it lists them.
+  std::shared_ptr<const std::vector<Layer>> parts_;
+  bool has_given_name_ = false, has_training_mode_ = false;
 };
 
 /// How weights start. Biases start at zero, but for `standard`.
@@ -163,6 +201,119 @@ class BatchNorm : public Layer {
   Parameter weight_, bias_, running_mean_, running_var_;
 };
 
+struct NormOptions {
+  double epsilon = 1e-5;
+  /// Whether it has a weight and a bias. By default it has, except for InstanceNorm.
+  std::optional<bool> affine{};
+  std::string name{};
+};
+
+/// `layer_norm` of the last axes, which have this shape.
+class LayerNorm : public Layer {
+ public:
+  explicit LayerNorm(const Shape& shape, const NormOptions& options = {});
+  explicit LayerNorm(std::int64_t size, const NormOptions& options = {})
+      : LayerNorm(Shape{size}, options) {}
+  /// The weight, if there is one.
+  const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
+  const Parameter& bias() const { return bias_; }
+
+ private:
+  Parameter weight_, bias_;
+};
+
+/// `group_norm` of (N, channels, ...).
+class GroupNorm : public Layer {
+ public:
+  GroupNorm(std::int64_t groups, std::int64_t channels, const NormOptions& options = {});
+  /// The weight, if there is one.
+  const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
+  const Parameter& bias() const { return bias_; }
+
+ private:
+  Parameter weight_, bias_;
+};
+
+/// Normalises each channel of each sample of (N, channels, ...).
+class InstanceNorm : public Layer {
+ public:
+  explicit InstanceNorm(std::int64_t channels, const NormOptions& options = {});
+  /// The weight, if there is one.
+  const Parameter& weight() const { return weight_; }
+  /// The bias, if there is one.
+  const Parameter& bias() const { return bias_; }
+
+ private:
+  Parameter weight_, bias_;
+};
+
+struct EmbeddingOptions {
+  /// The source of the first weights. Without one, each layer of a process has its own fixed seed.
+  std::optional<Random> rng{};
+  std::string name{};
+};
+
+/// Looks up a row of its weight, which is (count, size), for each integer of the input.
+class Embedding : public Layer {
+ public:
+  Embedding(std::int64_t count, std::int64_t size, const EmbeddingOptions& options = {});
+  /// The weight.
+  const Parameter& weight() const { return weight_; }
+
+ private:
+  Parameter weight_;
+};
+
+struct MultiheadAttentionOptions {
+  bool bias = true;
+  /// Whether position i sees only the positions from 0 to i.
+  bool causal = false;
+  /// The source of the first weights. Without one, each layer of a process has its own fixed seed.
+  std::optional<Random> rng{};
+  std::string name{};
+};
+
+/// Self-attention of (N, length, size), with projections before and after it.
+class MultiheadAttention : public Layer {
+ public:
+  MultiheadAttention(std::int64_t size, std::int64_t heads,
+                     const MultiheadAttentionOptions& options = {});
+  /// Attention to other sequences. The mask is as for `attention`, so true means that the key is
+  /// seen, unlike in PyTorch's layer. It broadcasts against (N, heads, queries, keys).
+  Expr attend(const Expr& query, const Expr& key, const Expr& value, const Expr& mask = {}) const;
+
+ private:
+  std::function<Expr(const Expr&, const Expr&, const Expr&, const Expr&)> attend_;
+};
+
+struct LSTMOptions {
+  std::int64_t num_layers = 1;
+  /// Whether a second set of weights reads the sequence backwards, which doubles the outputs.
+  bool bidirectional = false;
+  /// The source of the first weights. Without one, each layer of a process has its own fixed seed.
+  std::optional<Random> rng{};
+  std::string name{};
+};
+
+/// From (N, length, input_size) to the hidden state after each position, starting from zeros.
+class LSTM : public Layer {
+ public:
+  /// A call's outputs, and the states in which it ends.
+  struct Result {
+    Expr output;  ///< (N, length, directions x hidden_size)
+    Expr hidden;  ///< (layers x directions, N, hidden_size)
+    Expr cell;    ///< of the same shape
+  };
+  LSTM(std::int64_t input_size, std::int64_t hidden_size, const LSTMOptions& options = {});
+  /// A call that starts from these states, and also gives the last ones.
+  Result run(const Expr& x, const Expr& hidden = {}, const Expr& cell = {}) const;
+
+ private:
+  std::function<Result(const Expr&, const Expr&, const Expr&)> run_;
+};
+
 struct DropoutOptions {
   /// The source of the layer's seed. Without one, each layer of a process has its own fixed seed.
   std::optional<Random> rng{};
@@ -181,6 +332,32 @@ class MaxPool : public Layer {
   explicit MaxPool(const PerAxis& window, const PoolOptions& options = {});
 };
 
+/// `avg_pool` as a layer.
+class AvgPool : public Layer {
+ public:
+  explicit AvgPool(const PerAxis& window, const PoolOptions& options = {});
+};
+
+/// `adaptive_avg_pool` as a layer.
+class AdaptiveAvgPool : public Layer {
+ public:
+  explicit AdaptiveAvgPool(const PerAxis& size);
+};
+
+struct UpsampleOptions {
+  Interpolation mode = Interpolation::nearest;
+  /// Whether the corner pixels stay where they are. It needs another mode than nearest.
+  bool align_corners = false;
+};
+
+/// Enlarges the spatial axes by one factor, or by one for each, as PyTorch's layer does.
+class Upsample : public Layer {
+ public:
+  explicit Upsample(const std::vector<double>& scale, const UpsampleOptions& options = {});
+  explicit Upsample(double scale, const UpsampleOptions& options = {})
+      : Upsample(std::vector{scale}, options) {}
+};
+
 /// Merges all axes but the first.
 class Flatten : public Layer {
  public:
@@ -192,6 +369,8 @@ class Sequential : public Layer {
  public:
   explicit Sequential(const std::vector<Layer>& layers);
   Sequential(std::initializer_list<Layer> layers) : Sequential(std::vector<Layer>(layers)) {}
+  /// One of its layers.
+  const Layer& operator[](std::size_t i) const;
 };
 
 }  // namespace nn

@@ -5,6 +5,8 @@
 #include <faltung/function.h>
 #include <faltung/group.h>
 
+#include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -16,6 +18,13 @@
 namespace FALTUNG_API faltung {
 namespace optim {
 
+/// What a group of parameters has in place of the optimiser's own settings.
+struct GroupOptions {
+  /// It keeps its ratio to the optimiser's rate when that changes.
+  std::optional<double> lr{};
+  std::optional<double> weight_decay{};
+};
+
 /// What to train: a list of parameters, or those of a layer or a model.
 class Params {
  public:
@@ -24,9 +33,16 @@ class Params {
   Params(const std::vector<std::pair<std::string, Parameter>>& named);
   Params(const std::map<std::string, Parameter>& named);
   const std::vector<Parameter>& list() const { return list_; }
+  /// These and a further group: `Params(backbone).with(head, {.lr = 1e-2})`.
+  Params with(const Params& group, const GroupOptions& options = {}) const;
+  /// Those of the parameter at this position.
+  GroupOptions options(std::size_t i) const {
+    return i < options_.size() ? options_[i] : GroupOptions();
+  }
 
  private:
   std::vector<Parameter> list_;
+  std::vector<GroupOptions> options_;
 };
 
 struct UpdateOptions {
@@ -102,6 +118,23 @@ class AdamW : public Optimizer {
  public:
   explicit AdamW(const Params& params, double lr = 1e-3, const AdamWOptions& options = {});
 };
+
+/// The learning rate of each step, counted from 0. Give it to `set_lr` before the step. It holds no
+/// state, so a run that resumes needs only the step's number.
+using Schedule = std::function<double(std::int64_t step)>;
+
+struct ScheduleOptions {
+  /// The number of first steps over which the rate rises to `lr`. They count among the steps.
+  std::int64_t warmup = 0;
+  /// The rate after the last step.
+  double final_lr = 0;
+};
+/// Falls from `lr` along half a cosine.
+Schedule cosine_schedule(double lr, std::int64_t steps, const ScheduleOptions& options = {});
+/// Falls from `lr` along a straight line.
+Schedule linear_schedule(double lr, std::int64_t steps, const ScheduleOptions& options = {});
+/// Starts at `lr`, and is multiplied by `gamma` after every `step_size` steps.
+Schedule step_schedule(double lr, std::int64_t step_size, double gamma = 0.1);
 
 }  // namespace optim
 }  // namespace FALTUNG_API faltung

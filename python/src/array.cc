@@ -88,33 +88,40 @@ void bind_movement(nb::module_& m) {
       "x"_a, "k"_a, nb::kw_only(), "axis"_a = -1, "largest"_a = true);
 }
 
-struct Reduction {
+struct NamedReduction {
   const char* name;
   Expr (*function)(const Expr&, const ReduceOptions&);
 };
-constexpr Reduction kReductions[] = {
+constexpr NamedReduction kReductions[] = {
     {"min", min},       {"max", max},       {"all", all}, {"any", any}, {"logsumexp", logsumexp},
     {"argmin", argmin}, {"argmax", argmax},
 };
 /// Those to which NumPy gives a `dtype`.
-constexpr Reduction kTypedReductions[] = {{"sum", sum}, {"prod", prod}, {"mean", mean}};
+constexpr NamedReduction kTypedReductions[] = {{"sum", sum}, {"prod", prod}, {"mean", mean}};
 
 using MaybeType = std::optional<DType>;
 
 Expr converted(const Expr& x, MaybeType dtype) { return x.astype(dtype.value_or(x.dtype())); }
+
+/// Binds a function of x, and the same as a method of expressions.
+template <class F, class... Extra>
+void def_reduction(nb::module_& m, const char* name, const F& f, const Extra&... extra) {
+  def(m, name, f, "x"_a, extra...);
+  nb::borrow<nb::class_<ExprObject>>(m.attr("Expr")).def(name, f, extra..., doc(name));
+}
 
 }  // namespace
 
 void bind_array(nb::module_& m) {
   bind_creation(m);
   bind_movement(m);
-  for (const Reduction& reduction : kReductions) {
-    def(
+  for (const NamedReduction& reduction : kReductions) {
+    def_reduction(
         m, reduction.name,
         [reduce = reduction.function](const Expr& x, const AxisSet& axis, bool keepdims) {
           return reduce(x, {.axis = axis, .keepdims = keepdims});
         },
-        "x"_a, "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false);
+        "axis"_a = nb::none(), nb::kw_only(), "keepdims"_a = false);
   }
   const auto axis = "axis"_a = nb::none();
   const auto dtype = "dtype"_a = nb::none();
@@ -123,21 +130,21 @@ void bind_array(nb::module_& m) {
       m, "norm",
       [](const Expr& x, const AxisSet& axis, bool keepdims) { return norm(x, {axis, keepdims}); },
       "x"_a, nb::kw_only(), axis, "keepdims"_a = false);
-  for (const Reduction& reduction : kTypedReductions) {
-    def(
+  for (const NamedReduction& reduction : kTypedReductions) {
+    def_reduction(
         m, reduction.name,
         [reduce = reduction.function](const Expr& x, const AxisSet& axis, MaybeType dtype,
                                       bool keepdims) {
           return converted(reduce(converted(x, dtype), {axis, keepdims}), dtype);
         },
-        "x"_a, axis, dtype, nb::kw_only(), "keepdims"_a = false);
+        axis, dtype, nb::kw_only(), "keepdims"_a = false);
   }
-  def(
+  def_reduction(
       m, "var",
       [](const Expr& x, const AxisSet& axis, MaybeType dtype, double ddof, bool keepdims) {
         return converted(var(converted(x, dtype), {axis, keepdims, ddof}), dtype);
       },
-      "x"_a, axis, dtype, nb::kw_only(), "ddof"_a = 0, "keepdims"_a = false);
+      axis, dtype, nb::kw_only(), "ddof"_a = 0, "keepdims"_a = false);
   def(
       m, "cumsum",
       [](const Expr& x, std::optional<int> axis, MaybeType dtype) {

@@ -27,6 +27,8 @@ void bind_elementwise(nb::module_& m);
 void bind_array(nb::module_& m);
 void bind_random(nb::module_& m);
 void bind_network(nb::module_& m);
+void bind_losses(nb::module_& m);
+void bind_io(nb::module_& m);
 void bind_grad(nb::module_& m);
 void bind_group(nb::module_& m);
 void bind_reports(nb::module_& m);

@@ -12,6 +12,8 @@ namespace {
 
 Function::Arguments arguments(const FunctionObject& self, const nb::args& args,
                               const nb::kwargs& kwargs) {
+  if (passes_a_dict(args, kwargs))
+    return arguments(self, nb::borrow<nb::args>(nb::tuple()), nb::borrow<nb::kwargs>(args[0]));
   Function::Arguments positional;
   positional.reserve(args.size());
   for (const nb::handle value : args) positional.push_back(load_in_own_type(value));
@@ -36,8 +38,8 @@ nb::any call(const FunctionObject& self, const nb::args& args, const nb::kwargs&
 /// The signature of a method that takes a call's arguments.
 std::string signature(const std::string& name, const std::string& result,
                       const std::string& keywords = "") {
-  return "def " + name + "(self, /, *args: faltung.typing.ArrayLike, " + keywords +
-         "**kwargs: faltung.typing.ArrayLike) -> " + result;
+  return "def " + name + "(self, /, *args: faltung.typing.ArrayLike | dict[str, typing.Any], " +
+         keywords + "**kwargs: faltung.typing.ArrayLike) -> " + result;
 }
 
 template <class Result>

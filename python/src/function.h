@@ -28,6 +28,11 @@ struct FunctionObject {
 nb::object session_object(const Model& model, const FunctionOptions& options);
 void bind_session(nb::module_& m);
 
+/// Whether the call is f(arrays_by_name), which means f(**arrays_by_name).
+inline bool passes_a_dict(const nb::args& args, const nb::kwargs& kwargs) {
+  return args.size() == 1 && kwargs.empty() && nb::isinstance<nb::dict>(args[0]);
+}
+
 /// Binds `compile(operands..., options)`, with the options as keywords after the named operands.
 template <class... Operands, class Scope, class Compile, class... Extra>
 void def_compile(Scope& scope, const char* name, Compile compile, const Extra&... extra) {

@@ -39,15 +39,6 @@ nb::module_ package_module(nb::module_& m, const std::string& name, const char* 
   return module;
 }
 
-void bind_io(nb::module_& m) {
-  def(m, "load_npy", &load_npy, "path"_a);
-  def(m, "load_npy_as_stored", &load_npy_as_stored, "path"_a);
-  def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
-  def(m, "load_image", &load_image, "path"_a, "channels"_a = 3);
-  def(m, "save_image", &save_image, "path"_a, "image"_a);
-  def(m, "preprocess_imagenet", &preprocess_imagenet, "image"_a, "height"_a = 224, "width"_a = 224);
-}
-
 }  // namespace
 }  // namespace faltung::python
 
@@ -64,6 +55,7 @@ NB_MODULE(_core, m) {
   python::bind_array(m);
   python::bind_random(m);
   python::bind_network(m);
+  python::bind_losses(m);
   python::bind_grad(m);
   python::bind_group(m);
   python::bind_reports(m);

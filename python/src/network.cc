@@ -114,8 +114,6 @@ void bind_norms(nb::module_& m) {
       "x"_a, "groups"_a, scale, bias, nb::kw_only(), epsilon);
 }
 
-using InterpolationName = OneOf<"nearest", "linear", "cubic">;
-
 void bind_resampling(nb::module_& m) {
   def(
       m, "resize",
@@ -156,7 +154,17 @@ void bind_network(nb::module_& m) {
   bind_prob_max_pool(m);
   def(m, "softmax", &softmax, "x"_a, "axis"_a = -1);
   def(m, "log_softmax", &log_softmax, "x"_a, "axis"_a = -1);
-  def(m, "cross_entropy", &cross_entropy, "logits"_a, "labels"_a);
+  def(m, "adaptive_avg_pool", &adaptive_avg_pool, "x"_a, "size"_a);
+  const SuppressionOptions usual;
+  def(
+      m, "non_max_suppression",
+      [](const Expr& boxes, const Expr& scores, double iou_threshold,
+         std::optional<double> score_threshold, std::int64_t max_boxes, const Optional& classes) {
+        return non_max_suppression(boxes, scores,
+                                   {iou_threshold, score_threshold, max_boxes, classes});
+      },
+      "boxes"_a, "scores"_a, "iou_threshold"_a = usual.iou_threshold, nb::kw_only(),
+      "score_threshold"_a = nb::none(), "max_boxes"_a = usual.max_boxes, "classes"_a = nb::none());
   bind_norms(m);
   bind_resampling(m);
 }

@@ -1,5 +1,6 @@
 // faltung.nn: the layers.
 #include "bind.h"
+#include "default_mode.h"
 #include "options.h"
 
 namespace faltung::python {
@@ -39,7 +40,8 @@ Expr with_plain_function(bool is_plain, const Call& call) {
 }
 
 /// It is no error, since a program may gather such a layer's parameters itself.
-Expr apply_layer(nb::pointer_and_handle<nn::Layer> self, const Expr& x, bool training) {
+Expr apply_layer(nb::pointer_and_handle<nn::Layer> self, const Expr& x,
+                 std::optional<bool> training) {
   if (in_plain_function && (!self.p->parameters().empty() || nb::isinstance<nn::Dropout>(self.h))) {
     nb::module_::import_("warnings")
         .attr("warn")(
@@ -47,12 +49,19 @@ Expr apply_layer(nb::pointer_and_handle<nn::Layer> self, const Expr& x, bool tra
             "parameters "
             "and is not told about training; use nn.Layer(forward, parts)");
   }
-  return with_plain_function(false, [&] { return (*self.p)(x, training); });
+  Expr y = with_plain_function(false, [&] { return (*self.p)(x, training.value_or(false)); });
+  if (!training && self.p->has_training_mode()) note_default_mode(x, y);
+  return y;
 }
 
 /// Layers, and plain functions as layers. Only Python holds and calls these, so it has the GIL.
 std::vector<nn::Layer> load_layers(nb::handle values) {
   std::vector<nn::Layer> layers;
+  if (nb::isinstance<nb::dict>(values)) {
+    for (const auto& [key, value] : nb::borrow<nb::dict>(values))
+      layers.push_back(load_layers(nb::make_tuple(value))[0].keyed(load<std::string>(key)));
+    return layers;
+  }
   for (const nb::handle value : values) {
     if (nb::isinstance<nn::Layer>(value)) {
       layers.push_back(nb::cast<nn::Layer>(value));
@@ -62,9 +71,11 @@ std::vector<nn::Layer> load_layers(nb::handle values) {
     if (PyCallable_Check(value.ptr()) == 0 || value.is_type() || nb::hasattr(value, "parameters")) {
       refuse(value, "an nn.Layer, or a plain function that has no parameters");
     }
-    layers.emplace_back([f = nb::borrow(value)](const Expr& x) {
-      return with_plain_function(true, [&] { return layer_output(f(x)); });
-    });
+    layers.emplace_back(
+        [f = nb::borrow(value)](const Expr& x) {
+          return with_plain_function(true, [&] { return layer_output(f(x)); });
+        },
+        load<std::string>(nb::getattr(value, "__name__", nb::str("function"))));
   }
   return layers;
 }
@@ -77,8 +88,16 @@ nb::class_<T, nn::Layer> layer_class(nb::module_& m, const char* name) {
 
 template <class T>
 nb::class_<T, nn::Layer> weighted_class(nb::module_& m, const char* name) {
+  const auto weight = [](const T& self) {
+    if constexpr (std::constructible_from<T, Int, nn::NormOptions> ||
+                  std::same_as<T, nn::GroupNorm>) {
+      return self.weight() ? std::optional(self.weight()) : std::nullopt;
+    } else {
+      return self.weight();
+    }
+  };
   return layer_class<T>(m, name)
-      .def_prop_ro("weight", &T::weight, doc("Linear.weight"))
+      .def_prop_ro("weight", weight, doc("Linear.weight"))
       .def_prop_ro(
           "bias",
           [](const T& self) { return self.bias() ? std::optional(self.bias()) : std::nullopt; },
@@ -114,6 +133,120 @@ void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
       "name"_a = "", names...);
 }
 
+template <class T, class... Sizes, class... Names>
+void bind_norm_layer(nb::module_& m, const char* name, bool affine, const Names&... names) {
+  weighted_class<T>(m, name).def(
+      "__init__",
+      [](T* self, const Sizes&... sizes, double epsilon, bool affine, const std::string& name) {
+        new (self) T(sizes..., {epsilon, affine, name});
+      },
+      names..., nb::kw_only(), "epsilon"_a = nn::NormOptions().epsilon, "affine"_a = affine,
+      "name"_a = "");
+}
+
+void bind_sequence_layers(nb::module_& m) {
+  const auto rng = "rng"_a = nb::none();
+  const auto name = "name"_a = "";
+  layer_class<nn::Embedding>(m, "Embedding")
+      .def(
+          "__init__",
+          [](nn::Embedding* self, Int count, Int size, const MaybeRandom& rng,
+             const std::string& name) { new (self) nn::Embedding(count, size, {rng, name}); },
+          "count"_a, "size"_a, nb::kw_only(), rng, name)
+      .def_prop_ro("weight", &nn::Embedding::weight, doc("Embedding.weight"));
+  using Attention = nn::MultiheadAttention;
+  layer_class<Attention>(m, "MultiheadAttention")
+      .def(
+          "__init__",
+          [](Attention* self, Int size, Int heads, bool bias, bool causal, const MaybeRandom& rng,
+             const std::string& name) {
+            new (self) Attention(size, heads, {bias, causal, rng, name});
+          },
+          "size"_a, "heads"_a, nb::kw_only(), "bias"_a = true, "causal"_a = false, rng, name)
+      .def(
+          "attend",
+          [](const Attention& self, const Expr& query, const Expr& key, const Expr& value,
+             const Optional& mask) { return self.attend(query, key, value, mask); },
+          "query"_a, "key"_a, "value"_a, "mask"_a = nb::none(), doc("MultiheadAttention.attend"));
+  layer_class<nn::LSTM>(m, "LSTM")
+      .def(
+          "__init__",
+          [](nn::LSTM* self, Int input_size, Int hidden_size, Int num_layers, bool bidirectional,
+             const MaybeRandom& rng, const std::string& name) {
+            new (self) nn::LSTM(input_size, hidden_size, {num_layers, bidirectional, rng, name});
+          },
+          "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, nb::kw_only(),
+          "bidirectional"_a = false, rng, name)
+      .def(
+          "run",
+          [](const nn::LSTM& self, const Expr& x, const Optional& hidden, const Optional& cell) {
+            const nn::LSTM::Result result = self.run(x, hidden, cell);
+            return nb::typed<nb::tuple, Expr, Expr, Expr>(
+                nb::make_tuple(result.output, result.hidden, result.cell));
+          },
+          "x"_a, "hidden"_a = nb::none(), "cell"_a = nb::none(), doc("LSTM.run"));
+}
+
+void bind_resampling_layers(nb::module_& m) {
+  layer_class<nn::AvgPool>(m, "AvgPool")
+      .def(
+          "__init__",
+          [](nn::AvgPool* self, const PerAxis& window, const std::optional<PerAxis>& stride,
+             const Padding& padding, bool ceil_mode, bool count_include_pad) {
+            new (self) nn::AvgPool(window, {stride, padding, 1, ceil_mode, count_include_pad});
+          },
+          "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
+          "ceil_mode"_a = false, "count_include_pad"_a = true);
+  layer_class<nn::AdaptiveAvgPool>(m, "AdaptiveAvgPool")
+      .def(
+          "__init__",
+          [](nn::AdaptiveAvgPool* self, const PerAxis& size) {
+            new (self) nn::AdaptiveAvgPool(size);
+          },
+          "size"_a);
+  layer_class<nn::Upsample>(m, "Upsample")
+      .def(
+          "__init__",
+          [](nn::Upsample* self, const std::vector<double>& scale, const InterpolationName& mode,
+             bool align_corners) {
+            new (self) nn::Upsample(scale, {mode.as<Interpolation>("mode"), align_corners});
+          },
+          "scale"_a, nb::kw_only(), "mode"_a = "nearest", "align_corners"_a = false);
+}
+
+/// It keeps the objects that it was given, since the C++ layers have lost their classes.
+void bind_sequential(nb::module_& m) {
+  const auto given = [](nb::handle self) { return nb::borrow<nb::tuple>(self.attr("_layers")); };
+  nb::class_<nn::Sequential, nn::Layer>(m, "Sequential", doc("Sequential"), nb::is_final(),
+                                        nb::dynamic_attr())
+      .def(
+          "__init__",
+          [](nb::pointer_and_handle<nn::Sequential> self, const nb::args& arguments) {
+            const bool listed = arguments.size() == 1 && is_collection(arguments[0]) &&
+                                !nb::isinstance<nn::Layer>(arguments[0]);
+            const nb::object layers = listed ? nb::object(arguments[0]) : nb::object(arguments);
+            const bool has_keys = nb::isinstance<nb::dict>(layers);
+            const nb::tuple items(has_keys ? layers.attr("values")() : layers);
+            new (self.p) nn::Sequential(load_layers(has_keys ? layers : items));
+            self.h.attr("_layers") = items;
+          },
+          nb::sig("def __init__(self, *layers: collections.abc.Callable[[faltung._core.Expr], "
+                  "faltung._core.Expr] | collections.abc.Iterable[collections.abc.Callable[["
+                  "faltung._core.Expr], faltung._core.Expr]] | dict[str, typing.Any]) -> None"))
+      .def("__len__", [](const nn::Sequential& self) { return self.parts().size(); })
+      .def(
+          "__iter__", [given](nb::handle self) { return nb::iter(given(self)); },
+          nb::sig("def __iter__(self) -> collections.abc.Iterator[typing.Any]"))
+      .def(
+          "__getitem__",
+          [given](nb::handle self, nb::handle index) -> nb::object {
+            const nb::object found = given(self).attr("__getitem__")(index);
+            return nb::isinstance<nb::slice>(index) ? self.type()(found) : found;
+          },
+          nb::sig("def __getitem__(self, index: int | slice, /) -> typing.Any"),
+          "A layer, or for a slice a Sequential that shares its layers.");
+}
+
 }  // namespace
 
 void bind_nn(nb::module_ m) {
@@ -134,11 +267,25 @@ void bind_nn(nb::module_ m) {
           "forward"_a, "parts"_a = nb::tuple(), "parameters"_a = nb::tuple(),
           nb::sig(
               "def __init__(self, forward: collections.abc.Callable[[faltung._core.Expr, bool], "
-              "faltung._core.Expr], parts: collections.abc.Iterable[Layer] = (), "
+              "faltung._core.Expr], parts: collections.abc.Iterable[Layer] | dict[str, Layer] = "
+              "(), "
               "parameters: collections.abc.Iterable[faltung._core.Parameter] | "
               "collections.abc.Mapping[str, faltung._core.Parameter] = ()) -> None"),
           doc("Layer.Layer"))
-      .def("__call__", &apply_layer, "x"_a, "training"_a = false, doc("Layer.operator()"))
+      .def("__call__", &apply_layer, "x"_a, "training"_a = nb::none(),
+           nb::sig("def __call__(self, x: faltung.typing.ExprLike, training: bool = False) -> "
+                   "faltung._core.Expr"),
+           doc("Layer.operator()"))
+      .def("__repr__", &nn::Layer::describe)
+      .def(
+          "state_dict", [](const nn::Layer& self) { return Arrays{self.state_dict()}; },
+          doc("Layer.state_dict"))
+      .def(
+          "load_state_dict",
+          [](const nn::Layer& self, const Arrays& state, bool strict) {
+            return self.load_state_dict(state, strict);
+          },
+          "state"_a, "strict"_a = true, doc("Layer.load_state_dict"))
       .def_prop_ro("parameters", &nn::Layer::parameters, doc("Layer.parameters"));
 
   const auto rng = "rng"_a = nb::none();
@@ -183,17 +330,12 @@ void bind_nn(nb::module_ m) {
           "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
           "ceil_mode"_a = false);
   layer_class<nn::Flatten>(m, "Flatten").def(nb::init<>());
-  layer_class<nn::Sequential>(m, "Sequential")
-      .def(
-          "__init__",
-          [](nn::Sequential* self, const nb::args& layers) {
-            const bool listed = layers.size() == 1 && is_collection(layers[0]);
-            new (self)
-                nn::Sequential(load_layers(listed ? nb::handle(layers[0]) : nb::handle(layers)));
-          },
-          nb::sig("def __init__(self, *layers: collections.abc.Callable[[faltung._core.Expr], "
-                  "faltung._core.Expr] | collections.abc.Iterable[collections.abc.Callable[["
-                  "faltung._core.Expr], faltung._core.Expr]]) -> None"));
+  bind_norm_layer<nn::LayerNorm, Shape>(m, "LayerNorm", true, "shape"_a);
+  bind_norm_layer<nn::GroupNorm, Int, Int>(m, "GroupNorm", true, "groups"_a, "channels"_a);
+  bind_norm_layer<nn::InstanceNorm, Int>(m, "InstanceNorm", false, "channels"_a);
+  bind_resampling_layers(m);
+  bind_sequence_layers(m);
+  bind_sequential(m);
 }
 
 }  // namespace faltung::python

@@ -29,6 +29,7 @@ struct Convert<OneOf<Values...>> {
   static OneOf<Values...> load(nb::handle value) { return {python::load<std::string>(value)}; }
 };
 
+using InterpolationName = OneOf<"nearest", "linear", "cubic">;
 using MathName = OneOf<"strict", "default", "fast", "bfloat16">;
 using AlgorithmName = OneOf<"auto", "direct", "gemm", "winograd", "winograd_fp16", "fft", "cudnn">;
 

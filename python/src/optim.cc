@@ -1,5 +1,6 @@
 // faltung.optim: the optimisers.
 #include "bind.h"
+#include "default_mode.h"
 #include "options.h"
 
 namespace faltung::python {
@@ -16,6 +17,8 @@ void def_step(nb::class_<Optimizer>& type, const std::string& name, Method metho
       name.c_str(),
       [method](const Optimizer& self, const Operands&... operands, std::optional<double> clip_norm,
                const Group* group) {
+        if constexpr (std::same_as<std::tuple<Operands...>, std::tuple<Expr>>)
+          warn_of_default_mode(operands...);
         return (self.*method)(operands..., {clip_norm, group != nullptr ? *group : Group()});
       },
       names..., nb::kw_only(), "clip_norm"_a = nb::none(), "group"_a = nb::none(),
@@ -38,14 +41,47 @@ void bind_adam(nb::module_& m, const char* name) {
           "eps"_a = defaults.eps, "weight_decay"_a = defaults.weight_decay);
 }
 
+struct ScheduleObject {
+  optim::Schedule rate;
+};
+
+void bind_schedules(nb::module_& m) {
+  nb::class_<ScheduleObject>(
+      m, "Schedule",
+      "Gives the learning rate of a step, counted from 0: `optimizer.lr = schedule(step)`.")
+      .def(
+          "__call__", [](const ScheduleObject& self, std::int64_t step) { return self.rate(step); },
+          "step"_a);
+  for (const auto& [name, make] : {std::pair("cosine_schedule", &optim::cosine_schedule),
+                                   {"linear_schedule", &optim::linear_schedule}}) {
+    def(
+        m, name,
+        [make = make](double lr, std::int64_t steps, std::int64_t warmup, double final_lr) {
+          return ScheduleObject{make(lr, steps, {warmup, final_lr})};
+        },
+        "lr"_a, "steps"_a, nb::kw_only(), "warmup"_a = 0, "final_lr"_a = 0);
+  }
+  def(
+      m, "step_schedule",
+      [](double lr, std::int64_t step_size, double gamma) {
+        return ScheduleObject{optim::step_schedule(lr, step_size, gamma)};
+      },
+      "lr"_a, "step_size"_a, "gamma"_a = 0.1);
+}
+
 }  // namespace
 
 void bind_optim(nb::module_ m) {
   nb::class_<Optimizer> type(m, "Optimizer", doc("Optimizer"));
   type.def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr, doc("Optimizer.lr"))
       .def_prop_ro("params", &Optimizer::params, doc("Optimizer.params"))
-      .def("accumulate", &Optimizer::accumulate, "loss"_a, "weight"_a = 1,
-           doc("Optimizer.accumulate"));
+      .def(
+          "accumulate",
+          [](const Optimizer& self, const Expr& loss, const Operand& weight) {
+            warn_of_default_mode(loss);
+            return self.accumulate(loss, weight);
+          },
+          "loss"_a, "weight"_a = 1, doc("Optimizer.accumulate"));
   def_step<Expr>(type, "updates", &Optimizer::updates, "loss"_a);
   def_step<std::vector<Expr>>(type, "apply", &Optimizer::apply, "gradients"_a);
   def_step(type, "apply_accumulated", &Optimizer::apply_accumulated);
@@ -61,6 +97,7 @@ void bind_optim(nb::module_ m) {
           "nesterov"_a = false);
   bind_adam<optim::Adam, optim::AdamOptions>(m, "Adam");
   bind_adam<optim::AdamW, optim::AdamWOptions>(m, "AdamW");
+  bind_schedules(m);
 }
 
 }  // namespace faltung::python

@@ -27,16 +27,53 @@ struct Convert<Padding> {
   }
 };
 
+/// Arrays by name, each in its own type.
+struct Arrays : std::map<std::string, Tensor> {};
+template <>
+struct Convert<Arrays> {
+  static constexpr auto Name = io_name("collections.abc.Mapping[str, faltung.typing.ArrayLike]",
+                                       "dict[str, numpy.typing.NDArray[typing.Any]]");
+  static Arrays load(nb::handle value) {
+    if (!nb::hasattr(value, "items")) refuse(value, "a mapping from names to arrays");
+    Arrays arrays;
+    for (const nb::handle pair : value.attr("items")())
+      arrays[python::load<std::string>(pair[0])] = load_in_own_type(pair[1]);
+    return arrays;
+  }
+  static nb::dict dump(const Arrays& arrays) {
+    nb::dict result;
+    for (const auto& [name, array] : arrays) result[nb::cast(name)] = array;
+    return result;
+  }
+};
+
 template <>
 struct Convert<optim::Params> {
   static constexpr auto Name = const_name(
       "collections.abc.Mapping[str, faltung._core.Parameter] | "
-      "collections.abc.Iterable[faltung._core.Parameter]");
+      "collections.abc.Iterable[faltung._core.Parameter] | collections.abc.Iterable[dict[str, "
+      "typing.Any]]");
   static optim::Params load(nb::handle value) {
     if (nb::isinstance<ExprObject>(value) || !is_collection(value))
       refuse(value, "a list or a mapping of parameters, such as a layer's .parameters");
-    return load_each<Parameter>(nb::hasattr(value, "items") ? value.attr("values")()
-                                                            : nb::borrow(value));
+    const nb::list items(nb::hasattr(value, "items") ? value.attr("values")() : nb::borrow(value));
+    if (items.size() == 0 || !nb::isinstance<nb::dict>(items[0]))
+      return load_each<Parameter>(items);
+    optim::Params groups = std::vector<Parameter>();
+    for (const nb::handle group : items) {
+      const auto setting = [&](const char* key) {
+        return python::load<std::optional<double>>(group.attr("get")(key));
+      };
+      const auto has = [&](const char* key) -> std::size_t {
+        return nb::borrow<nb::dict>(group).contains(key) ? 1 : 0;
+      };
+      if (!nb::isinstance<nb::dict>(group) || has("params") == 0 ||
+          nb::len(group) != 1 + has("lr") + has("weight_decay"))
+        throw nb::type_error(
+            "a group is a dict with the key params, and perhaps lr and weight_decay");
+      groups = groups.with(load(group["params"]), {setting("lr"), setting("weight_decay")});
+    }
+    return groups;
   }
 };
 

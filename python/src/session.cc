@@ -11,6 +11,8 @@ struct SessionObject {
   bool keep_on_device;
 
   std::vector<Session::Datum> inputs(const nb::args& args, const nb::kwargs& kwargs) const {
+    if (passes_a_dict(args, kwargs))
+      return inputs(nb::borrow<nb::args>(nb::tuple()), nb::borrow<nb::kwargs>(args[0]));
     const std::vector<Model::Value>& declared = model.inputs();
     std::vector<nb::handle> given(args.begin(), args.end());
     given.resize(std::max(given.size(), declared.size()));

@@ -37,13 +37,13 @@ Complex roots(Int rows, Int columns, Int n, DType dtype, const Turns& turns) {
 }
 
 template <class Multiply>
-Complex product(const Complex& a, const Complex& b, const Multiply& times) {
+Complex complex_product(const Complex& a, const Complex& b, const Multiply& times) {
   if (!a.imaginary) return {times(a.real, b.real), times(a.real, b.imaginary)};
   return {times(a.real, b.real) - times(a.imaginary, b.imaginary),
           times(a.real, b.imaginary) + times(a.imaginary, b.real)};
 }
 
-Complex operator*(const Complex& a, const Complex& b) { return product(a, b, multiply); }
+Complex operator*(const Complex& a, const Complex& b) { return complex_product(a, b, multiply); }
 Complex conjugate(const Complex& x) { return {x.real, x.imaginary ? -x.imaginary : Expr()}; }
 
 Complex first_of(const Complex& x, Int count) {
@@ -87,7 +87,7 @@ Complex fourier_transform(const Complex& x, Int bins) {
   if (n < 1 || n > kLongest)
     fail<ShapeError>("a Fourier transform has from 1 to {} points, not {}", kLongest, n);
   if (n <= kLongestMatrix)
-    return product(x, roots(n, bins, n, x.real.dtype(), std::multiplies()), matmul);
+    return complex_product(x, roots(n, bins, n, x.real.dtype(), std::multiplies()), matmul);
   auto factor = static_cast<Int>(std::sqrt(static_cast<double>(n)));
   while (n % factor != 0) --factor;
   return first_of(factor > 1 ? in_two_rounds(x, factor, n / factor) : as_convolution(x, n), bins);

@@ -155,4 +155,33 @@ Expr avg_pool(const Expr& x, const PerAxis& window, const PoolOptions& options) 
   });
 }
 
+Expr adaptive_avg_pool(const Expr& x, const PerAxis& size) {
+  return in_context("adaptive_avg_pool", [&] {
+    if (x.ndim() < 3) fail<ShapeError>("x is {}, but must be (N, C, spatial...)", x);
+    const Extents sizes = size.expand(x.ndim() - 2, "size");
+    if (std::ranges::min(sizes) < 1)
+      fail<ShapeError>("the size is {}, but must be at least 1", sizes);
+    if (std::ranges::max(sizes) == 1)
+      return mean(x, {.axis = axis_range(2, x.ndim()), .keepdims = true});
+    const Extents lengths = to_extents({x.shape().begin() + 2, x.shape().end()});
+    Extents window;
+    for (std::size_t i = 0; i < sizes.size(); ++i)
+      window.push_back(lengths[i] % sizes[i] == 0 ? lengths[i] / sizes[i] : 1);
+    Expr y = product(window) == 1 ? x : avg_pool(x, window);
+    // Where the size does not divide the length, the windows differ and overlap.
+    for (int axis = 2; axis < x.ndim(); ++axis) {
+      const Int length = lengths[axis - 2], count = sizes[axis - 2];
+      if (length % count == 0) continue;
+      Exprs means;
+      for (Int i = 0; i < count; ++i) {
+        std::vector<Index> part(axis, Range{});
+        part.emplace_back(Range{i * length / count, ceil_div((i + 1) * length, count)});
+        means.push_back(mean(y[part], {.axis = axis, .keepdims = true}));
+      }
+      y = concat(means, axis);
+    }
+    return y;
+  });
+}
+
 }  // namespace faltung

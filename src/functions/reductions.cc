@@ -118,4 +118,25 @@ Expr cumsum(const Expr& x, std::optional<int> axis) {
   });
 }
 
+Expr Expr::sum() const { return faltung::sum(*this); }
+Expr Expr::sum(const ReduceOptions& options) const { return faltung::sum(*this, options); }
+Expr Expr::prod() const { return faltung::prod(*this); }
+Expr Expr::prod(const ReduceOptions& options) const { return faltung::prod(*this, options); }
+Expr Expr::mean() const { return faltung::mean(*this); }
+Expr Expr::mean(const ReduceOptions& options) const { return faltung::mean(*this, options); }
+Expr Expr::min() const { return faltung::min(*this); }
+Expr Expr::min(const ReduceOptions& options) const { return faltung::min(*this, options); }
+Expr Expr::max() const { return faltung::max(*this); }
+Expr Expr::max(const ReduceOptions& options) const { return faltung::max(*this, options); }
+Expr Expr::all() const { return faltung::all(*this); }
+Expr Expr::all(const ReduceOptions& options) const { return faltung::all(*this, options); }
+Expr Expr::any() const { return faltung::any(*this); }
+Expr Expr::any(const ReduceOptions& options) const { return faltung::any(*this, options); }
+Expr Expr::argmin() const { return faltung::argmin(*this); }
+Expr Expr::argmin(const ReduceOptions& options) const { return faltung::argmin(*this, options); }
+Expr Expr::argmax() const { return faltung::argmax(*this); }
+Expr Expr::argmax(const ReduceOptions& options) const { return faltung::argmax(*this, options); }
+Expr Expr::var() const { return faltung::var(*this); }
+Expr Expr::var(const VarOptions& options) const { return faltung::var(*this, options); }
+
 }  // namespace faltung

@@ -42,6 +42,12 @@ Expr resize_axes(Expr x, const ResizeOptions& options) {
     x = resample(x, axis, locate(input, output, ratio, options.coordinates),
                  {options.mode, options.rounding, options.cubic_a,
                   options.antialias ? ratio : Ratio{1, 1}, options.antialias});
+    const bool is_exact = scales.empty() || output * ratio.input == input * ratio.output;
+    if (as<Resample>(x) && is_exact && !options.antialias) {
+      const Resample::Origin origin{true, options.mode, options.coordinates, options.rounding,
+                                    options.cubic_a};
+      x = make(Resample{axis, origin}, x.node().inputs);
+    }
   }
   return x;
 }

@@ -37,6 +37,16 @@ struct Resampling {
 /// indices[o, t] of x, over the taps t. The indices are in range. Without weights there is one tap.
 struct Resample {
   int axis;
+  /// What `resize` was asked for, if the scale is exactly the ratio of the two sizes. Only the
+  /// export reads it.
+  struct Origin {
+    bool is_known = false;
+    Interpolation mode{};
+    Coordinates coordinates{};
+    Rounding rounding{};
+    double cubic_a = 0;
+    bool operator==(const Origin&) const = default;
+  } origin{};
 
   /// What one tap reads, and its weights, which broadcast against that.
   Expr tap(Operands in, Int t) const;

@@ -1,5 +1,6 @@
 #include "io/atomic_file.h"
 
+#include <faltung/io.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -96,3 +97,7 @@ void write_atomically(const fs::path& path, const std::vector<std::string_view>&
 }
 
 }  // namespace faltung::io
+
+void faltung::save_bytes(const std::filesystem::path& path, std::string_view bytes) {
+  in_context(path.string(), [&] { io::write_atomically(path, {bytes}); });
+}

@@ -5,7 +5,7 @@
 
 namespace faltung::io {
 
-int exif_orientation(std::string_view exif) {
+int find_orientation(std::string_view exif, std::string_view xmp) {
   constexpr std::size_t kOrientationTag = 0x0112;
   constexpr std::size_t kLongType = 4;
   const bool big_endian = exif.starts_with("MM");
@@ -25,7 +25,12 @@ int exif_orientation(std::string_view exif) {
     const std::size_t value = number(entry + 8, number(entry + 2, 2) == kLongType ? 4 : 2);
     if (value >= 1 && value <= 8) return static_cast<int>(value);
   }
-  return 1;
+  // It is an attribute, tiff:Orientation="6", or an element, <tiff:Orientation>6<.
+  constexpr std::string_view kName = "tiff:Orientation";
+  const std::size_t name = xmp.find(kName);
+  const std::size_t digit =
+      name == xmp.npos ? name : xmp.find_first_not_of("=\"'> ", name + kName.size());
+  return digit != xmp.npos && xmp[digit] >= '1' && xmp[digit] <= '8' ? xmp[digit] - '0' : 1;
 }
 
 }  // namespace faltung::io

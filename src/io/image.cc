@@ -91,21 +91,10 @@ io::Raster to_raster(const Tensor& image) {
 
 }  // namespace
 
-io::Raster io::decode_image(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xd8\xff")) return decode_jpeg(bytes);
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
-  if (bytes.starts_with("BM")) return decode_bmp(bytes);
-  if (bytes.starts_with("P5") || bytes.starts_with("P6")) return decode_netpbm(bytes);
-  if (bytes.empty()) fail("the file is empty");
-  // An iPhone's photos, which are often renamed rather than converted.
-  if (bytes.substr(0, 12).ends_with("ftypheic")) fail("this is a HEIC image; convert it to JPEG");
-  fail("this is not a JPEG or PNG image, nor a BMP, PGM or PPM one");
-}
-
-Tensor load_image(const std::filesystem::path& path, int channels) {
+Tensor load_image(const std::filesystem::path& path, int channels, Int min_side) {
   return in_context(path.string(), [&] {
     if (channels != 1 && channels != 3) fail("an image has 1 or 3 channels, not {}", channels);
-    return to_planes(io::decode_image(io::read_file(path)), channels);
+    return to_planes(io::decode_image(io::read_file(path), min_side), channels);
   });
 }
 

@@ -1,4 +1,5 @@
 #include <array>
+#include <bit>
 #include <cstdio>  // jpeglib.h needs FILE.
 #include <memory>
 
@@ -30,17 +31,19 @@ void on_message(j_common_ptr decoder, int level) {
 }
 
 int orientation(const jpeg_decompress_struct& decoder) {
-  constexpr std::string_view kExif("Exif\0\0", 6);
-  for (const auto* marker = decoder.marker_list; marker != nullptr; marker = marker->next) {
-    const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
-    if (data.starts_with(kExif)) return exif_orientation(data.substr(kExif.size()));
-  }
-  return 1;
+  const auto block = [&](std::string_view start) -> std::string_view {
+    for (const auto* marker = decoder.marker_list; marker != nullptr; marker = marker->next) {
+      const std::string_view data(reinterpret_cast<const char*>(marker->data), marker->data_length);
+      if (data.starts_with(start)) return data.substr(start.size());
+    }
+    return {};
+  };
+  return find_orientation(block({"Exif\0\0", 6}), block("http://ns.adobe.com/xap/1.0/"));
 }
 
 }  // namespace
 
-Raster decode_jpeg(std::string_view bytes) {
+Raster decode_jpeg(std::string_view bytes, std::int64_t min_side) {
   jpeg_error_mgr errors{};
   jpeg_decompress_struct decoder{};
   decoder.err = jpeg_std_error(&errors);
@@ -56,6 +59,9 @@ Raster decode_jpeg(std::string_view bytes) {
   if (decoder.out_color_space == JCS_UNKNOWN) {
     fail("the JPEG image has {} channels of unknown meaning", decoder.num_components);
   }
+  // An eighth needs no inverse transform: each block's first coefficient is its pixel.
+  const auto factor = shrink_factor(decoder.image_height, decoder.image_width, min_side);
+  decoder.scale_denom = std::bit_floor(static_cast<unsigned>(std::min<std::int64_t>(factor, 8)));
   jpeg_start_decompress(&decoder);
 
   const Extents shape = {decoder.output_height, decoder.output_width, decoder.output_components, 1};

@@ -34,9 +34,28 @@ struct Decoder {
   png_infop info = png_create_info_struct(png);
 };
 
+Tensor read_whole(png_structp png, const Extents& shape) {
+  Tensor samples = Tensor::empty(DType::uint8, shape);
+  std::vector<png_bytep> rows(shape[0]);
+  for (std::size_t y = 0; y < rows.size(); ++y)
+    rows[y] = &samples.mutable_values<std::uint8_t>()[y * shape[1] * shape[2] * shape[3]];
+  png_read_image(png, rows.data());
+  return samples;
+}
+
+Tensor read_shrunk(png_structp png, const Extents& shape, std::int64_t factor) {
+  Shrinker shrinker(shape, factor);
+  std::vector<std::uint8_t> row(shape[1] * shape[2] * shape[3]);
+  for (std::int64_t y = 0; y < shape[0]; ++y) {
+    png_read_row(png, row.data(), nullptr);
+    shrinker.add_row(row.data());
+  }
+  return shrinker.samples();
+}
+
 }  // namespace
 
-Raster decode_png(std::string_view bytes) {
+Raster decode_png(std::string_view bytes, std::int64_t min_side) {
   Decoder decoder;
   auto& [png, info] = decoder;
   if (info == nullptr) fail("libpng cannot start a decoder");
@@ -44,23 +63,25 @@ Raster decode_png(std::string_view bytes) {
   png_read_info(png, info);
   png_set_expand(png);  // a palette to RGB, and 1, 2 or 4 bits to 8
   png_set_strip_alpha(png);
-  png_set_interlace_handling(png);
+  const bool is_interlaced = png_set_interlace_handling(png) > 1;
   png_read_update_info(png, info);
 
   const Extents shape = {png_get_image_height(png, info), png_get_image_width(png, info),
                          png_get_channels(png, info), png_get_bit_depth(png, info) / 8};
-  Raster raster{Tensor::empty(DType::uint8, shape)};
-  std::uint8_t* samples = raster.samples.mutable_values<std::uint8_t>().data();
-  std::vector<png_bytep> rows(shape[0]);
-  for (std::size_t y = 0; y < rows.size(); ++y) rows[y] = samples + y * png_get_rowbytes(png, info);
-  png_read_image(png, rows.data());
+  const std::int64_t factor = is_interlaced ? 1 : shrink_factor(shape[0], shape[1], min_side);
+  Raster raster{factor > 1 ? read_shrunk(png, shape, factor) : read_whole(png, shape)};
   png_read_end(png, info);  // EXIF may follow the pixels.
 
   png_uint_32 size = 0;
   png_bytep exif = nullptr;
-  if (png_get_eXIf_1(png, info, &size, &exif) != 0) {
-    raster.orientation = exif_orientation({reinterpret_cast<const char*>(exif), size});
+  png_get_eXIf_1(png, info, &size, &exif);
+  png_textp texts = nullptr;
+  const int count = png_get_text(png, info, &texts, nullptr);
+  std::string_view xmp;
+  for (const png_text& each : std::span(texts, count)) {
+    if (std::string_view(each.key) == "XML:com.adobe.xmp") xmp = each.text;
   }
+  raster.orientation = find_orientation({reinterpret_cast<const char*>(exif), size}, xmp);
   return raster;
 }
 

@@ -1,5 +1,7 @@
 #include "io/safetensors.h"
 
+#include <faltung/io.h>
+
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -9,6 +11,7 @@
 #include "graph/check.h"
 #include "graph/element_types.h"
 #include "io/atomic_file.h"
+#include "io/file.h"
 
 namespace faltung::io {
 namespace {
@@ -96,3 +99,37 @@ void write_safetensors(const std::filesystem::path& path, const Safetensors& con
 }
 
 }  // namespace faltung::io
+
+namespace faltung {
+
+std::map<std::string, Tensor> load_safetensors(const std::filesystem::path& path) {
+  return in_context(path.string(), [&] {
+    const std::string bytes = io::read_file(path);
+    std::map<std::string, Tensor> tensors;
+    for (const auto& [name, entry] : io::parse_safetensors(bytes).tensors) {
+      const ElementType* type = find_type(&ElementType::safetensors, entry.dtype);
+      if (type == nullptr) fail("\"{}\" has the type {}, which Faltung lacks", name, entry.dtype);
+      double expected = static_cast<double>(type->bytes);
+      for (const std::int64_t size : entry.shape) expected *= static_cast<double>(size);
+      if (expected != static_cast<double>(entry.bytes.size()))
+        fail("it is damaged: \"{}\" has the shape {}, but {} bytes", name, entry.shape,
+             entry.bytes.size());
+      Tensor& tensor = tensors[name] = Tensor::empty(type->dtype, entry.shape);
+      std::ranges::copy(entry.bytes, static_cast<char*>(tensor.mutable_data()));
+    }
+    return tensors;
+  });
+}
+
+void save_safetensors(const std::filesystem::path& path,
+                      const std::map<std::string, Tensor>& tensors) {
+  in_context(path.string(), [&] {
+    io::Safetensors contents;
+    std::vector<Tensor> on_host;
+    for (const auto& [name, tensor] : tensors)
+      contents.tensors[name] = io::safetensors_entry(on_host.emplace_back(tensor.to("cpu")));
+    io::write_safetensors(path, contents);
+  });
+}
+
+}  // namespace faltung

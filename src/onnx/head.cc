@@ -67,6 +67,8 @@ class HeadFinder {
     found_.head.logits = model_.output_names[0];
     while (!as<Matmul>(y_) && !as<Conv>(y_)) step_back();
     add_matrix();
+    found_.head.features = model_.nodes[source_of(y_)].inputs[0];
+    found_.head.class_axis = found_.weights.back().class_axis;
     std::ranges::reverse(found_.weights);
     add_idle_nodes();
     for (const Weight& weight : found_.weights) found_.head.parameters.push_back(weight.name);
@@ -119,6 +121,12 @@ class HeadFinder {
       if (!is_map(y_, add) || !found_.weights.empty()) refuse();
       add_weight(y_, i, (*axes)[i]);
     }
+    // Between the product and the bias, a factor is the weight's alone.
+    if (const auto factor = uniform_value(in[in.size() - 1 - next]);
+        factor && !found_.weights.empty()) {
+      if (is_map(y_, multiply)) scale_ratio(*factor, true);
+      if (is_map(y_, divide)) scale_ratio(*factor, false);
+    }
     axis_ = (*axes)[next];
     y_ = Expr(in[next]);
   }
@@ -150,6 +158,9 @@ class HeadFinder {
           !is_annotation(x)) {
         fail<ModelError>("{} uses a value that is not a stored weight", describe(y_));
       }
+      if (scales)
+        scale_ratio(uniform_value(in[0]).value_or(uniform_value(in[1]).value_or(1)),
+                    !is_map(y_, Scalar::add));
       const std::size_t next = scales && uniform_value(in[0]) ? 1 : 0;
       if (axis != kWhole) axis = x.node().op->along(in, axis).value_or(Axes{kWhole, kWhole})[next];
       reader = std::exchange(x, Expr(in[next]));
@@ -165,6 +176,10 @@ class HeadFinder {
         return found_.weights.push_back({name, node, axis});
     }
     fail<ModelError>("{} uses a value that is not a stored weight", describe(y_));
+  }
+
+  void scale_ratio(double factor, bool is_weights) {
+    found_.head.bias_scale *= is_weights ? 1 / factor : factor;
   }
 
   bool is_weight(const std::string& name) const { return model_.weights.parameters.contains(name); }

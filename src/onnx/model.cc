@@ -375,6 +375,7 @@ std::vector<Expr> Model::operator()(const std::vector<Expr>& inputs,
                  options.training ? &rng : nullptr);
   };
   return in_context(impl_->file, [&] {
+    onnx::check_value_names(*impl_, options.outputs);
     if (!has_other_batch(*impl_, inputs)) return apply(*impl_);
     const auto freed = onnx::free_batch(*impl_);
     if (const auto* model = std::get_if<Impl>(&freed)) return apply(*model);

@@ -59,6 +59,8 @@ std::vector<Model::Value>::const_iterator input_behind(const Model::Impl& model,
                                                        const std::string& name);
 
 Names value_names(const Model::Impl& model);
+/// An Error, which suggests near names, unless the model has values of these.
+void check_value_names(const Model::Impl& model, const std::vector<std::string>& names);
 /// The values that the outputs need.
 Names needed_values(const Model::Impl& model);
 /// Those of them that are computed from the elements of these values, with the values themselves.

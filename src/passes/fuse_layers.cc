@@ -36,7 +36,7 @@ bool takes_reduction(const Expr& x) {
   return op && op->pass != ConvPass::weight_grad && op->result_layout() == Channels::last;
 }
 
-struct Reduction {
+struct LayerReduction {
   Expr node;
   OpPtr op;
   /// Which of its operands is the layer.
@@ -44,8 +44,8 @@ struct Reduction {
 };
 
 /// If x can be computed from the tiles of one of its operands, how.
-std::optional<Reduction> as_reduction(const Expr& x, const NodeMap<int>& depths,
-                                      const PassContext& context) {
+std::optional<LayerReduction> as_reduction(const Expr& x, const NodeMap<int>& depths,
+                                           const PassContext& context) {
   const Exprs& in = x.node().inputs;
   if (in.empty()) return {};
   // Nothing that is less deep than the layer can depend on it.
@@ -56,11 +56,11 @@ std::optional<Reduction> as_reduction(const Expr& x, const NodeMap<int>& depths,
   if (!n || n->inner != layer->shape(-1).value()) return {};
   const auto index = static_cast<std::size_t>(layer - in.begin());
   const std::optional<JointRegion> sums = JointRegion::of(x.node());
-  if (!sums) return Reduction{x, x.node().op, index};
+  if (!sums) return LayerReduction{x, x.node().op, index};
   const Expr joint = make(*sums, in);
   if (!sums->region.loads[index].is_all_of(count(*layer)) || !context.has_kernel(joint.node()))
     return {};
-  return Reduction{x, joint.node().op, index};
+  return LayerReduction{x, joint.node().op, index};
 }
 
 }  // namespace
@@ -68,12 +68,12 @@ std::optional<Reduction> as_reduction(const Expr& x, const NodeMap<int>& depths,
 Exprs fuse_layers(const Exprs& outputs, const PassContext& context) {
   Exprs order = topological_order(outputs);
   NodeMap<int> depths(order.size());
-  NodeMap<Reduction> reductions;
+  NodeMap<LayerReduction> reductions;
   for (const Expr& x : order) {
     int depth = 0;
     for (const Expr& in : x.node().inputs) depth = std::max(depth, depths.at(&in.node()) + 1);
     depths[&x.node()] = depth;
-    const std::optional<Reduction> found = as_reduction(x, depths, context);
+    const std::optional<LayerReduction> found = as_reduction(x, depths, context);
     if (found && !reductions.contains(&operand(x, found->operand).node()) &&
         context.trace.allow("reduce_in_epilogue", x.name()))
       reductions.emplace(&operand(x, found->operand).node(), *found);
@@ -93,7 +93,7 @@ Exprs fuse_layers(const Exprs& outputs, const PassContext& context) {
       op.prologue = *as<Region>(region);
       std::ranges::copy(region.node().inputs, std::back_inserter(in));
     }
-    const Reduction* reduction = reductions.find(&x.node());
+    const LayerReduction* reduction = reductions.find(&x.node());
     if (reduction == nullptr) {
       rebuilt[&x.node()] = op.prologue ? make(op, in) : with_inputs(x, in);
       continue;

@@ -15,19 +15,19 @@ Expr bias_correction(double beta, const Expr& steps) {
 
 struct AdamRule : Optimizer::Impl {
   double beta1, beta2, eps;
-  /// AdamW's weight decay.
-  double shrink;
+  /// Whether the weight decay is AdamW's.
+  bool decouples;
   Parameter count = parameter(Tensor::zeros(DType::int64, {}), name + ".step");
   std::vector<Parameter> means = zeros_for_each("exp_avg");
   std::vector<Parameter> squares = zeros_for_each("exp_avg_sq");
 
   AdamRule(const char* kind, const char* stem, const Params& params, double lr,
-           const AdamOptions& options, double shrink)
+           const AdamOptions& options, bool decouples)
       : Impl(kind, stem, params, lr, options.weight_decay),
         beta1(options.betas.first),
         beta2(options.betas.second),
         eps(non_negative(options.eps, "eps")),
-        shrink(non_negative(shrink, "weight_decay")) {
+        decouples(decouples) {
     if (!(beta1 >= 0 && beta1 < 1 && beta2 >= 0 && beta2 < 1)) {
       fail("{}: betas are ({}, {}), but must be at least 0 and below 1", kind, beta1, beta2);
     }
@@ -37,8 +37,9 @@ struct AdamRule : Optimizer::Impl {
     const Expr next = count + 1;
     Updates updates{{count, next}};
     for (std::size_t i = 0; i < params.size(); ++i) {
-      const Gradient& g = gradients[i];
-      const Expr rate = lr.astype(g.weight.dtype());
+      Gradient g = gradients[i];
+      const double shrink = decouples ? std::exchange(g.decay, 0) : 0;
+      const Expr& rate = g.rate;
       const Expr steps = next.astype(g.weight.dtype());
       const Expr m = beta1 * means[i] + g.times(1 - beta1);
       const Expr v = beta2 * squares[i] + square(g.times(std::sqrt(1 - beta2)));
@@ -56,11 +57,11 @@ struct AdamRule : Optimizer::Impl {
 }  // namespace
 
 Adam::Adam(const Params& params, double lr, const AdamOptions& options)
-    : Optimizer(std::make_shared<AdamRule>("Adam", "adam", params, lr, options, 0)) {}
+    : Optimizer(std::make_shared<AdamRule>("Adam", "adam", params, lr, options, false)) {}
 
 AdamW::AdamW(const Params& params, double lr, const AdamWOptions& options)
-    : Optimizer(std::make_shared<AdamRule>("AdamW", "adamw", params, lr,
-                                           AdamOptions{options.betas, options.eps, 0},
-                                           options.weight_decay)) {}
+    : Optimizer(std::make_shared<AdamRule>(
+          "AdamW", "adamw", params, lr,
+          AdamOptions{options.betas, options.eps, options.weight_decay}, true)) {}
 
 }  // namespace faltung::optim

@@ -206,6 +206,15 @@ Metadata load_checkpoint(const std::filesystem::path& path,
   return file.metadata;
 }
 
+Metadata checkpoint_metadata(const std::filesystem::path& path) try {
+  Metadata metadata = io::parse_safetensors(io::read_file(path)).metadata;
+  check_version(metadata);
+  std::erase_if(metadata, is_reserved);
+  return metadata;
+} catch (const Error& error) {
+  fail<ModelError>("{}: {}", path.string(), error.what());
+}
+
 void save_checkpoint(const std::filesystem::path& path, const Function& function,
                      const Metadata& metadata) {
   save_checkpoint(path, std::vector{function}, metadata);

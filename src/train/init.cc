@@ -6,6 +6,8 @@
 #include <atomic>
 #include <cmath>
 
+#include "graph/check.h"
+
 namespace faltung::train {
 namespace {
 
@@ -48,6 +50,19 @@ Weights initial_weights(const Extents& shape, std::int64_t outputs, nn::Init ini
   }
   const std::vector<Tensor> drawn = draw({weight, bias});
   return {drawn[0], drawn[1]};
+}
+
+Tensor normal_values(const Extents& shape, const std::optional<Random>& rng) {
+  return draw({given_or_next(rng).normal(to_shape(shape), 0, 1)})[0];
+}
+
+Tensor uniform_values(const Extents& shape, double bound, const std::optional<Random>& rng) {
+  return draw({given_or_next(rng).uniform(to_shape(shape), -bound, bound)})[0];
+}
+
+std::int64_t positive(std::int64_t value, const char* what) {
+  if (value < 1) fail<ShapeError>("{} is {}, but must be at least 1", what, value);
+  return value;
 }
 
 std::uint64_t initial_seed(const std::optional<Random>& rng) {

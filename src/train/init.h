@@ -13,6 +13,13 @@ struct Weights {
 Weights initial_weights(const Extents& shape, std::int64_t outputs, nn::Init init,
                         const std::optional<Random>& rng);
 
+Tensor normal_values(const Extents& shape, const std::optional<Random>& rng);
+/// From -bound to bound.
+Tensor uniform_values(const Extents& shape, double bound, const std::optional<Random>& rng);
+
+/// A layer's size, or an Error if it is below 1.
+std::int64_t positive(std::int64_t value, const char* what);
+
 /// The seed of a layer that draws random numbers of its own.
 std::uint64_t initial_seed(const std::optional<Random>& rng);
 

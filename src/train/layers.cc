@@ -12,10 +12,7 @@
 namespace faltung::nn {
 namespace {
 
-std::int64_t positive(std::int64_t value, const char* what) {
-  if (value < 1) fail<ShapeError>("{} is {}, but must be at least 1", what, value);
-  return value;
-}
+using train::positive;
 
 train::Weights conv_weights(std::int64_t in_channels, std::int64_t out_channels,
                             const PerAxis& kernel, const ConvLayerOptions& options,
@@ -48,24 +45,35 @@ ConvOptions geometry(const ConvLayerOptions& options) {
           options.groups, options.flip,    options.algorithm};
 }
 
-Tensor filled(std::int64_t size, float value) {
-  Tensor result = Tensor::empty(DType::float32, {size});
-  std::ranges::fill(result.mutable_values<float>(), value);
-  return result;
+/// As in a call: "3" or "(3, 1)".
+std::string spelt(const PerAxis& values, int rank) {
+  const Extents each = values.expand(rank, "a size");
+  return std::ranges::count(each, each[0]) == rank ? text("{}", each[0])
+                                                   : text("({})", join(each, ", "));
 }
 
-/// The innermost layer that this thread is applying, if that one has listed its parts.
-thread_local const Layer* whole = nullptr;
-
-void check_is_listed(const Layer& part) {
-  for (const auto& [name, x] : part.parameters()) {
-    const auto is_it = [&x = x](const auto& entry) { return entry.second.is(x); };
-    if (whole == nullptr || std::ranges::any_of(whole->parameters(), is_it)) continue;
-    fail(
-        "Layer: \"{}\" would not be trained, since its layer is called but is not in `parts`; to "
-        "freeze it, list it there and leave it out of the optimiser",
-        x.name());
+std::string conv_summary(const char* kind, std::int64_t in_channels, std::int64_t out_channels,
+                         const PerAxis& kernel, const ConvLayerOptions& options) {
+  std::string summary =
+      text("{}({}, {}, {}", kind, in_channels, out_channels, spelt(kernel, options.rank));
+  for (const auto& [name, values] : {std::pair("stride", options.stride),
+                                     {"dilation", options.dilation},
+                                     {"groups", options.groups}}) {
+    if (spelt(values, options.rank) != "1")
+      summary += text(", {}={}", name, spelt(values, options.rank));
   }
+  return summary + (options.bias ? ")" : ", bias=False)");
+}
+
+ResizeOptions upsampling(const std::vector<double>& scale, const UpsampleOptions& options) {
+  if (options.mode != Interpolation::nearest) {
+    return {.scale = scale,
+            .mode = options.mode,
+            .coordinates =
+                options.align_corners ? Coordinates::align_corners : Coordinates::half_pixel};
+  }
+  if (options.align_corners) fail("Upsample: align_corners needs the mode linear or cubic");
+  return {.scale = scale, .coordinates = Coordinates::asymmetric, .rounding = Rounding::floor};
 }
 
 Layer::Forward chain(const std::vector<Layer>& layers) {
@@ -77,41 +85,13 @@ Layer::Forward chain(const std::vector<Layer>& layers) {
 
 }  // namespace
 
-Layer::Layer(Forward forward, const std::vector<Layer>& parts,
-             const std::vector<Parameter>& parameters)
-    : forward_(std::move(forward)), lists_parts_(true) {
-  std::vector<Parameter> all = parameters;
-  for (const Layer& part : parts) {
-    for (const auto& entry : part.parameters()) all.push_back(entry.second);
-  }
-  parameters_ = train::with_distinct_names(all, train::Numbering::as_listed);
-}
-
-Layer::Layer(const std::string& kind, const std::string& name)
-    : name_(name.empty() ? train::numbered_name(kind) : name) {}
-
-Parameter Layer::add_parameter(const std::string& role, const Tensor& value) {
-  const std::string name = name_ + "." + role;
-  return parameters_.emplace_back(name, parameter(value, name)).second;
-}
-
-Expr Layer::operator()(const Expr& x, bool training) const {
-  check_is_listed(*this);
-  const auto restore = [outer = whole](const Layer* /*self*/) { whole = outer; };
-  const std::unique_ptr<const Layer, decltype(restore)> applying(this, restore);
-  whole = lists_parts_ ? this : nullptr;
-  if (name_.empty()) return forward_(x, training);
-  for (const auto& entry : parameters_) train::note_use(entry.second);
-  const NameScope scope(name_);
-  return forward_(x, training);
-}
-
 Conv::Conv(std::int64_t in_channels, std::int64_t out_channels, const PerAxis& kernel,
            const ConvLayerOptions& options)
     : Layer("conv", options.name) {
   const train::Weights first = conv_weights(in_channels, out_channels, kernel, options, false);
   weight_ = add_parameter("weight", first.weight);
   if (options.bias) bias_ = add_parameter("bias", first.bias);
+  set_summary(conv_summary("Conv", in_channels, out_channels, kernel, options));
   set_forward([w = weight_, b = bias_, how = geometry(options)](const Expr& x, bool /*training*/) {
     return conv(x, w, b, how);
   });
@@ -123,6 +103,7 @@ ConvTranspose::ConvTranspose(std::int64_t in_channels, std::int64_t out_channels
   const train::Weights first = conv_weights(in_channels, out_channels, kernel, options, true);
   weight_ = add_parameter("weight", first.weight);
   if (options.bias) bias_ = add_parameter("bias", first.bias);
+  set_summary(conv_summary("ConvTranspose", in_channels, out_channels, kernel, options));
   set_forward(
       [w = weight_, b = bias_, extra = options.output_padding, how = geometry(options)](
           const Expr& x, bool /*training*/) { return conv_transpose(x, w, b, extra, how); });
@@ -136,27 +117,31 @@ Linear::Linear(std::int64_t in_features, std::int64_t out_features, const Linear
                              out_features, options.init, options.rng);
   weight_ = add_parameter("weight", first.weight);
   if (options.bias) bias_ = add_parameter("bias", first.bias);
+  set_summary(
+      text("Linear({}, {}{})", in_features, out_features, options.bias ? "" : ", bias=False"));
   set_forward([w = weight_, b = bias_](const Expr& x, bool /*training*/) {
     const Expr y = matmul(x, w.transpose());
     return b ? y + b : y;
   });
 }
 
-BatchNorm::BatchNorm(std::int64_t channels, const BatchNormLayerOptions& options)
-    : Layer("batch_norm", options.name),
-      weight_(add_parameter("weight", filled(positive(channels, "BatchNorm: channels"), 1))),
-      bias_(add_parameter("bias", filled(channels, 0))),
-      running_mean_(parameter(filled(channels, 0), name() + ".running_mean")),
-      running_var_(parameter(filled(channels, 1), name() + ".running_var")) {
-  set_forward([scale = weight_, bias = bias_, mean = running_mean_, var = running_var_, options](
-                  const Expr& x, bool training) {
-    return batch_norm(x, scale, bias, mean, var, {options.epsilon, training, options.momentum});
+Embedding::Embedding(std::int64_t count, std::int64_t size, const EmbeddingOptions& options)
+    : Layer("embedding", options.name),
+      weight_(add_parameter("weight", train::normal_values({positive(count, "Embedding: count"),
+                                                            positive(size, "Embedding: size")},
+                                                           options.rng))) {
+  set_summary(text("Embedding({}, {})", count, size));
+  set_forward([w = weight_, count](const Expr& ids, bool /*training*/) {
+    // Shifted down, a negative id is refused at the call, and does not count from the end.
+    const Expr wide = is_float(ids.dtype()) ? ids : ids.astype(DType::int64);
+    return take(w, where(less(wide, 0), wide - count, wide), 0);
   });
 }
 
 Dropout::Dropout(double p, const DropoutOptions& options) : Layer("dropout", options.name) {
   if (!(p >= 0 && p < 1)) fail("Dropout: p is {}, but must be at least 0 and below 1", p);
   const Random rng(train::initial_seed(options.rng), name() + ".random");
+  set_summary(text("Dropout({})", p), true);
   set_forward([p, rng](const Expr& x, bool training) {
     train::note_use(rng.state());
     return training ? dropout(x, p, rng) : x;
@@ -164,14 +149,41 @@ Dropout::Dropout(double p, const DropoutOptions& options) : Layer("dropout", opt
 }
 
 MaxPool::MaxPool(const PerAxis& window, const PoolOptions& options)
-    : Layer([window, options](const Expr& x) { return max_pool(x, window, options); }) {}
+    : Layer([window, options](const Expr& x) { return max_pool(x, window, options); }) {
+  set_summary(text("MaxPool({})", join(window.values(), ", ")));
+}
+
+AvgPool::AvgPool(const PerAxis& window, const PoolOptions& options)
+    : Layer([window, options](const Expr& x) { return avg_pool(x, window, options); }) {
+  set_summary(text("AvgPool({})", join(window.values(), ", ")));
+}
+
+AdaptiveAvgPool::AdaptiveAvgPool(const PerAxis& size)
+    : Layer([size](const Expr& x) { return adaptive_avg_pool(x, size); }) {
+  set_summary(text("AdaptiveAvgPool({})", join(size.values(), ", ")));
+}
+
+Upsample::Upsample(const std::vector<double>& scale, const UpsampleOptions& options)
+    : Layer([how = upsampling(scale, options)](const Expr& x) { return resize(x, how); }) {
+  set_summary(text("Upsample({})", join(scale, ", ")));
+}
 
 Flatten::Flatten()
     : Layer([](const Expr& x) {
         if (x.ndim() == 0) fail<ShapeError>("Flatten: x is {}, but must be (N, ...)", x);
         return x.reshape({x.shape(0), element_count({x.shape().begin() + 1, x.shape().end()})});
-      }) {}
+      }) {
+  set_summary("Flatten()");
+}
 
-Sequential::Sequential(const std::vector<Layer>& layers) : Layer(chain(layers), layers) {}
+Sequential::Sequential(const std::vector<Layer>& layers) : Layer(chain(layers), layers) {
+  set_summary("Sequential");
+}
+
+const Layer& Sequential::operator[](std::size_t i) const {
+  if (i >= parts().size())
+    fail("Sequential: there is no layer {}, as it has {}", i, parts().size());
+  return parts()[i];
+}
 
 }  // namespace faltung::nn

@@ -42,6 +42,14 @@ Params::Params(const std::map<std::string, Parameter>& named) {
   for (const auto& entry : named) list_.push_back(entry.second);
 }
 
+Params Params::with(const Params& group, const GroupOptions& options) const {
+  Params result = *this;
+  result.list_.insert(result.list_.end(), group.list_.begin(), group.list_.end());
+  result.options_.resize(list_.size());
+  result.options_.resize(result.list_.size(), options);
+  return result;
+}
+
 DType working_type(const Expr& x) { return compute_type(x.dtype()); }
 
 Expr Gradient::times(const Operand& factor) const {
@@ -54,8 +62,13 @@ Optimizer::Impl::Impl(std::string kind, const char* stem, const Params& params, 
     : kind(std::move(kind)),
       name(text("{}{}", train::kOptimizerPrefix, train::numbered_name(stem))),
       params(params.list()),
-      lr(parameter(scalar(non_negative(lr, "lr")), name + ".lr")),
-      decay(non_negative(decay, "weight_decay")) {
+      lr(parameter(scalar(non_negative(lr, "lr")), name + ".lr")) {
+  for (std::size_t i = 0; i < params.list().size(); ++i) {
+    const GroupOptions own = params.options(i);
+    if (own.lr && lr == 0) fail("{}: lr is 0, so a group's rate has no ratio to it", this->kind);
+    ratios.push_back(own.lr ? non_negative(*own.lr, "a group's lr") / lr : 1);
+    decays.push_back(non_negative(own.weight_decay.value_or(decay), "weight_decay"));
+  }
   in_context(this->kind, [&] {
     if (params.list().empty()) fail("there are no parameters to train");
     std::set<const Node*> listed;
@@ -115,7 +128,8 @@ Updates Optimizer::Impl::descend(std::vector<Expr> gradients, const Expr& diviso
   std::vector<Gradient> scaled;
   for (std::size_t i = 0; i < params.size(); ++i) {
     const DType dtype = working_type(params[i]);
-    scaled.push_back({params[i].astype(dtype), gradients[i], scale.astype(dtype), decay});
+    const Expr rate = ratios[i] == 1 ? lr.astype(dtype) : lr.astype(dtype) * ratios[i];
+    scaled.push_back({params[i].astype(dtype), gradients[i], scale.astype(dtype), decays[i], rate});
   }
   return step(scaled);
 }

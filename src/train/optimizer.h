@@ -16,6 +16,8 @@ struct Gradient {
   Expr weight, values;
   Expr scale;  ///< a scalar
   double decay;
+  /// The parameter's learning rate.
+  Expr rate;
 
   Expr times(const Operand& factor) const;
 };
@@ -25,8 +27,8 @@ struct Optimizer::Impl {
   std::string name;  ///< for state: "optim.adam#1"
   std::vector<Parameter> params;
   Parameter lr;
-  /// The part of the weight decay that goes through the gradient.
-  double decay;
+  /// For each parameter: its rate over `lr`, and its weight decay.
+  std::vector<double> ratios, decays;
 
   /// The accumulated gradients and their total weight, made when they are first needed.
   std::vector<Parameter> sums;

@@ -23,7 +23,7 @@ struct SGDRule : Optimizer::Impl {
     Updates updates;
     for (std::size_t i = 0; i < params.size(); ++i) {
       const Gradient& g = gradients[i];
-      const Expr rate = lr.astype(g.weight.dtype());
+      const Expr& rate = g.rate;
       Expr change = g.times(rate);
       if (momentum > 0) {
         const Expr velocity = momentum * buffers[i] + g.times(1);

@@ -93,7 +93,8 @@ def test_refuses_damaged_files(cli, models):
         cli.refuses(words, "x.npy", cause)
     np.savez("x.npz", np.ones((2, 3)))
     cli.refuses([*words[:2], "x.npz"], "x.npz", "zip archive")
-    cli.refuses([*words[:2], "."], "this is a folder", "./*")
+    Path("empty").mkdir()
+    cli.refuses([*words[:2], "empty"], "no image or .npy file")
     cli.refuses([*words[:2], "/dev/null"], "not a regular file")
 
 

@@ -128,7 +128,7 @@ def test_fits_the_models_channels_layout_and_type(cli, models, photo):
 @pytest.mark.parametrize(
     ("shape", "dtype", "flags", "causes"),
     [
-        ([1, 3, 32, 32], "float32", [], ["37 high and 53 wide", "--preprocess imagenet"]),
+        ([1, 3, 32, 32], "float32", [], ["37 high and 53 wide", "--preprocess"]),
         ([1, 5, 37, 53], "float32", [], ["1 or 3 channels"]),
         ([1, 10], "float32", [], ["1 or 3 channels"]),
         ([8, 3, 37, 53], "float32", [], ["batch"]),

@@ -140,7 +140,7 @@ def test_runs_on_each_file_and_outlasts_a_bad_one(cli, models, rng):
     assert [entry["files"] for entry in results] == [[file] for file in files]
     assert ["error" in entry for entry in results] == [False, True, False]
     assert_array_equal(np.load("out/x.y.npy"), first)
-    assert_array_equal(np.load("out/x.y-2.npy"), last)
+    assert_array_equal(np.load("out/other_x.y.npy"), last)
 
 
 def test_reports_what_it_cannot_write(cli, models):

@@ -137,23 +137,17 @@ def test_the_saved_model_names_new_photos_without_flags(cli, rng, model):
         assert cli.text("run", "out.onnx", "photo.jpg").splitlines()[2].endswith(name)
 
 
-def test_other_labels_get_a_new_head_and_a_split_data_set_is_refused(cli):
+def test_other_labels_get_a_new_head(cli):
     cli.json(*QUICK)
     Path("out.onnx").replace("model.onnx")
     assert not cli.json(*QUICK)["new_head"]
     Path("data/red").rename("data/crimson")
     assert cli.json(*QUICK)["new_head"]
-    for part in "train", "val":
-        shutil.copytree("data", f"parts/{part}")
-    command = ["faltung", "train", "model.onnx", "--data", "parts", "-o", "out.onnx"]
-    refusal = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert refusal.returncode == 2
-    assert "give --data parts/train" in refusal.stderr
 
 
 def test_the_defaults_learn(cli):
     epochs = cli.json(*TRAIN, "--threads", 1)["epochs"]
-    assert len(epochs) == 30
+    assert len(epochs) == 10
     assert epochs[-1]["validation_loss"] < epochs[0]["validation_loss"]
 
 
@@ -163,11 +157,14 @@ def test_validation_scores_what_run_gives(cli, rng):
     for photo in photos:
         for other in set(Path(photo).parent.iterdir()) - {Path(photo)}:
             shutil.copy(photo, other)
-    score = cli.json(*QUICK)["epochs"][-1]
+    report = cli.json(*QUICK)
+    score = report["epochs"][report["best_epoch"] - 1]
     logits = np.concat([cli.output("out.onnx", photo) for photo in photos])
     losses = np.log(np.exp(logits).sum(1)) - logits.diagonal()
     held_back = [3, 2, 4]
-    assert score["validation_loss"] == pytest.approx(np.average(losses, weights=held_back), 1e-4)
+    assert score["validation_loss"] == pytest.approx(
+        np.average(losses, weights=held_back), abs=1e-6
+    )
     right = logits.argmax(1) == range(3)
     assert score["validation_accuracy"] == pytest.approx(np.average(right, weights=held_back))
 
@@ -279,7 +276,7 @@ def test_clutter_changes_nothing(cli):
     result = cli.run(*QUICK)
     assert "skipped data/README: " in result.stderr
     assert "skipped data/red/a.HEIC and 1 more like it" in result.stderr
-    assert "data/__MACOSX: it holds no JPEG or PNG image" in result.stderr
+    assert "data/__MACOSX: it holds no image" in result.stderr
     assert (result.returncode, Path("out.onnx").read_bytes()) == (0, expected)
 
 

@@ -67,3 +67,19 @@ def test_missing_libraries_are_named_by_their_debian_packages(tmp_path):
     job = subprocess.run(command, capture_output=True, text=True, check=False)
     assert job.returncode != 0
     assert "apt-get install libhwy-dev libpng-dev\n" in job.stderr
+
+
+def test_cpp17_is_told_first_that_it_needs_cpp20():
+    command = [
+        "g++",
+        "-std=c++17",
+        "-fsyntax-only",
+        "-Wfatal-errors",
+        f"-I{ROOT}/include",
+        "-xc++",
+        "-",
+    ]
+    job = subprocess.run(
+        command, input="#include <faltung/faltung.h>", capture_output=True, text=True, check=False
+    )
+    assert "needs C++20" in next(line for line in job.stderr.splitlines() if "error" in line)

@@ -23,7 +23,7 @@ EXCEPTIONS = {
     r"training_dropout(_default)?(_mask)?|bernoulli.*": "the expected draws are NumPy's",
     r"dft_inverse(_opset19)?": "it expects 2e-7, a rounding error, where the exact result is 0",
     r"gradient_of_.*": "the Gradient operator of the training preview is not supported",
-    r"image_decoder_decode_(jpeg2k|tiff|webp)_rgb": "no decoder for the format is linked",
+    r"image_decoder_decode_jpeg2k_rgb": "no decoder for the format is linked",
 }
 
 CASES = dict(NODE_CASES)

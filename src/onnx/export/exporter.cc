@@ -32,14 +32,20 @@ void drop_unread(Graph& graph) {
 
 }  // namespace
 
-Graph Exporter::graph(const Exprs& inputs, const Exprs& outputs) {
+Graph Exporter::graph(const Exprs& inputs, const Exprs& outputs, std::vector<std::string> names) {
   if (outputs.empty()) fail("there are no outputs");
+  if (!names.empty() && names.size() != outputs.size())
+    fail("there are {} names for {} outputs", names.size(), outputs.size());
   Exporter out;
   out.graph_.header = {kIrVersion, "faltung", {{"", kOpset}}, {}};
   const Exprs order = topological_order(outputs);
   out.uses_ = count_uses(order, outputs);
   // The names that users chose come first, so that they keep them.
   for (const Expr& input : inputs) out.declare(input);
+  for (const std::string& name : names) {
+    if (name.empty() || !out.taken_.insert(name).second)
+      fail("the output name \"{}\" is empty, or that of an input or another output", name);
+  }
   for (const Expr& x : order) {
     if (as<WithUpdate>(x)) {
       fail<ModelError>(
@@ -51,8 +57,10 @@ Graph Exporter::graph(const Exprs& inputs, const Exprs& outputs) {
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string value = out.value(outputs[i]);
-    const std::string name =
-        claim_name(outputs.size() == 1 ? "output" : text("output_{}", i), out.taken_);
+    if (i == names.size())
+      names.push_back(
+          claim_name(outputs.size() == 1 ? "output" : text("output_{}", i), out.taken_));
+    const std::string& name = names[i];
     out.graph_.nodes.push_back({"Identity", "", name, {value}, {name}, {}});
     out.graph_.outputs.push_back({name, element_number(outputs[i].dtype()), outputs[i].shape()});
   }
@@ -85,7 +93,7 @@ std::string Exporter::value(const Expr& x) {
 std::string Exporter::convert(const Expr& x) {
   if (as<Input>(x)) fail("the outputs depend on \"{}\", which is not among the inputs", x.name());
   if (is_stored(x.node())) return leaf(x);
-  for (const auto rule : {export_layer, export_elementwise, export_array}) {
+  for (const auto rule : {export_composite, export_layer, export_elementwise, export_array}) {
     if (std::string name = rule(*this, x); !name.empty()) return name;
   }
   if (const Expr expansion = x.node().op->expand(x.node().inputs)) return value(expansion);
@@ -171,7 +179,7 @@ void save(const std::filesystem::path& path, const std::vector<Expr>& inputs,
           const std::vector<Expr>& outputs, const SaveOptions& options) {
   in_context(path.string(), [&] {
     const Snapshot moment;
-    onnx::Graph graph = onnx::Exporter::graph(inputs, outputs);
+    onnx::Graph graph = onnx::Exporter::graph(inputs, outputs, options.output_names);
     graph.header.metadata = options.metadata;
     onnx::write_graph(graph, path, options.external_data);
   });

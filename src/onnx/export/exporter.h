@@ -10,12 +10,14 @@ namespace faltung::onnx {
 
 class Exporter {
  public:
-  static Graph graph(const Exprs& inputs, const Exprs& outputs);
+  static Graph graph(const Exprs& inputs, const Exprs& outputs,
+                     std::vector<std::string> names = {});
 
   /// The name of the value that holds x.
   std::string value(const Expr& x);
   /// The name of an int64 vector of these sizes.
   std::string sizes(const Shape& shape);
+  std::string constant(const Tensor& tensor);
   /// Adds a node, and returns the name of its last output.
   std::string emit(const std::string& op, std::vector<std::string> inputs,
                    Attributes attributes = {}, int outputs = 1);
@@ -28,7 +30,6 @@ class Exporter {
   void declare(const Expr& input);
   std::string convert(const Expr& x);
   std::string leaf(const Expr& x);
-  std::string constant(const Tensor& tensor);
   std::string size(const Size& size);
 
   Graph graph_;
@@ -43,11 +44,14 @@ class Exporter {
 
 // The rules. Each gives the name of the value, or nothing if it has no rule for the operation.
 
+std::string export_composite(Exporter& out, const Expr& y);
 std::string export_layer(Exporter& out, const Expr& y);
 std::string export_elementwise(Exporter& out, const Expr& y);
 std::string export_array(Exporter& out, const Expr& y);
 
 /// x before it was broadcast and given leading axes, which ONNX's operators do themselves.
 Expr unbroadcast(const Expr& x);
+/// The vector from which x was broadcast along all axes but the channels; otherwise null.
+Expr channel_values(const Expr& x);
 
 }  // namespace faltung::onnx

@@ -138,11 +138,8 @@ std::string export_product(Exporter& out, const Expr& y, const Expr& bias = {}) 
 /// A convolution or a product plus one value for each channel.
 std::string export_biased(Exporter& out, const Expr& y, const Expr& added) {
   if (!(as<Conv>(y) || as<Matmul>(y)) || !out.read_once(y)) return {};
-  const Expr& lifted = as<Broadcast>(added) ? operand(added) : added;
-  Shape shape(y.ndim(), 1);
-  shape[1] = y.shape(1);
-  if (lifted.shape() != shape) return {};
-  const Expr bias = (as<Reshape>(lifted) ? operand(lifted) : lifted).reshape({y.shape(1)});
+  const Expr bias = channel_values(added);
+  if (!bias) return {};
   return as<Conv>(y) ? export_conv(out, y, bias) : export_product(out, y, bias);
 }
 
@@ -187,6 +184,14 @@ std::string export_quantizing(Exporter& out, const Expr& y) {
 }
 
 }  // namespace
+
+Expr channel_values(const Expr& x) {
+  const Expr& lifted = as<Broadcast>(x) ? operand(x) : x;
+  Shape shape(x.ndim(), 1);
+  shape[1] = x.shape(1);
+  if (lifted.shape() != shape) return {};
+  return (as<Reshape>(lifted) ? operand(lifted) : lifted).reshape({x.shape(1)});
+}
 
 std::string export_layer(Exporter& out, const Expr& y) {
   if (as<Quantize>(y) || as<Dequantize>(y)) return export_quantizing(out, y);

@@ -23,7 +23,7 @@ using List = std::vector<Value>;
 constexpr Int kMostUnrolled = 16;
 
 /// Keeps a counter from growing into a chain that each iteration would have to compute again.
-Value settled(const Value& x) {
+Value settled_state(const Value& x) {
   if (x.sequence() != nullptr || x.host() != nullptr || x.narrow() != nullptr ||
       !is_computed(x.dtype()) || !HostArray::suits(DType::int64, x.shape())) {
     return x;
@@ -52,7 +52,8 @@ class Unrolling {
   /// The next states, and then a row of each other result.
   void add(const List& results) {
     if (++done_ > kMostIterations) fail<ModelError>("it runs more than {} times", kMostIterations);
-    std::transform(results.begin(), results.begin() + count_, held_.begin() + first_, settled);
+    std::transform(results.begin(), results.begin() + count_, held_.begin() + first_,
+                   settled_state);
     held_.insert(held_.end(), results.begin() + count_, results.end());
   }
 

@@ -86,11 +86,22 @@ def test_the_wheel_is_small(wheel, installed):
 
 def test_the_wheel_has_the_notices_of_what_it_holds(installed):
     bundled = {file.name.partition("-")[0] for file in (installed / "faltung.libs").iterdir()}
-    assert bundled == {"libclblast", "libfmt", "libhwy", "libjpeg", "libpng16", "libutf8proc"}
+    codecs = {"libgif", "libjpeg", "libpng16", "libwebp", "libwebpdemux"}
+    assert bundled == {"libclblast", "libfmt", "libhwy", "libutf8proc"} | codecs
 
     notices = {file.stem: file.read_text() for file in installed.glob("*/licenses/third-party/*")}
     compiled_in = {"cli11", "dlpack", "nanobind", "nlohmann", "protozero", "random123", "robin-map"}
-    for library in {"clblast", "fmt", "highway", "jpeg", "png", "utf8proc"} | compiled_in:
+    for library in {
+        "clblast",
+        "fmt",
+        "highway",
+        "jpeg",
+        "png",
+        "gif",
+        "webp",
+        "stb",
+        "utf8proc",
+    } | compiled_in:
         assert any(library in name and "Copyright" in text for name, text in notices.items())
     assert "TERMS AND CONDITIONS" in notices["clblast"]
 
