@@ -19,7 +19,7 @@
 # make fresh-test run `make demo` and `make test` on the last commit in a minimal Debian 12 tree;
 #                 it needs root (FRESH_CACHES='ccache pocl' copies those in from ~/.cache)
 # make peer-test  compare results with PyTorch
-# make bench      measure speed and memory beside the peers, which takes about 25 minutes
+# make bench      measure speed and memory beside the peers, which takes about two hours
 #                 (BENCH_ARGS='inference resnet18 --threads 2' picks some; '--help' lists them)
 #
 # The last two and install-test install the peers in build/peers, unless PEER_PYTHON names an

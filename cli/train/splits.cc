@@ -85,7 +85,7 @@ Splits find_splits(const fs::path& directory) {
                          "subfolders; if those are the classes, give --data {}",
                          directory.string(), parts[0].path.string())}};
   }
-  const Part training = *found;
+  const Part training = std::move(*found);
   parts.erase(found);
   const auto has_its_classes = [&](const Part& part) {
     return !part.classes.empty() && std::ranges::any_of(part.classes, [&](const std::string& name) {

@@ -57,8 +57,7 @@ struct Convert<optim::Params> {
     if (nb::isinstance<ExprObject>(value) || !is_collection(value))
       refuse(value, "a list or a mapping of parameters, such as a layer's .parameters");
     const nb::list items(nb::hasattr(value, "items") ? value.attr("values")() : nb::borrow(value));
-    if (items.size() == 0 || !nb::isinstance<nb::dict>(items[0]))
-      return load_each<Parameter>(items);
+    if (items.empty() || !nb::isinstance<nb::dict>(items[0])) return load_each<Parameter>(items);
     optim::Params groups = std::vector<Parameter>();
     for (const nb::handle group : items) {
       const auto setting = [&](const char* key) {
