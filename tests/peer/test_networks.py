@@ -78,7 +78,13 @@ def test_ssdlite_with_its_post_processing(batch):
     function = ft.load(folder / f"torchscript-{batch}.onnx").compile()
     for trial in range(2):
         x, *expected = np.load(folder / f"{batch}-{trial}.npz").values()
-        errors = [relative_error(*pair) for pair in zip(function(x), expected, strict=True)]
+        results = function(x)
+        for i in range(0, len(results), 3):
+            # Boxes whose scores differ by a rounding error may change places.
+            ours, theirs = (np.column_stack(each[i : i + 3]) for each in (results, expected))
+            order = abs(theirs[:, None] - ours).max(2).argmin(1)
+            results[i], results[i + 2] = results[i][order], results[i + 2][order]
+        errors = [relative_error(*pair) for pair in zip(results, expected, strict=True)]
         counts = [len(labels) for labels in expected[2::3]]
         print(f"\nssdlite, {counts} boxes: {max(errors):.1e}", end=" ")
         assert min(counts) > 10
