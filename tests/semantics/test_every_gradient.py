@@ -31,11 +31,13 @@ REDUCTIONS = ["logsumexp", "max", "mean", "min", "norm", "prod", "sum", "var"]
 FLAT = """
     all any arange argmax argmin ceil equal floor floor_divide greater greater_equal isfinite isinf
     isnan less less_equal logical_and logical_not logical_or logical_xor not_equal ones ones_like
-    round sign stop_gradient trunc_divide zeros zeros_like""".split()  # noqa: SIM905
+    non_max_suppression round sign stop_gradient trunc_divide zeros
+    zeros_like""".split()  # noqa: SIM905
 NOT_OPERATIONS = """
     has_grad load_bytes load_npy_as_stored load_checkpoint save_checkpoint
     check_grad constant devices format_graph from_dlpack function function_per_shape input selftest
     is_parameter load load_image load_npy name_scope parameter preprocess_imagenet save_npy to_dot
+    load_safetensors save_safetensors place_image preprocess_image
     mpi_world save save_image started_by_mpirun version""".split()  # noqa: SIM905
 
 
@@ -135,6 +137,16 @@ CASES = {
     "cross_entropy": (
         lambda z, y: [ft.cross_entropy(z, y), ft.cross_entropy(z, [3, 0, 0])],
         *(MATRIX, MATRIX),
+    ),
+    **{
+        name: (getattr(ft, name), MATRIX, MATRIX)
+        for name in ("binary_cross_entropy_with_logits", "huber_loss", "l1_loss", "mse_loss")
+    },
+    "focal_loss": (lambda z, t: ft.focal_loss(z, ft.sigmoid(t)), MATRIX, MATRIX),
+    "dice_loss": (lambda p, t: ft.dice_loss(ft.sigmoid(p), ft.sigmoid(t)), IMAGE, IMAGE),
+    "adaptive_avg_pool": (
+        lambda x: [ft.adaptive_avg_pool(x, 1), ft.adaptive_avg_pool(ft.broadcast_to(x, IMAGE), 2)],
+        IMAGE,
     ),
     "batch_norm": (
         lambda x, a, b, m, v: [ft.batch_norm(x, a, b), ft.batch_norm(x, a, b, m, ft.exp(v))],

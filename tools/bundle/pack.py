@@ -15,7 +15,7 @@ RUNTIMES = re.compile(r"lib(c|m|dl|rt|pthread|gcc_s|stdc\+\+)\.so")
 # MPI has to be the one that starts the ranks.
 HOST_MODULES = {"libfaltung_mpi.so"}
 # What the binding includes from src/.
-SHARED_HEADERS = ["graph/check.h", "graph/element_types.h", "runtime/float_mode.h"]
+SHARED_HEADERS = ["graph/*.h", "runtime/float_mode.h"]
 TESTS = ["conftest.py", "semantics", "cuda/test_cuda_device.py", "peer/test_torch_cuda.py"]
 
 
@@ -54,8 +54,9 @@ def add_python(build: Path, bundle: Path) -> None:
     copy(ROOT / "python" / "src", binding)
     for name in ("docstrings.inc", "elementwise.inc"):
         copy(build / "python" / name, binding / name)
-    for name in SHARED_HEADERS:
-        copy(ROOT / "src" / name, binding / name)
+    for pattern in SHARED_HEADERS:
+        for header in (ROOT / "src").glob(pattern):
+            copy(header, binding / header.relative_to(ROOT / "src"))
     copy(ROOT / "include" / "faltung", bundle / "include" / "faltung")
     for name in "fmt", "dlpack":
         copy(Path("/usr/include") / name, bundle / "include" / name)
