@@ -9,7 +9,7 @@ from .libraries import PEERS
 from .models import BUILD
 
 TARGET = BUILD.parent.parent / "docs" / "performance.svg"
-SECTIONS = "deployed", "inference", "training"
+SECTIONS = "deployed", "inference"
 WIDTH, LEFT, RIGHT, TOP, BAR, GAP = 760, 135, 60, 84, 12, 12
 # There is no background, so these are mid-tones that show on both white and black.
 INK = "#7d8590"

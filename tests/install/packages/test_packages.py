@@ -80,7 +80,8 @@ def installed(wheel, tmp_path_factory):
 
 def test_the_wheel_is_small(wheel, installed):
     assert wheel.stat().st_size < 8e6
-    assert sum(file.stat().st_size for file in installed.rglob("*") if file.is_file()) < 15e6
+    own = [file for file in (installed / "faltung").rglob("*") if file.is_file()]
+    assert sum(file.stat().st_size for file in own) < 10e6
     assert (installed / "faltung/lib/libfaltung.so").stat().st_size < 8e6
 
 
