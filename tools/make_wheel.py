@@ -7,6 +7,7 @@ whose headers the compiler read, then come from the packages that installed them
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 from collections.abc import Iterator
 from importlib import metadata
@@ -26,12 +27,14 @@ def run(*command: str | Path) -> str:
 
 
 def outside_headers(build: Path) -> set[Path]:
-    """Every file that the compiler read, other than the project's own and NVIDIA's."""
+    """Every file that the compiler read, other than the project's own, NVIDIA's and Python's."""
     names = set(re.findall(r"^ +(.+)$", run("ninja", "-C", build, "-t", "deps"), re.MULTILINE))
     paths = {(build / name).resolve() for name in names}
     # NVIDIA's headers only declare what the cuda module finds at run time.
     nvidia = [path.parent for path in paths if path.name == "cuda.h"]
-    folders = [build, *(Path(name).resolve() for name in SOURCE_FOLDERS), *nvidia]
+    # The interpreter's only declare it too, and no Debian package may own them.
+    python = Path(sysconfig.get_path("include")).resolve()
+    folders = [build, *(Path(name).resolve() for name in SOURCE_FOLDERS), *nvidia, python]
     return {
         path
         for path in paths
