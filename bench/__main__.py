@@ -6,6 +6,7 @@
   accuracy [NETWORK...]   the error that quantising adds, beside ONNX Runtime's quantiser and NNCF
   kinds [NETWORK...]      deployed networks' time by kind of step, over each kind's limit; no peer
   widths                  a text recogniser on 100 new widths, beside ONNX Runtime
+  stalls                  calls at a known size while another thread compiles new ones; no peer
   stages [MODEL...]       two-stage detectors and a voice detector, beside ONNX Runtime
   programs [PACKAGE...]   whole programs under `python -m faltung.onnxruntime`, beside ONNX Runtime
   torch [NETWORK...]      torch.compile with this backend, beside eager PyTorch and Inductor
@@ -49,6 +50,7 @@ BENCHMARKS = {
     "accuracy": ("accuracy.run", ["accuracy.PRETRAINED"]),
     "kinds": ("kinds.run", ["deployed_networks.DEPLOYED"]),
     "widths": ("sizes.new_widths", []),
+    "stalls": ("sizes.stalls", []),
     "stages": ("stages.run", ["stages.STREAMS"]),
     "programs": ("programs.run", ["user_programs.PROGRAMS"]),
     "torch": ("under_torch.run", ["networks.NETWORKS"]),

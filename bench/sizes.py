@@ -1,5 +1,7 @@
 """What new and large input sizes cost."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -9,8 +11,8 @@ import faltung as ft
 from . import exports
 from .contest import Entry
 from .libraries import FALTUNG, ONNX_RUNTIME
-from .report import Results, number, table, times
-from .timing import Settings, check, timed
+from .report import Record, Results, number, table, times
+from .timing import Array, Settings, check, timed
 from .worker import Guest, Worker
 
 WIDTHS = 100
@@ -40,6 +42,54 @@ def new_widths(settings: Settings, _names: list[str]) -> Results:
         [["Text recogniser", *map(number, totals), times(totals[1] / totals[0])]],
     )
     return {"text_recogniser": {"entries": [entry.record() for entry in entries], "ms": totals}}
+
+
+def latencies(function: ft.Function, known: Array, new: list[Array]) -> Record:
+    """Of calls at a known size, alone and while another thread compiles the new ones."""
+    call = partial(function, known)
+    alone, beside = [timed(call) for _ in range(100)][1:], []
+    with ThreadPoolExecutor() as pool:
+        start = time.perf_counter()
+        compiling = pool.submit(lambda: [function.memory(each) for each in new])
+        while not compiling.done():
+            beside.append(timed(call))
+        compiling.result()
+    return {
+        "compiling one size": 1e3 * (time.perf_counter() - start) / len(new),
+        "a call alone": 1e3 * float(np.median(alone)),
+        "a call meanwhile": 1e3 * float(np.median(beside)),
+        "the slowest meanwhile": 1e3 * max(beside),
+    }
+
+
+def stalls(_settings: Settings, _names: list[str]) -> Results:
+    """Each of the two threads has one core."""
+    recogniser = exports.as_deployed("text_recogniser")
+    page = np.tile(recogniser.input()[:1], 4)
+    lines = [page[..., :width].copy() for width in range(32, 1000, 8)]
+    weight = ft.parameter(np.eye(8, dtype=np.float32))
+
+    def unrolled(inputs: list[ft.Expr]) -> list[ft.Expr]:
+        (steps,) = inputs
+        state = steps[0]
+        for i in range(len(steps)):
+            state = ft.tanh(state @ weight + steps[i])
+        return [state]
+
+    recurrent = ft.function_per_shape([ft.input("steps", (None, 8))], unrolled, threads=1)
+    short, long = (np.ones((length, 8), np.float32) for length in (2000, 100_000))
+    results = {
+        "Text recogniser": latencies(
+            ft.load(recogniser.onnx).compile(threads=1), lines[0], lines[1:]
+        ),
+        "100,000 unrolled steps": latencies(recurrent, short, [long]),
+    }
+    columns = next(iter(results.values()))
+    table(
+        ["ms", *(column.capitalize() for column in columns)],
+        [[name, *map(number, case.values())] for name, case in results.items()],
+    )
+    return results
 
 
 def long_attention(settings: Settings, _names: list[str]) -> Results:

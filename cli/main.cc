@@ -1,9 +1,12 @@
 // Parses the command line and turns errors into an exit status. Only this file sees CLI11.
 #include <faltung/function.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <CLI/CLI.hpp>
 #include <cerrno>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <iostream>
 #include <limits>
@@ -66,6 +69,22 @@ void add_command(CLI::App& parent, const Command& command, Status& status) {
   }
 }
 
+/// Makes the system's limits end the command with a message, and not by a bare signal.
+void explain_limits() {
+  std::signal(SIGXFSZ, SIG_IGN);
+  std::signal(SIGXCPU, [](int /*signal*/) {
+    constexpr std::string_view kMessage = "faltung: the limit on CPU time (ulimit -t) is used up\n";
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, kMessage.data(), kMessage.size());
+    _exit(static_cast<int>(Status::bad_input));
+  });
+  // The hard limit kills at once, so the soft one must come first.
+  rlimit seconds{};
+  getrlimit(RLIMIT_CPU, &seconds);
+  if (seconds.rlim_max == RLIM_INFINITY || seconds.rlim_max < 2) return;
+  seconds.rlim_cur = std::min(seconds.rlim_cur, seconds.rlim_max - 1);
+  setrlimit(RLIMIT_CPU, &seconds);
+}
+
 Status parse_and_run(int argc, char** argv) {
   const std::vector<Command> commands = {
       run_command(),     train_command(),  quantize_command(), bench_command(),
@@ -104,6 +123,7 @@ void report(const std::string& message) {
 
 int main(int argc, char** argv) {
   namespace cli = faltung::cli;
+  cli::explain_limits();
   try {
     return static_cast<int>(cli::parse_and_run(argc, argv));
   } catch (const std::bad_alloc&) {

@@ -25,7 +25,7 @@ Json::Fields step_fields(const Step& step) {
 }
 
 Json::Fields memory_fields(const Memory& memory) {
-  return {{"arena", memory.arena}, {"weights", memory.weights}};
+  return {{"arena", memory.arena}, {"weights", memory.weights}, {"plan", memory.plan}};
 }
 
 }  // namespace faltung::cli

@@ -27,7 +27,7 @@ ALLOWED = {
     "src/gpu/cuda/": ["graph/", "gpu/driver.h"],
     "src/mpi/": ["graph/", "ops/communicator.h"],
     "src/selftest/": CORE,
-    "src/train/": ["graph/", "ops/leaves.h", "functions/loop.h", "io/"],
+    "src/train/": ["graph/", "ops/", "functions/loop.h", "io/"],
     "src/onnx/": [*CORE, "io/"],
     "src/quantize/": [*CORE, "onnx/"],
     "src/group/": [*CORE, "modules/"],

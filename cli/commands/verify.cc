@@ -30,6 +30,7 @@ Json to_json(const Finding& finding) {
                        {"actual", finding.actual},
                        {"expected", finding.expected},
                        {"tolerance", finding.tolerance},
+                       {"operation", finding.operation},
                        {"message", finding.message}});
 }
 

@@ -23,3 +23,4 @@
 #include <faltung/selftest.h>
 #include <faltung/tensor.h>
 #include <faltung/verify.h>
+#include <faltung/warning.h>

@@ -41,6 +41,9 @@ struct FunctionOptions {
   Math math = Math::standard;
   /// Leaves results in the device's memory. In Python they are then Tensors, not NumPy arrays.
   bool keep_on_device = false;
+  /// The most bytes of plans and their weights to keep for earlier shapes. By default it is 128 MB
+  /// more than twice those of the largest call.
+  std::optional<std::int64_t> cache_bytes{};
 };
 
 /// One unit of a compiled function's work.
@@ -63,6 +66,10 @@ struct Step {
 struct Memory {
   std::int64_t arena;    ///< bytes of intermediate values and scratch
   std::int64_t weights;  ///< bytes of folded and transformed weights
+  /// An estimate of the bytes of the compiled graphs, their constants and their kernels.
+  std::int64_t plan = 0;
+  /// The bytes of all three that the function holds now, for these shapes and for earlier ones.
+  std::int64_t held = 0;
 };
 
 /// Where a call's time goes.
@@ -91,7 +98,7 @@ struct VerifyOptions {
 };
 
 /// A compiled function. It specialises itself to each new set of argument shapes, and keeps the
-/// most recent plans. Copies share those plans.
+/// most recent plans, up to `cache_bytes`. Copies share those plans.
 class Function {
  public:
   using Arguments = std::vector<Tensor>;
@@ -138,7 +145,7 @@ Function function(std::vector<Expr> inputs, const std::vector<Expr>& outputs,
 /// Builds the outputs from inputs whose sizes are all known.
 using Builder = std::function<std::vector<Expr>(const std::vector<Expr>& inputs)>;
 /// A function whose graph depends on its arguments' sizes: `build` is called for each new set of
-/// shapes that fits `inputs`.
+/// shapes that fits `inputs`, on one thread at a time.
 Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options = {});
 
 /// A device that this machine has.

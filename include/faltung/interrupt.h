@@ -14,9 +14,10 @@ class Interrupted : public std::exception {
   const char* what() const noexcept override { return "interrupted"; }
 };
 
-/// While it lives, this thread's calls and checks ask `should_stop` between their steps. If that
-/// returns true, they throw Interrupted and change no parameter; its own exceptions pass likewise.
-/// Only the innermost scope is asked, and one with an empty function never stops anything.
+/// While it lives, this thread's calls and checks ask `should_stop` between their steps, and while
+/// they compile. If that returns true, they throw Interrupted and change no parameter; its own
+/// exceptions pass likewise. Only the innermost scope is asked, and one with an empty function
+/// never stops anything.
 class InterruptScope {
  public:
   explicit InterruptScope(std::function<bool()> should_stop);

@@ -18,7 +18,7 @@ namespace FALTUNG_API faltung {
 Tensor load_npy(const std::filesystem::path& path);
 /// The same, but every integer keeps its type.
 Tensor load_npy_as_stored(const std::filesystem::path& path);
-/// Writes a .npy file. The format has no bfloat16.
+/// Writes a .npy file. The format has no bfloat16. A failure leaves the old file whole.
 void save_npy(const std::filesystem::path& path, const Tensor& tensor);
 
 /// Reads every array of a safetensors file, such as one with PyTorch's `state_dict`.
@@ -42,7 +42,8 @@ std::optional<ImageFormat> image_format(const std::filesystem::path& path);
 /// but no side gets shorter than that.
 Tensor load_image(const std::filesystem::path& path, int channels = 3, std::int64_t min_side = 0);
 /// Writes an 8-bit PNG file from (1 or 3, height, width) or (height, width). Floats run from 0 to
-/// 1, and are clipped to that; uint8 runs from 0 to 255, and bool is black or white.
+/// 1, and are clipped to that; uint8 runs from 0 to 255, and bool is black or white. A failure
+/// leaves the old file whole.
 void save_image(const std::filesystem::path& path, const Tensor& image);
 
 /// What ImageNet classifiers expect: an image like `load_image`'s, scaled to cover height x width

@@ -110,6 +110,20 @@ class Model {
     /// The constant factor of its bias over that of its weight, such as a Gemm's beta / alpha.
     double bias_scale = 1;
   };
+  /// A model as plain data and parameters, from which another process can put it together.
+  struct Parts {
+    std::string file;   ///< what errors call it
+    std::string graph;  ///< an ONNX file without the values of the parameters and statistics
+    std::map<std::string, Parameter> parameters, statistics;
+    std::map<std::string, std::string> properties;
+    std::map<std::string, std::vector<std::string>> axis_names;
+    Random rng;
+  };
+  /// The model of these parts, which shares their parameters.
+  explicit Model(const Parts& parts);
+  /// Its parts. A ModelError if `save` would give one.
+  Parts parts() const;
+
   struct Impl;
   explicit Model(std::shared_ptr<const Impl> impl) : impl_(std::move(impl)) {}
 

@@ -53,6 +53,9 @@ class Layer {
   /// The trainable parameters by name: not running statistics or random state.
   const NamedParameters& parameters() const { return parameters_; }
 
+  /// The weights and statistics that it holds itself, and not through its parts, by their roles.
+  const NamedParameters& own_state() const { return own_state_; }
+
   /// The layers that it is made of.
   const std::vector<Layer>& parts() const;
   /// Whether it has a batch norm or a dropout for `training` to switch.
@@ -324,6 +327,11 @@ struct DropoutOptions {
 class Dropout : public Layer {
  public:
   explicit Dropout(double p = 0.5, const DropoutOptions& options = {});
+  /// What it draws from.
+  const Random& rng() const { return rng_; }
+
+ private:
+  Random rng_;
 };
 
 /// `max_pool` as a layer.

@@ -74,6 +74,13 @@ class Optimizer {
   /// The updates of one step down that mean, which then starts afresh.
   Updates apply_accumulated(const UpdateOptions& options = {}) const;
 
+  /// The parameters with their settings, as groups for an optimiser whose own rate is 1.
+  Params groups() const;
+  /// The learning rate, the moments and any accumulated gradients, all as of one moment.
+  std::vector<Tensor> state() const;
+  /// Assigns the `state` of an optimiser of the same kind and settings.
+  void load_state(const std::vector<Tensor>& state) const;
+
   struct Impl;
 
  protected:

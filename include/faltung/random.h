@@ -32,6 +32,10 @@ class Random {
 
   /// The seed, and the number of calls that have drawn from it.
   Parameter state() const;
+  /// How many expressions it has made. Each has a stream of numbers of its own.
+  std::int64_t streams() const;
+  /// Gives the next expression this stream, as a copy of another source must.
+  void set_streams(std::int64_t streams) const;
 
  private:
   struct Impl;

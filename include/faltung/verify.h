@@ -12,9 +12,10 @@ namespace FALTUNG_API faltung {
 
 /// One element that a check points at.
 struct Finding {
-  /// What is at fault: "step", "rewrite" or "gradient".
+  /// What is at fault: "step", "rewrite" or "gradient". A NaN or an Inf that was there already is
+  /// in an "argument", a "weight" or a "constant".
   std::string kind;
-  /// The step's op, the rewrite's name, or what was differentiated.
+  /// The step's op, the rewrite's name, what was differentiated, or the name of that data.
   std::string name;
   /// The name of the node, if it has one.
   std::string node;
@@ -26,6 +27,8 @@ struct Finding {
   double tolerance = 0;  ///< how far apart they may be
   /// All of the above as a sentence.
   std::string message;
+  /// For a step that makes a NaN or an Inf, the operation in it that does so, if that is known.
+  std::string operation{};
 };
 
 /// The report of `Function::verify` and `check_grad`.
@@ -34,7 +37,8 @@ struct Verification {
   bool ok = true;
   /// The first step, rewrite or derivative that is wrong.
   std::optional<Finding> fault;
-  /// The first step that makes a NaN or an Inf from finite operands. By itself it is no fault.
+  /// The first argument or weight that holds a NaN or an Inf, or else the first step that makes
+  /// one. By itself it is no fault.
   std::optional<Finding> non_finite;
   int steps = 0;        ///< how many steps were checked
   int rewrites = 0;     ///< how many rewrites were

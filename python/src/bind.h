@@ -40,5 +40,6 @@ void bind_model(nb::module_& m);
 void bind_quantize(nb::module_& m, nb::class_<Model>& model);
 void bind_nn(nb::module_ m);
 void bind_optim(nb::module_ m);
+void bind_copying(nb::module_& m);
 
 }  // namespace faltung::python

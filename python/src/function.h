@@ -40,12 +40,13 @@ void def_compile(Scope& scope, const char* name, Compile compile, const Extra&..
       name,
       [compile](const Operands&... operands, const std::optional<Updates>& updates,
                 const std::string& device, std::optional<int> threads, const MathName& math,
-                bool keep_on_device) {
+                bool keep_on_device, std::optional<std::int64_t> cache_bytes) {
         return compile(operands..., FunctionOptions{updates.value_or(Updates()), device, threads,
-                                                    parse_math(math), keep_on_device});
+                                                    parse_math(math), keep_on_device, cache_bytes});
       },
       extra..., nb::kw_only(), "updates"_a = nb::none(), "device"_a = "cpu",
-      "threads"_a = nb::none(), "math"_a = "default", "keep_on_device"_a = false);
+      "threads"_a = nb::none(), "math"_a = "default", "keep_on_device"_a = false,
+      "cache_bytes"_a = nb::none());
 }
 
 }  // namespace faltung::python

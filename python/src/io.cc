@@ -2,26 +2,38 @@
 #include "bind.h"
 #include "options.h"
 #include "record.h"
+#include "unlocked.h"
 
 namespace faltung::python {
+namespace {
+
+/// The function, during which other threads run. A disk or a large photo can take seconds.
+template <class Result, class... Arguments>
+auto without_gil(Result (*f)(Arguments...)) {
+  return [f](Arguments... arguments) { return unlocked([&] { return f(arguments...); }); };
+}
+
+}  // namespace
 
 void bind_io(nb::module_& m) {
   using FitName = OneOf<"resize", "letterbox", "crop", "imagenet">;
   using Numbers = std::optional<std::vector<double>>;
-  def(m, "load_npy", &load_npy, "path"_a);
-  def(m, "load_npy_as_stored", &load_npy_as_stored, "path"_a);
-  def(m, "save_npy", &save_npy, "path"_a, "tensor"_a);
+  def(m, "load_npy", without_gil(load_npy), "path"_a);
+  def(m, "load_npy_as_stored", without_gil(load_npy_as_stored), "path"_a);
+  def(m, "save_npy", without_gil(save_npy), "path"_a, "tensor"_a);
   def(
       m, "load_safetensors",
-      [](const std::filesystem::path& path) { return Arrays{load_safetensors(path)}; }, "path"_a);
+      [](const std::filesystem::path& path) { return Arrays{without_gil(load_safetensors)(path)}; },
+      "path"_a);
   def(
       m, "save_safetensors",
       [](const std::filesystem::path& path, const Arrays& tensors) {
-        save_safetensors(path, tensors);
+        without_gil(save_safetensors)(path, tensors);
       },
       "path"_a, "tensors"_a);
-  def(m, "load_image", &load_image, "path"_a, "channels"_a = 3, nb::kw_only(), "min_side"_a = 0);
-  def(m, "save_image", &save_image, "path"_a, "image"_a);
+  def(m, "load_image", without_gil(load_image), "path"_a, "channels"_a = 3, nb::kw_only(),
+      "min_side"_a = 0);
+  def(m, "save_image", without_gil(save_image), "path"_a, "image"_a);
   def(m, "preprocess_imagenet", &preprocess_imagenet, "image"_a, "height"_a = 224, "width"_a = 224);
   def(
       m, "preprocess_image",

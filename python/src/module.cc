@@ -30,6 +30,12 @@ void bind_errors(nb::module_& m) {
   bind_error<DeviceError>(m, "DeviceError", error);
 }
 
+void warn_in_python(const std::string& message) {
+  const nb::gil_scoped_acquire lock;
+  if (PyErr_WarnFormat(PyExc_RuntimeWarning, 1, "%s", message.c_str()) != 0)
+    throw nb::python_error();
+}
+
 /// The module `faltung.name`, which the package then takes from `m` with everything else.
 nb::module_ package_module(nb::module_& m, const std::string& name, const char* docstring) {
   auto module = nb::borrow<nb::module_>(PyImport_AddModule(("faltung." + name).c_str()));
@@ -48,6 +54,7 @@ NB_MODULE(_core, m) {
   nanobind::set_leak_warnings(false);
   python::find_main_thread();
   python::bind_errors(m);
+  faltung::set_warning_handler(python::warn_in_python);
   python::bind_size(m);
   python::bind_tensor(m);
   python::bind_expr(m);
@@ -67,5 +74,6 @@ NB_MODULE(_core, m) {
   python::bind_io(m);
   python::bind_nn(python::package_module(m, "nn", "Layers that own their parameters."));
   python::bind_optim(python::package_module(m, "optim", "Optimisers, with PyTorch's conventions."));
+  python::bind_copying(m);
   python::def(m, "version", &faltung::version);
 }

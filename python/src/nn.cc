@@ -1,5 +1,5 @@
 // faltung.nn: the layers.
-#include "bind.h"
+#include "copying.h"
 #include "default_mode.h"
 #include "options.h"
 
@@ -107,8 +107,8 @@ nb::class_<T, nn::Layer> weighted_class(nb::module_& m, const char* name) {
 /// Binds a convolution, with `output_padding` at the end if it has that.
 template <class T, class... Own, class... Names>
 void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
-  weighted_class<T>(m, name).def(
-      "__init__",
+  def_init(
+      weighted_class<T>(m, name),
       [](T* self, Int in_channels, Int out_channels, const PerAxis& kernel, int rank,
          const PerAxis& stride, const Padding& padding, const PerAxis& dilation, Int groups,
          bool flip, const AlgorithmName& algorithm, bool bias, const InitName& init,
@@ -135,8 +135,8 @@ void bind_conv_layer(nb::module_& m, const char* name, const Names&... names) {
 
 template <class T, class... Sizes, class... Names>
 void bind_norm_layer(nb::module_& m, const char* name, bool affine, const Names&... names) {
-  weighted_class<T>(m, name).def(
-      "__init__",
+  def_init(
+      weighted_class<T>(m, name),
       [](T* self, const Sizes&... sizes, double epsilon, bool affine, const std::string& name) {
         new (self) T(sizes..., {epsilon, affine, name});
       },
@@ -147,36 +147,31 @@ void bind_norm_layer(nb::module_& m, const char* name, bool affine, const Names&
 void bind_sequence_layers(nb::module_& m) {
   const auto rng = "rng"_a = nb::none();
   const auto name = "name"_a = "";
-  layer_class<nn::Embedding>(m, "Embedding")
-      .def(
-          "__init__",
-          [](nn::Embedding* self, Int count, Int size, const MaybeRandom& rng,
-             const std::string& name) { new (self) nn::Embedding(count, size, {rng, name}); },
-          "count"_a, "size"_a, nb::kw_only(), rng, name)
+  def_init(
+      layer_class<nn::Embedding>(m, "Embedding"),
+      [](nn::Embedding* self, Int count, Int size, const MaybeRandom& rng,
+         const std::string& name) { new (self) nn::Embedding(count, size, {rng, name}); },
+      "count"_a, "size"_a, nb::kw_only(), rng, name)
       .def_prop_ro("weight", &nn::Embedding::weight, doc("Embedding.weight"));
   using Attention = nn::MultiheadAttention;
-  layer_class<Attention>(m, "MultiheadAttention")
-      .def(
-          "__init__",
-          [](Attention* self, Int size, Int heads, bool bias, bool causal, const MaybeRandom& rng,
-             const std::string& name) {
-            new (self) Attention(size, heads, {bias, causal, rng, name});
-          },
-          "size"_a, "heads"_a, nb::kw_only(), "bias"_a = true, "causal"_a = false, rng, name)
+  def_init(
+      layer_class<Attention>(m, "MultiheadAttention"),
+      [](Attention* self, Int size, Int heads, bool bias, bool causal, const MaybeRandom& rng,
+         const std::string& name) { new (self) Attention(size, heads, {bias, causal, rng, name}); },
+      "size"_a, "heads"_a, nb::kw_only(), "bias"_a = true, "causal"_a = false, rng, name)
       .def(
           "attend",
           [](const Attention& self, const Expr& query, const Expr& key, const Expr& value,
              const Optional& mask) { return self.attend(query, key, value, mask); },
           "query"_a, "key"_a, "value"_a, "mask"_a = nb::none(), doc("MultiheadAttention.attend"));
-  layer_class<nn::LSTM>(m, "LSTM")
-      .def(
-          "__init__",
-          [](nn::LSTM* self, Int input_size, Int hidden_size, Int num_layers, bool bidirectional,
-             const MaybeRandom& rng, const std::string& name) {
-            new (self) nn::LSTM(input_size, hidden_size, {num_layers, bidirectional, rng, name});
-          },
-          "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, nb::kw_only(),
-          "bidirectional"_a = false, rng, name)
+  def_init(
+      layer_class<nn::LSTM>(m, "LSTM"),
+      [](nn::LSTM* self, Int input_size, Int hidden_size, Int num_layers, bool bidirectional,
+         const MaybeRandom& rng, const std::string& name) {
+        new (self) nn::LSTM(input_size, hidden_size, {num_layers, bidirectional, rng, name});
+      },
+      "input_size"_a, "hidden_size"_a, "num_layers"_a = 1, nb::kw_only(), "bidirectional"_a = false,
+      rng, name)
       .def(
           "run",
           [](const nn::LSTM& self, const Expr& x, const Optional& hidden, const Optional& cell) {
@@ -188,30 +183,25 @@ void bind_sequence_layers(nb::module_& m) {
 }
 
 void bind_resampling_layers(nb::module_& m) {
-  layer_class<nn::AvgPool>(m, "AvgPool")
-      .def(
-          "__init__",
-          [](nn::AvgPool* self, const PerAxis& window, const std::optional<PerAxis>& stride,
-             const Padding& padding, bool ceil_mode, bool count_include_pad) {
-            new (self) nn::AvgPool(window, {stride, padding, 1, ceil_mode, count_include_pad});
-          },
-          "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0,
-          "ceil_mode"_a = false, "count_include_pad"_a = true);
-  layer_class<nn::AdaptiveAvgPool>(m, "AdaptiveAvgPool")
-      .def(
-          "__init__",
-          [](nn::AdaptiveAvgPool* self, const PerAxis& size) {
-            new (self) nn::AdaptiveAvgPool(size);
-          },
-          "size"_a);
-  layer_class<nn::Upsample>(m, "Upsample")
-      .def(
-          "__init__",
-          [](nn::Upsample* self, const std::vector<double>& scale, const InterpolationName& mode,
-             bool align_corners) {
-            new (self) nn::Upsample(scale, {mode.as<Interpolation>("mode"), align_corners});
-          },
-          "scale"_a, nb::kw_only(), "mode"_a = "nearest", "align_corners"_a = false);
+  def_init(
+      layer_class<nn::AvgPool>(m, "AvgPool"),
+      [](nn::AvgPool* self, const PerAxis& window, const std::optional<PerAxis>& stride,
+         const Padding& padding, bool ceil_mode, bool count_include_pad) {
+        new (self) nn::AvgPool(window, {stride, padding, 1, ceil_mode, count_include_pad});
+      },
+      "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "ceil_mode"_a = false,
+      "count_include_pad"_a = true);
+  def_init(
+      layer_class<nn::AdaptiveAvgPool>(m, "AdaptiveAvgPool"),
+      [](nn::AdaptiveAvgPool* self, const PerAxis& size) { new (self) nn::AdaptiveAvgPool(size); },
+      "size"_a);
+  def_init(
+      layer_class<nn::Upsample>(m, "Upsample"),
+      [](nn::Upsample* self, const std::vector<double>& scale, const InterpolationName& mode,
+         bool align_corners) {
+        new (self) nn::Upsample(scale, {mode.as<Interpolation>("mode"), align_corners});
+      },
+      "scale"_a, nb::kw_only(), "mode"_a = "nearest", "align_corners"_a = false);
 }
 
 /// It keeps the objects that it was given, since the C++ layers have lost their classes.
@@ -229,6 +219,8 @@ void bind_sequential(nb::module_& m) {
             const nb::tuple items(has_keys ? layers.attr("values")() : layers);
             new (self.p) nn::Sequential(load_layers(has_keys ? layers : items));
             self.h.attr("_layers") = items;
+            copying().attr("remember")(
+                self.h, "layers"_a = has_keys ? layers.attr("copy")() : nb::object(items));
           },
           nb::sig("def __init__(self, *layers: collections.abc.Callable[[faltung._core.Expr], "
                   "faltung._core.Expr] | collections.abc.Iterable[collections.abc.Callable[["
@@ -250,7 +242,7 @@ void bind_sequential(nb::module_& m) {
 }  // namespace
 
 void bind_nn(nb::module_ m) {
-  nb::class_<nn::Layer>(m, "Layer", doc("Layer"))
+  nb::class_<nn::Layer>(m, "Layer", doc("Layer"), nb::is_weak_referenceable())
       .def(
           "__init__",
           [](nb::pointer_and_handle<nn::Layer> self, const nb::callable& forward, nb::handle parts,
@@ -259,10 +251,14 @@ void bind_nn(nb::module_ m) {
               throw nb::type_error(
                   "nn.Layer takes a forward function, and is not to be subclassed");
             }
+            const nb::object listed =
+                nb::isinstance<nb::dict>(parts) ? parts.attr("copy")() : nb::tuple(parts);
             new (self.p)
                 nn::Layer([forward](const Expr& x,
                                     bool training) { return layer_output(forward(x, training)); },
-                          load_layers(parts), parameters.list());
+                          load_layers(listed), parameters.list());
+            copying().attr("remember")(self.h, "forward"_a = forward, "parts"_a = listed,
+                                       "parameters"_a = parameters.list());
           },
           "forward"_a, "parts"_a = nb::tuple(), "parameters"_a = nb::tuple(),
           nb::sig(
@@ -292,44 +288,41 @@ void bind_nn(nb::module_ m) {
   const auto name = "name"_a = "";
   bind_conv_layer<nn::Conv>(m, "Conv");
   bind_conv_layer<nn::ConvTranspose, PerAxis>(m, "ConvTranspose", "output_padding"_a = 0);
-  weighted_class<nn::Linear>(m, "Linear")
-      .def(
-          "__init__",
-          [](nn::Linear* self, Int in_features, Int out_features, bool bias, const InitName& init,
-             const MaybeRandom& rng, const std::string& name) {
-            new (self)
-                nn::Linear(in_features, out_features, {bias, init.as<nn::Init>("init"), rng, name});
-          },
-          "in_features"_a, "out_features"_a, nb::kw_only(), "bias"_a = true, "init"_a = "default",
-          rng, name);
-  weighted_class<nn::BatchNorm>(m, "BatchNorm")
-      .def(
-          "__init__",
-          [](nn::BatchNorm* self, Int channels, double epsilon, double momentum,
-             const std::string& name) {
-            new (self) nn::BatchNorm(channels, {epsilon, momentum, name});
-          },
-          "channels"_a, nb::kw_only(), "epsilon"_a = nn::BatchNormLayerOptions().epsilon,
-          "momentum"_a = nn::BatchNormLayerOptions().momentum, name)
+  def_init(
+      weighted_class<nn::Linear>(m, "Linear"),
+      [](nn::Linear* self, Int in_features, Int out_features, bool bias, const InitName& init,
+         const MaybeRandom& rng, const std::string& name) {
+        new (self)
+            nn::Linear(in_features, out_features, {bias, init.as<nn::Init>("init"), rng, name});
+      },
+      "in_features"_a, "out_features"_a, nb::kw_only(), "bias"_a = true, "init"_a = "default", rng,
+      name);
+  def_init(
+      weighted_class<nn::BatchNorm>(m, "BatchNorm"),
+      [](nn::BatchNorm* self, Int channels, double epsilon, double momentum,
+         const std::string& name) {
+        new (self) nn::BatchNorm(channels, {epsilon, momentum, name});
+      },
+      "channels"_a, nb::kw_only(), "epsilon"_a = nn::BatchNormLayerOptions().epsilon,
+      "momentum"_a = nn::BatchNormLayerOptions().momentum, name)
       .def_prop_ro("running_mean", &nn::BatchNorm::running_mean, doc("BatchNorm.running_mean"))
       .def_prop_ro("running_var", &nn::BatchNorm::running_var, doc("BatchNorm.running_var"));
-  layer_class<nn::Dropout>(m, "Dropout")
-      .def(
-          "__init__",
-          [](nn::Dropout* self, double p, const MaybeRandom& rng, const std::string& name) {
-            new (self) nn::Dropout(p, {rng, name});
-          },
-          "p"_a = 0.5, nb::kw_only(), rng, name);
-  layer_class<nn::MaxPool>(m, "MaxPool")
-      .def(
-          "__init__",
-          [](nn::MaxPool* self, const PerAxis& window, const std::optional<PerAxis>& stride,
-             const Padding& padding, const PerAxis& dilation, bool ceil_mode) {
-            new (self) nn::MaxPool(window, {stride, padding, dilation, ceil_mode});
-          },
-          "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
-          "ceil_mode"_a = false);
-  layer_class<nn::Flatten>(m, "Flatten").def(nb::init<>());
+  def_init(
+      layer_class<nn::Dropout>(m, "Dropout"),
+      [](nn::Dropout* self, double p, const MaybeRandom& rng, const std::string& name) {
+        new (self) nn::Dropout(p, {rng, name});
+      },
+      "p"_a = 0.5, nb::kw_only(), rng, name);
+  def_init(
+      layer_class<nn::MaxPool>(m, "MaxPool"),
+      [](nn::MaxPool* self, const PerAxis& window, const std::optional<PerAxis>& stride,
+         const Padding& padding, const PerAxis& dilation, bool ceil_mode) {
+        new (self) nn::MaxPool(window, {stride, padding, dilation, ceil_mode});
+      },
+      "window"_a, nb::kw_only(), "stride"_a = nb::none(), "padding"_a = 0, "dilation"_a = 1,
+      "ceil_mode"_a = false);
+  def_init(layer_class<nn::Flatten>(m, "Flatten"),
+           [](nn::Flatten* self) { new (self) nn::Flatten(); });
   bind_norm_layer<nn::LayerNorm, Shape>(m, "LayerNorm", true, "shape"_a);
   bind_norm_layer<nn::GroupNorm, Int, Int>(m, "GroupNorm", true, "groups"_a, "channels"_a);
   bind_norm_layer<nn::InstanceNorm, Int>(m, "InstanceNorm", false, "channels"_a);

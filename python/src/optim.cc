@@ -1,5 +1,5 @@
 // faltung.optim: the optimisers.
-#include "bind.h"
+#include "copying.h"
 #include "default_mode.h"
 #include "options.h"
 
@@ -28,22 +28,29 @@ void def_step(nb::class_<Optimizer>& type, const std::string& name, Method metho
 template <class T, class Options>
 void bind_adam(nb::module_& m, const char* name) {
   const Options defaults;
-  nb::class_<T, Optimizer>(m, name, doc(name))
-      .def(
-          "__init__",
-          [](T* self, const optim::Params& params, double lr, const std::vector<double>& betas,
-             double eps, double weight_decay) {
-            if (betas.size() != 2) throw nb::type_error("expected betas to be two numbers");
-            new (self) T(params, lr, {{betas[0], betas[1]}, eps, weight_decay});
-          },
-          "params"_a, "lr"_a = 1e-3,
-          "betas"_a = nb::make_tuple(defaults.betas.first, defaults.betas.second),
-          "eps"_a = defaults.eps, "weight_decay"_a = defaults.weight_decay);
+  def_init(
+      nb::class_<T, Optimizer>(m, name, doc(name)),
+      [](T* self, const optim::Params& params, double lr, const std::vector<double>& betas,
+         double eps, double weight_decay) {
+        if (betas.size() != 2) throw nb::type_error("expected betas to be two numbers");
+        new (self) T(params, lr, {{betas[0], betas[1]}, eps, weight_decay});
+      },
+      "params"_a, "lr"_a = 1e-3,
+      "betas"_a = nb::make_tuple(defaults.betas.first, defaults.betas.second),
+      "eps"_a = defaults.eps, "weight_decay"_a = defaults.weight_decay);
 }
 
 struct ScheduleObject {
   optim::Schedule rate;
+  /// The name of the function that made it, and that call's keywords.
+  std::string maker;
+  nb::dict keywords;
 };
+
+template <class... Keywords>
+nb::dict keywords(Keywords&&... each) {
+  return nb::borrow<nb::dict>(nb::dict().type()(std::forward<Keywords>(each)...));
+}
 
 void bind_schedules(nb::module_& m) {
   nb::class_<ScheduleObject>(
@@ -51,20 +58,26 @@ void bind_schedules(nb::module_& m) {
       "Gives the learning rate of a step, counted from 0: `optimizer.lr = schedule(step)`.")
       .def(
           "__call__", [](const ScheduleObject& self, std::int64_t step) { return self.rate(step); },
-          "step"_a);
+          "step"_a)
+      .def_ro("_maker", &ScheduleObject::maker)
+      .def_ro("_keywords", &ScheduleObject::keywords);
   for (const auto& [name, make] : {std::pair("cosine_schedule", &optim::cosine_schedule),
                                    {"linear_schedule", &optim::linear_schedule}}) {
     def(
         m, name,
-        [make = make](double lr, std::int64_t steps, std::int64_t warmup, double final_lr) {
-          return ScheduleObject{make(lr, steps, {warmup, final_lr})};
+        [name = name, make = make](double lr, std::int64_t steps, std::int64_t warmup,
+                                   double final_lr) {
+          return ScheduleObject{make(lr, steps, {warmup, final_lr}), name,
+                                keywords("lr"_a = lr, "steps"_a = steps, "warmup"_a = warmup,
+                                         "final_lr"_a = final_lr)};
         },
         "lr"_a, "steps"_a, nb::kw_only(), "warmup"_a = 0, "final_lr"_a = 0);
   }
   def(
       m, "step_schedule",
       [](double lr, std::int64_t step_size, double gamma) {
-        return ScheduleObject{optim::step_schedule(lr, step_size, gamma)};
+        return ScheduleObject{optim::step_schedule(lr, step_size, gamma), "step_schedule",
+                              keywords("lr"_a = lr, "step_size"_a = step_size, "gamma"_a = gamma)};
       },
       "lr"_a, "step_size"_a, "gamma"_a = 0.1);
 }
@@ -72,7 +85,7 @@ void bind_schedules(nb::module_& m) {
 }  // namespace
 
 void bind_optim(nb::module_ m) {
-  nb::class_<Optimizer> type(m, "Optimizer", doc("Optimizer"));
+  nb::class_<Optimizer> type(m, "Optimizer", doc("Optimizer"), nb::is_weak_referenceable());
   type.def_prop_rw("lr", &Optimizer::lr, &Optimizer::set_lr, doc("Optimizer.lr"))
       .def_prop_ro("params", &Optimizer::params, doc("Optimizer.params"))
       .def(
@@ -86,15 +99,13 @@ void bind_optim(nb::module_ m) {
   def_step<std::vector<Expr>>(type, "apply", &Optimizer::apply, "gradients"_a);
   def_step(type, "apply_accumulated", &Optimizer::apply_accumulated);
 
-  nb::class_<optim::SGD, Optimizer>(m, "SGD", doc("SGD"))
-      .def(
-          "__init__",
-          [](optim::SGD* self, const optim::Params& params, double lr, double momentum,
-             double weight_decay, bool nesterov) {
-            new (self) optim::SGD(params, lr, {momentum, weight_decay, nesterov});
-          },
-          "params"_a, "lr"_a, "momentum"_a = 0, nb::kw_only(), "weight_decay"_a = 0,
-          "nesterov"_a = false);
+  def_init(
+      nb::class_<optim::SGD, Optimizer>(m, "SGD", doc("SGD")),
+      [](optim::SGD* self, const optim::Params& params, double lr, double momentum,
+         double weight_decay,
+         bool nesterov) { new (self) optim::SGD(params, lr, {momentum, weight_decay, nesterov}); },
+      "params"_a, "lr"_a, "momentum"_a = 0, nb::kw_only(), "weight_decay"_a = 0,
+      "nesterov"_a = false);
   bind_adam<optim::Adam, optim::AdamOptions>(m, "Adam");
   bind_adam<optim::AdamW, optim::AdamWOptions>(m, "AdamW");
   bind_schedules(m);

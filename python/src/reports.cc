@@ -19,6 +19,8 @@ void bind_reports(nb::module_& m) {
   Record<Memory>(m, "Memory")
       .field("arena", &Memory::arena)
       .field("weights", &Memory::weights)
+      .field("plan", &Memory::plan)
+      .field("held", &Memory::held)
       .printable();
   nb::class_<Profile> profile(m, "Profile", doc("Profile"));
   Record<Profile::Entry>(profile, "Profile.Entry")

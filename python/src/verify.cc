@@ -15,6 +15,7 @@ void bind_verify(nb::module_& m) {
       .field("actual", &Finding::actual)
       .field("expected", &Finding::expected)
       .field("tolerance", &Finding::tolerance)
+      .field("operation", &Finding::operation)
       .field("message", &Finding::message)
       .printable();
   nb::class_<Verification>(m, "Verification", doc("Verification"))

@@ -60,6 +60,9 @@ Random from_stream(const Random& source, std::int64_t first) {
 
 Parameter Random::state() const { return impl_->state; }
 
+std::int64_t Random::streams() const { return impl_->streams; }
+void Random::set_streams(std::int64_t streams) const { impl_->streams = streams; }
+
 Expr Random::uniform(const Shape& shape, const Operand& low, const Operand& high,
                      DType dtype) const {
   return in_context("uniform", [&] {

@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "graph/check.h"
+#include "io/write_signals.h"
 
 namespace faltung::io {
 namespace {
@@ -38,11 +39,14 @@ class Descriptor {
   int fd_;
 };
 
-void write_all(const Descriptor& file, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
-    check(written >= 0 || errno == EINTR);
-    if (written > 0) bytes.remove_prefix(written);
+void write_all(const Descriptor& file, const std::vector<std::string_view>& parts) {
+  const WriteSignalsHeld held;
+  for (std::string_view bytes : parts) {
+    while (!bytes.empty()) {
+      const ssize_t written = ::write(file.get(), bytes.data(), bytes.size());
+      check(written >= 0 || errno == EINTR);
+      if (written > 0) bytes.remove_prefix(written);
+    }
   }
 }
 
@@ -63,13 +67,20 @@ fs::path write_target(const fs::path& path) {
   fail("cannot write it: {}", std::generic_category().message(ELOOP));
 }
 
-void write_atomically(const fs::path& path, const std::vector<std::string_view>& parts) {
-  const fs::path target = write_target(path);
+void write_atomically(const fs::path& path, const std::vector<std::string_view>& parts,
+                      Contents contents) {
   struct stat previous{};
-  const bool replaces = ::stat(target.c_str(), &previous) == 0;
+  const bool replaces = ::stat(path.c_str(), &previous) == 0;
+  const bool is_state = contents == Contents::state;
   // Renaming would put a plain file in the place of a device or a pipe.
-  if (replaces && !S_ISREG(previous.st_mode)) fail("cannot write it: it is not a regular file");
+  if (replaces && !S_ISREG(previous.st_mode)) {
+    if (is_state) fail("cannot write it: it is not a regular file");
+    write_all(Descriptor(open_file(path, O_WRONLY)), parts);
+    return;
+  }
+  if (replaces && !is_state) check(::access(path.c_str(), W_OK) == 0);
 
+  const fs::path target = write_target(path);
   const Descriptor folder(open_file(target.parent_path(), O_RDONLY | O_DIRECTORY));
   const fs::path temporary =
       target.parent_path() / text(".faltung-{:08x}.tmp", std::random_device()());
@@ -79,8 +90,8 @@ void write_atomically(const fs::path& path, const std::vector<std::string_view>&
   const Descriptor file(unnamed >= 0 ? unnamed : open_file(temporary, O_WRONLY | O_CREAT | O_EXCL));
   try {
     if (replaces) check(::fchmod(file.get(), previous.st_mode & 0777U) == 0);
-    for (const std::string_view part : parts) write_all(file, part);
-    check(::fsync(file.get()) == 0);
+    write_all(file, parts);
+    if (is_state || replaces) check(::fsync(file.get()) == 0);
     if (unnamed >= 0) {
       // A link cannot replace a file, so this takes a name for the moment before the renaming.
       const std::string source = text("{}/{}", kOpenFiles, unnamed);
@@ -93,7 +104,7 @@ void write_atomically(const fs::path& path, const std::vector<std::string_view>&
     throw;
   }
   // Makes the new name last. EINVAL is from a file system that does not flush folders.
-  check(::fsync(folder.get()) == 0 || errno == EINVAL);
+  if (is_state) check(::fsync(folder.get()) == 0 || errno == EINVAL);
 }
 
 }  // namespace faltung::io

@@ -8,6 +8,9 @@ namespace faltung::io {
 int find_orientation(std::string_view exif, std::string_view xmp) {
   constexpr std::size_t kOrientationTag = 0x0112;
   constexpr std::size_t kLongType = 4;
+  // JPEG needs this prefix. Some writers repeat it, or carry it over to other formats.
+  constexpr std::string_view kPrefix("Exif\0\0", 6);
+  while (exif.starts_with(kPrefix)) exif.remove_prefix(kPrefix.size());
   const bool big_endian = exif.starts_with("MM");
   const auto number = [&](std::size_t at, std::size_t width) {
     std::size_t value = 0;
@@ -25,12 +28,7 @@ int find_orientation(std::string_view exif, std::string_view xmp) {
     const std::size_t value = number(entry + 8, number(entry + 2, 2) == kLongType ? 4 : 2);
     if (value >= 1 && value <= 8) return static_cast<int>(value);
   }
-  // It is an attribute, tiff:Orientation="6", or an element, <tiff:Orientation>6<.
-  constexpr std::string_view kName = "tiff:Orientation";
-  const std::size_t name = xmp.find(kName);
-  const std::size_t digit =
-      name == xmp.npos ? name : xmp.find_first_not_of("=\"'> ", name + kName.size());
-  return digit != xmp.npos && xmp[digit] >= '1' && xmp[digit] <= '8' ? xmp[digit] - '0' : 1;
+  return xmp_orientation(xmp);
 }
 
 }  // namespace faltung::io

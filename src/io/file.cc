@@ -23,11 +23,4 @@ std::string read_file(const std::filesystem::path& path) {
   return bytes;
 }
 
-void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
-  std::ofstream file(path, std::ios::binary);
-  for (const std::string_view part : parts) file << part;
-  if (file) file.close();  // A full disk may show only now.
-  if (!file) fail("cannot write it: {}", last_error());
-}
-
 }  // namespace faltung::io

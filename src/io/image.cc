@@ -8,6 +8,7 @@
 
 #include "graph/check.h"
 #include "graph/element.h"
+#include "io/atomic_file.h"
 #include "io/file.h"
 #include "io/raster.h"
 
@@ -102,7 +103,7 @@ void save_image(const std::filesystem::path& path, const Tensor& image) {
   in_context(path.string(), [&] {
     if (path.extension() != ".png" && path.extension() != ".PNG")
       fail("only PNG is written, so the name must end in .png");
-    io::write_file(path, {io::encode_png(to_raster(image))});
+    io::write_atomically(path, {io::encode_png(to_raster(image))}, io::Contents::result);
   });
 }
 

@@ -12,6 +12,7 @@
 
 #include "graph/check.h"
 #include "graph/element.h"
+#include "io/atomic_file.h"
 #include "io/file.h"
 
 namespace faltung {
@@ -165,7 +166,7 @@ void save_npy(const std::filesystem::path& path, const Tensor& tensor) {
     if (!tensor) fail("the tensor holds nothing");
     const Tensor values = tensor.to("cpu");
     const std::string_view elements(static_cast<const char*>(values.data()), tensor.bytes());
-    io::write_file(path, {make_header(tensor), elements});
+    io::write_atomically(path, {make_header(tensor), elements}, io::Contents::result);
   });
 }
 

@@ -1,6 +1,8 @@
 #include <png.h>
 
+#include <charconv>
 #include <cstring>
+#include <sstream>
 #include <vector>
 
 #include "graph/check.h"
@@ -53,6 +55,39 @@ Tensor read_shrunk(png_structp png, const Extents& shape, std::int64_t factor) {
   return shrinker.samples();
 }
 
+/// The bytes of a "raw profile", which is a line with its kind, a line with its length, and lines
+/// of hexadecimal digits. ImageMagick, GIMP and ExifTool store metadata in that way.
+std::string raw_profile(const char* text) {
+  std::istringstream words(text);
+  std::string bytes, line;
+  words >> line >> line;
+  while (words >> line) {
+    for (std::size_t i = 0; i + 1 < line.size(); i += 2) {
+      std::uint8_t byte = 0;
+      std::from_chars(&line[i], &line[i + 2], byte, 16);
+      bytes += static_cast<char>(byte);
+    }
+  }
+  return bytes;
+}
+
+int png_orientation(png_structp png, png_infop info) {
+  std::string exif, xmp;
+  png_textp texts = nullptr;
+  const int count = png_get_text(png, info, &texts, nullptr);
+  for (const png_text& each : std::span(texts, count)) {
+    const std::string_view key = each.key;
+    if (key == "XML:com.adobe.xmp") xmp = each.text;
+    if (key == "Raw profile type xmp") xmp = raw_profile(each.text);
+    if (key == "Raw profile type exif" || key == "Raw profile type APP1")
+      exif = raw_profile(each.text);
+  }
+  png_unknown_chunkp chunk = nullptr;
+  if (png_get_unknown_chunks(png, info, &chunk) > 0)
+    exif.assign(chunk->data, chunk->data + chunk->size);
+  return find_orientation(exif, xmp);
+}
+
 }  // namespace
 
 Raster decode_png(std::string_view bytes, std::int64_t min_side) {
@@ -60,6 +95,9 @@ Raster decode_png(std::string_view bytes, std::int64_t min_side) {
   auto& [png, info] = decoder;
   if (info == nullptr) fail("libpng cannot start a decoder");
   png_set_read_fn(png, &bytes, read_bytes);
+  // libpng would drop an EXIF block that starts with JPEG's prefix.
+  png_set_keep_unknown_chunks(png, PNG_HANDLE_CHUNK_ALWAYS,
+                              reinterpret_cast<png_const_bytep>("eXIf"), 1);
   png_read_info(png, info);
   png_set_expand(png);  // a palette to RGB, and 1, 2 or 4 bits to 8
   png_set_strip_alpha(png);
@@ -72,16 +110,7 @@ Raster decode_png(std::string_view bytes, std::int64_t min_side) {
   Raster raster{factor > 1 ? read_shrunk(png, shape, factor) : read_whole(png, shape)};
   png_read_end(png, info);  // EXIF may follow the pixels.
 
-  png_uint_32 size = 0;
-  png_bytep exif = nullptr;
-  png_get_eXIf_1(png, info, &size, &exif);
-  png_textp texts = nullptr;
-  const int count = png_get_text(png, info, &texts, nullptr);
-  std::string_view xmp;
-  for (const png_text& each : std::span(texts, count)) {
-    if (std::string_view(each.key) == "XML:com.adobe.xmp") xmp = each.text;
-  }
-  raster.orientation = find_orientation({reinterpret_cast<const char*>(exif), size}, xmp);
+  raster.orientation = png_orientation(png, info);
   return raster;
 }
 

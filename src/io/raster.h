@@ -50,6 +50,14 @@ Raster decode_webp(std::string_view bytes, std::int64_t min_side);
 /// The file of a raster of 8-bit grey or RGB.
 std::string encode_png(const Raster& raster);
 
+/// It is an attribute, tiff:Orientation="6", or an element, <tiff:Orientation>6<. Otherwise 1.
+inline int xmp_orientation(std::string_view xmp) {
+  constexpr std::string_view kName = "tiff:Orientation";
+  const std::size_t name = xmp.find(kName);
+  const std::size_t digit =
+      name == xmp.npos ? name : xmp.find_first_not_of("=\"'> \t\r\n", name + kName.size());
+  return digit != xmp.npos && xmp[digit] >= '1' && xmp[digit] <= '8' ? xmp[digit] - '0' : 1;
+}
 /// The orientation in an EXIF block, or else in an XMP packet. 1, upright, if neither has a valid
 /// one: viewers do the same.
 int find_orientation(std::string_view exif, std::string_view xmp);

@@ -21,7 +21,29 @@ static_assert(std::endian::native == std::endian::little);
 constexpr const char* kMetadata = "__metadata__";
 constexpr std::size_t kWord = sizeof(std::uint64_t);
 
+/// A parsed value takes fifty times the memory of its text, so this looks at the text first.
+void check_limits(std::string_view header) {
+  // The first is the format's own. A tensor has three levels, and about eight values.
+  constexpr std::size_t kMostBytes = 100'000'000;
+  constexpr int kDeepest = 64, kMostValues = 4'000'000;
+  if (header.size() > kMostBytes) fail("its header has more than {} bytes", kMostBytes);
+  int depth = 0, values = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < header.size(); ++i) {
+    const char c = header[i];
+    if (c == '"') in_string = !in_string;
+    if (c == '\\') ++i;
+    if (in_string) continue;
+    if (c == ']' || c == '}') --depth;
+    const bool opens = c == '[' || c == '{';
+    if (opens && ++depth > kDeepest) fail("its header nests more than {} deep", kDeepest);
+    if ((opens || c == ',') && ++values > kMostValues)
+      fail("its header has more than {} values", kMostValues);
+  }
+}
+
 Safetensors parse_header(std::string_view header, std::string_view data) {
+  check_limits(header);
   Safetensors result;
   std::multimap<std::array<std::uint64_t, 2>, std::string> by_offset;
   const nlohmann::json entries = nlohmann::json::parse(header);

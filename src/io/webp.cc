@@ -48,9 +48,8 @@ Raster decode_webp(std::string_view bytes, Int min_side) {
   if (WebPDecode(frame.fragment.bytes, frame.fragment.size, &config) != VP8_STATUS_OK)
     fail("cannot decode the WebP image");
 
-  std::string_view exif = webp_chunk(file.get(), "EXIF");
-  if (exif.starts_with(std::string_view("Exif\0\0", 6))) exif.remove_prefix(6);
-  return {samples, find_orientation(exif, webp_chunk(file.get(), "XMP "))};
+  return {samples,
+          find_orientation(webp_chunk(file.get(), "EXIF"), webp_chunk(file.get(), "XMP "))};
 }
 
 }  // namespace faltung::io

@@ -118,6 +118,7 @@ std::vector<Value> Call::delegate_all(const std::string& op, Int opset,
 }
 
 void Call::unroll(Int steps) { interpreter_.count_nodes(steps); }
+Int Call::unrolled() const { return interpreter_.nodes_run_; }
 
 std::vector<Value> Call::run(const Graph& subgraph, const std::vector<Value>& inputs) {
   return interpreter_.run(subgraph, inputs);

@@ -62,6 +62,8 @@ class Call {
   }
   /// Counts the steps that an operator unrolls toward the limit on nodes.
   void unroll(Int steps);
+  /// How many have been counted so far.
+  Int unrolled() const;
   /// Where to keep those that are still needed after the next `evaluate` or `run`.
   std::vector<Value>& held() { return held_; }
 

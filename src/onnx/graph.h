@@ -124,6 +124,9 @@ Graph parse_graph(std::string_view bytes);
 /// file if that is asked for, or if they do not fit.
 void write_graph(const Graph& graph, const std::filesystem::path& path, bool external_data);
 
+/// The bytes that parse_graph reads.
+std::string encode_graph(const Graph& graph);
+
 /// Inlines the functions, moves what subgraphs store to the main graph, and makes all names unique.
 /// Refuses recursion, and a value with no source.
 void flatten_graph(Graph& graph);

@@ -5,6 +5,7 @@
 #include "onnx/constants.h"
 #include "onnx/limits.h"
 #include "onnx/operators.h"
+#include "ops/interrupt.h"
 
 namespace faltung::onnx {
 
@@ -62,6 +63,7 @@ void Interpreter::count_nodes(Int count) {
 }
 
 void Interpreter::run(const Instruction& instruction) {
+  poll_interrupt();
   const Node& node = *instruction.node;
   const NameScope scope(node.name);
   try {

@@ -5,6 +5,7 @@
 #include "onnx/model.h"
 #include "onnx/operators.h"
 #include "ops/leaves.h"
+#include "ops/non_finite.h"
 
 namespace faltung {
 namespace {
@@ -199,6 +200,9 @@ void Model::save(const std::filesystem::path& path, const SaveOptions& options) 
     const Snapshot moment;
     onnx::Graph graph = onnx::graph_of(*impl_);
     for (const auto& [key, value] : options.metadata) graph.header.metadata[key] = value;
+    Exprs weights;
+    for (const auto& [name, value] : impl_->weights.values) weights.push_back(value.expr());
+    warn_of_non_finite(path, weights);
     onnx::write_graph(graph, path, options.external_data);
   });
 }

@@ -101,7 +101,12 @@ class Reader : public std::enable_shared_from_this<Reader> {
     // A file that is cut between two fields parses, but lacks the opsets, which follow the graph.
     const std::vector<Message> graphs = model.messages(field::graph);
     if (graphs.size() != 1 || !model.message(field::opset)) refuse(source_.bytes());
-    Graph result = graph(graphs[0], 0);
+    count_graph(graphs[0], 0);
+    for (const Message& each : model.messages(field::function)) {
+      count_nodes(counted(each).messages(schema::function::node), 0);
+      count_attributes(each.messages(schema::function::default_attribute), 0);
+    }
+    Graph result = graph(graphs[0]);
     result.header.ir_version = model.integer(field::ir_version).value_or(0);
     result.header.opsets = opsets(model.messages(field::opset));
     result.header.metadata = entries(model.messages(field::metadata));
@@ -125,6 +130,46 @@ class Reader : public std::enable_shared_from_this<Reader> {
     fields_ += message.size();
     if (fields_ > kMostFields) fail<ModelError>("it has more than {} fields", kMostFields);
     return message;
+  }
+
+  // These go through the file before anything is built, so that a refusal costs no memory.
+
+  void count_graph(const Message& graph, int depth) {
+    if (depth > kMostNesting) fail<ModelError>("subgraphs nest more than {} deep", kMostNesting);
+    count_nodes(counted(graph).messages(schema::graph::node), depth);
+    for (const Message& each : graph.messages(schema::graph::sparse_initializer))
+      count_sparse(each);
+  }
+
+  void count_nodes(const std::vector<Message>& list, int depth) {
+    nodes_ += std::ssize(list);
+    if (nodes_ > kMostNodes) fail<ModelError>("it has more than {} nodes", kMostNodes);
+    for (const Message& node : list) counted(node);
+    for (const Message& node : list)
+      count_attributes(node.messages(schema::node::attribute), depth);
+  }
+
+  void count_attributes(const std::vector<Message>& list, int depth) {
+    namespace field = schema::attribute;
+    for (const Message& each : list) {
+      const Int type = each.integer(field::type).value_or(0);
+      if (type == field::type_of(field::strings)) counted(each);
+      if (type == field::type_of(field::graph)) count_graph(part(each, field::graph), depth + 1);
+      if (type == field::type_of(field::sparse_tensor))
+        count_sparse(part(each, field::sparse_tensor));
+    }
+  }
+
+  void count_sparse(const Message& sparse) {
+    const Message values = part(sparse, schema::sparse_tensor::values);
+    in_context(text("tensor \"{}\"", values.string(schema::tensor::name)), [&] {
+      const Shape shape = to_shape(sparse.numbers<Int>(schema::sparse_tensor::dims));
+      check_limits(shape);
+      const DType dtype = element_type(values.integer(schema::tensor::type).value_or(0));
+      dense_bytes_ += std::max<Int>((element_count(shape) * item_size(dtype)).value(), 0);
+      if (dense_bytes_ > kMostSparseBytes)
+        fail<ModelError>("the sparse tensors take more than {} bytes when dense", kMostSparseBytes);
+    });
   }
 
   Tensor decode(const Message& tensor) try {
@@ -170,13 +215,9 @@ class Reader : public std::enable_shared_from_this<Reader> {
   Tensor decode_sparse(const Message& sparse) try {
     namespace field = schema::sparse_tensor;
     const Extents shape = sparse.numbers<Int>(field::dims);
-    check_limits(to_shape(shape));
     const Tensor values = decode(part(sparse, field::values));
     const Tensor indices = decode(part(sparse, field::indices)).astype(DType::int64);
     const Int bytes = item_size(values.dtype());
-    dense_bytes_ += element_count(to_shape(shape)).value() * bytes;
-    if (dense_bytes_ > kMostSparseBytes)
-      fail<ModelError>("the sparse tensors take more than {} bytes when dense", kMostSparseBytes);
     Tensor dense = Tensor::zeros(values.dtype(), shape);
     // Each value has a flat position, or one on every axis.
     const Extents sizes = indices.shape().size() == 1 ? Extents{dense.size()} : shape;
@@ -206,7 +247,7 @@ class Reader : public std::enable_shared_from_this<Reader> {
     return {read, is_sparse ? nullptr : narrow_type(message)};
   }
 
-  Attribute attribute(const Message& message, int depth) {
+  Attribute attribute(const Message& message) {
     namespace field = schema::attribute;
     if (std::string name = message.string(field::reference); !name.empty()) {
       return AttributeReference{std::move(name)};
@@ -220,43 +261,41 @@ class Reader : public std::enable_shared_from_this<Reader> {
       case field::type_of(field::string): return message.string(field::string);
       case field::type_of(field::integers): return message.numbers<Int>(field::integers);
       case field::type_of(field::reals): return message.numbers<float>(field::reals);
-      case field::type_of(field::strings): return counted(message).strings(field::strings);
+      case field::type_of(field::strings): return message.strings(field::strings);
       case field::type_of(field::tensor): return tensor(part(message, field::tensor));
       case field::type_of(field::sparse_tensor):
         return tensor(part(message, field::sparse_tensor), true);
       case field::type_of(field::type_proto): return EncodedType{message.string(field::type_proto)};
       case field::type_of(field::graph):
-        return std::make_shared<Graph>(graph(part(message, field::graph), depth + 1));
+        return std::make_shared<Graph>(graph(part(message, field::graph)));
       default: return {};
     }
   }
 
-  Attributes attributes(const std::vector<Message>& list, const std::string& owner, int depth) {
+  Attributes attributes(const std::vector<Message>& list, const std::string& owner) {
     Attributes result;
     for (const Message& each : list) {
       const std::string name = each.string(schema::attribute::name);
-      if (!result.emplace(name, attribute(each, depth)).second) {
+      if (!result.emplace(name, attribute(each)).second) {
         fail<ModelError>(R"("{}" has the attribute "{}" twice)", owner, name);
       }
     }
     return result;
   }
 
-  std::vector<Node> nodes(const std::vector<Message>& list, int depth) {
+  std::vector<Node> nodes(const std::vector<Message>& list) {
     namespace field = schema::node;
-    nodes_ += std::ssize(list);
-    if (nodes_ > kMostNodes) fail<ModelError>("it has more than {} nodes", kMostNodes);
     std::vector<Node> result;
     for (const Message& message : list) {
       Node& node = result.emplace_back();
-      node.op = counted(message).string(field::op);
+      node.op = message.string(field::op);
       node.domain = canonical(message.string(field::domain));
       node.overload = message.string(field::overload);
       node.inputs = message.strings(field::input);
       node.outputs = message.strings(field::output);
       node.name = message.string(field::name);
       if (node.name.empty() && !node.outputs.empty()) node.name = node.outputs[0];
-      node.attributes = attributes(message.messages(field::attribute), node.name, depth);
+      node.attributes = attributes(message.messages(field::attribute), node.name);
     }
     return result;
   }
@@ -285,12 +324,11 @@ class Reader : public std::enable_shared_from_this<Reader> {
     return result;
   }
 
-  Graph graph(const Message& message, int depth) {
+  Graph graph(const Message& message) {
     namespace field = schema::graph;
-    if (depth > kMostNesting) fail<ModelError>("subgraphs nest more than {} deep", kMostNesting);
     Graph result;
-    result.header.name = counted(message).string(field::name);
-    result.nodes = nodes(message.messages(field::node), depth);
+    result.header.name = message.string(field::name);
+    result.nodes = nodes(message.messages(field::node));
     for (const Message& each : message.messages(field::input)) {
       result.inputs.push_back(declaration(each));
     }
@@ -311,13 +349,13 @@ class Reader : public std::enable_shared_from_this<Reader> {
 
   LocalFunction function(const Message& message) {
     namespace field = schema::function;
-    const std::string name = counted(message).string(field::name);
+    const std::string name = message.string(field::name);
     return {.id = {canonical(message.string(field::domain)), name, message.string(field::overload)},
             .inputs = message.strings(field::input),
             .outputs = message.strings(field::output),
-            .defaults = attributes(message.messages(field::default_attribute), name, 0),
+            .defaults = attributes(message.messages(field::default_attribute), name),
             .opsets = opsets(message.messages(field::opset)),
-            .nodes = nodes(message.messages(field::node), 0)};
+            .nodes = nodes(message.messages(field::node))};
   }
 
   Source source_;

@@ -15,6 +15,7 @@
 #include <cerrno>
 
 #include "graph/check.h"
+#include "io/write_signals.h"
 
 namespace faltung::onnx {
 namespace {
@@ -43,7 +44,7 @@ std::shared_ptr<const void> map(int file, std::size_t bytes) {
   return {start, [bytes](void* mapped) { munmap(mapped, bytes); }};
 }
 
-/// Null unless the temporary folder is on a disk that has room.
+/// Null unless the temporary folder is on a disk that has room, and no limit forbids such a file.
 std::shared_ptr<const void> copy_on_disk(int from, off_t offset, std::size_t bytes) {
   std::error_code absent;
   const std::filesystem::path folder = std::filesystem::temp_directory_path(absent);
@@ -53,6 +54,7 @@ std::shared_ptr<const void> copy_on_disk(int from, off_t offset, std::size_t byt
       disk.f_bavail * disk.f_bsize < bytes + kSpareDiskBytes) {
     return nullptr;
   }
+  const io::WriteSignalsHeld held;
   for (std::size_t left = bytes; left > 0;) {
     const ssize_t sent = sendfile(*file, from, &offset, left);
     if (sent <= 0) return nullptr;

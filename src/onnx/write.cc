@@ -7,7 +7,7 @@
 
 #include "graph/check.h"
 #include "io/atomic_file.h"
-#include "io/file.h"
+#include "onnx/data_files.h"
 #include "onnx/graph.h"
 #include "onnx/schema.h"
 
@@ -244,36 +244,18 @@ class Encoding {
   Int offset_ = 0;
 };
 
-/// Named after its contents, so that writing it cannot harm the model that is being replaced.
-std::string data_name(const fs::path& path, const Tensors& tensors) {
+std::size_t hash_of(const Tensors& tensors) {
   std::size_t hash = 0;
   for (const auto& [name, tensor] : tensors) {
     hash = hash * 31 + std::hash<std::string_view>()(bytes_of(tensor.data));
   }
-  return text("{}.{:016x}.data", path.filename().string(), hash);
+  return hash;
 }
 
-/// The data files that an earlier save made for the model now at `path`, unless a copy of that
-/// model beside it still needs them.
-std::vector<fs::path> data_files_of(const fs::path& path) {
-  std::vector<fs::path> files;
-  std::error_code error;
-  if (!fs::is_regular_file(path, error)) return files;
-  const std::string model = path.filename().string();
-  for (const auto& entry : fs::directory_iterator(fs::absolute(path).parent_path(), error)) {
-    const std::string name = entry.path().filename().string();
-    const bool is_alias = entry.is_symlink(error) && fs::equivalent(entry.path(), path, error);
-    if (name != model && !is_alias && entry.is_regular_file(error) &&
-        entry.file_size(error) == fs::file_size(path, error) &&
-        io::read_file(entry.path()) == io::read_file(path)) {
-      return {};
-    }
-    if (name.size() == data_name(path, {}).size() && name.starts_with(model) &&
-        name.ends_with(".data") && io::read_file(path).find(name) != std::string::npos) {
-      files.push_back(entry.path());
-    }
-  }
-  return files;
+Tensors packed_initializers(const Graph& graph) {
+  Tensors tensors;
+  for (const auto& [name, stored] : graph.initializers) tensors.emplace(name, stored);
+  return tensors;
 }
 
 }  // namespace
@@ -281,24 +263,36 @@ std::vector<fs::path> data_files_of(const fs::path& path) {
 void write_graph(const Graph& graph, const fs::path& path, bool external_data) {
   // The data belongs beside the file itself, not beside a link to it.
   const fs::path target = io::write_target(path);
-  Tensors tensors;
-  for (const auto& [name, stored] : graph.initializers) tensors.emplace(name, stored);
+  const Tensors tensors = packed_initializers(graph);
   auto encoding = std::make_unique<Encoding>(graph, tensors, "");
   std::string location;
   if (external_data || total_size(encoding->model()) > kLargestFile) {
-    location = data_name(target, tensors);
+    location = data_file_name(target, hash_of(tensors));
     encoding = std::make_unique<Encoding>(graph, tensors, location);
   }
 
   const std::vector<fs::path> old_data = data_files_of(target);
-  if (!encoding->data().empty()) {
-    io::write_atomically(target.parent_path() / location, encoding->data());
+  const fs::path data = target.parent_path() / location;
+  std::error_code harmless;
+  const bool is_new = !fs::exists(data, harmless);
+  if (!encoding->data().empty()) io::write_atomically(data, encoding->data());
+  try {
+    io::write_atomically(target, encoding->model());
+  } catch (const Error&) {
+    if (is_new) remove_if_unused(data);
+    throw;
   }
-  io::write_atomically(target, encoding->model());
-  for (const fs::path& file : old_data) {
-    std::error_code harmless;
-    if (file.filename() != location) fs::remove(file, harmless);
-  }
+  std::ranges::for_each(old_data, remove_if_unused);
+}
+
+std::string encode_graph(const Graph& graph) {
+  const Tensors tensors = packed_initializers(graph);
+  const Encoding encoding(graph, tensors, "");
+  if (total_size(encoding.model()) > kLargestFile)
+    fail<ModelError>("it takes more than {} bytes", kLargestFile);
+  std::string bytes;
+  for (const std::string_view part : encoding.model()) bytes += part;
+  return bytes;
 }
 
 }  // namespace faltung::onnx

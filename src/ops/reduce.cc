@@ -67,6 +67,15 @@ Exprs Reduce::gradient(const Expr& y, const Expr& g) const {
 void Reduce::evaluate(const Node& node, Values in, Tensor& out) const {
   Extents strides = compact_strides(out.shape());
   for (const int axis : axes) strides[axis] = 0;
+  if (op == Scalar::add && out.dtype() == DType::float64) {
+    // In float64, a long sum would have more error than the kernel that it is to judge.
+    std::vector<long double> totals(out.size());
+    const double* x = in[0].values<double>().data();
+    for_each_index(in[0].shape(),
+                   [&](const Extents& index) { totals[dot(index, strides)] += *x++; });
+    std::ranges::copy(totals, out.mutable_values<double>().begin());
+    return;
+  }
   with_wide(out, [&]<class T>(std::span<T> y) {
     std::ranges::fill(y, neutral<T>(op));
     const T* x = in[0].values<T>().data();

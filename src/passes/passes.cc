@@ -1,6 +1,7 @@
 #include "passes/passes.h"
 
 #include "ops/group_mean.h"
+#include "ops/interrupt.h"
 #include "passes/rules.h"
 
 namespace faltung {
@@ -10,6 +11,7 @@ Exprs bind_sizes(const Exprs& outputs, const Exprs& inputs, const Exprs& bound,
   NodeMap<Expr> arguments;
   for (std::size_t i = 0; i < inputs.size(); ++i) arguments[&inputs[i].node()] = bound[i];
   return transform(outputs, [&](const Expr& x, Exprs operands) {
+    poll_interrupt();
     if (const Expr* argument = arguments.find(&x.node())) return *argument;
     const Op& op = *x.node().op;
     const auto substitute = [&](const Size& size) { return size.substitute(sizes); };

@@ -1,6 +1,7 @@
 #include "passes/rewrite.h"
 
 #include "ops/group_mean.h"
+#include "ops/interrupt.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
 
@@ -23,6 +24,7 @@ class Round {
         settle(x);
         continue;
       }
+      poll_interrupt();
       const NameScope scope(x.name());
       const Expr replacement = first_match(x, facts);
       if (!replacement) {
@@ -82,6 +84,7 @@ class Round {
 }  // namespace
 
 bool Trace::allow(std::string_view rewrite, const std::string& node) {
+  poll_interrupt();
   if (entries_.size() >= limit_) return false;
   entries_.push_back({std::string(rewrite), node});
   return true;

@@ -3,10 +3,10 @@
 
 #include "graph/check.h"
 #include "onnx/model.h"
+#include "ops/interrupt.h"
 #include "ops/variable.h"
 #include "quantize/qdq.h"
 #include "quantize/samples.h"
-#include "runtime/interrupt.h"
 
 namespace faltung {
 namespace quantizer {

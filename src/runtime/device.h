@@ -69,6 +69,8 @@ struct Kernel {
   /// Whether a device with memory of its own leaves this work to the CPU.
   bool on_host = false;
   Factors factors = Factors::exact;
+  /// What `run` itself holds, if that grows with the operands.
+  Int table_bytes = 0;
 };
 
 /// Where a node's operands and result lie.

@@ -2,7 +2,7 @@
 
 #include <faltung/function.h>
 
-#include "graph/node.h"
+#include "runtime/footprint.h"
 
 namespace faltung {
 
@@ -28,7 +28,9 @@ class Executable {
   }
   virtual std::vector<Step> steps() const = 0;
   virtual std::map<std::string, int> rewrites() const = 0;
+  /// Its arena and weights.
   virtual Memory memory() const = 0;
+  virtual Footprint footprint() const { return {}; }
 };
 
 /// A step that computes `node`, with what any device would say about it.

@@ -3,18 +3,16 @@
 
 #include "functions/promote.h"
 #include "ops/annotations.h"
+#include "ops/interrupt.h"
 #include "passes/passes.h"
 #include "runtime/float_mode.h"
 #include "runtime/function_impl.h"
-#include "runtime/interrupt.h"
 #include "runtime/reference.h"
 
 namespace faltung {
 namespace {
 
 constexpr std::array<std::string_view, 4> kMathNames = {"strict", "default", "fast", "bfloat16"};
-// Enough for the batch sizes and image sizes that one program alternates between.
-constexpr std::size_t kMostPlans = 16;
 // Sizes of 1, and odd and even ones, may each need a graph of their own.
 constexpr std::size_t kMostTracedGraphs = 8;
 
@@ -66,6 +64,19 @@ Bindings match_shapes(const Exprs& inputs, const Function::Arguments& arguments)
   return sizes;
 }
 
+std::string shapes_key(const Function::Arguments& arguments,
+                       const std::vector<std::size_t>& optional_given) {
+  Key key;
+  // No stage's signature starts with a negative number.
+  key.add(-1 - std::ssize(optional_given));
+  for (const std::size_t i : optional_given) key.add(i);
+  for (const Tensor& argument : arguments) {
+    key.add(argument.shape().size());
+    for (const Int size : argument.shape()) key.add(size);
+  }
+  return std::move(key.bytes);
+}
+
 }  // namespace
 
 Graph with_updates(Exprs inputs, Exprs outputs, const Updates& updates) {
@@ -108,13 +119,15 @@ Function::Impl::Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options
   if (!per_shape) this->builder.build = [outputs](const Exprs& /*bound*/) { return outputs; };
   in_context("function", [&] {
     check_threads(this->options.threads);
+    if (const Int limit = this->options.cache_bytes.value_or(0); limit < 0)
+      fail("cache_bytes is {}, but must not be negative", limit);
     // Refuses now what every call would refuse.
     with_updates(this->inputs, outputs, this->options.updates);
   });
   device = open_device(this->options);
 }
 
-Function::Impl::Specialization Function::Impl::compile(Graph graph) const {
+Specialization Function::Impl::compile(Graph graph) const {
   if (!device) return {graph, compile_reference(graph)};
   HalfCompiled graphs{graph, {}, Trace()};
   graphs.optimized =
@@ -122,16 +135,16 @@ Function::Impl::Specialization Function::Impl::compile(Graph graph) const {
   return finish(std::move(graphs));
 }
 
-Function::Impl::Specialization Function::Impl::finish(HalfCompiled graphs) const {
+Specialization Function::Impl::finish(HalfCompiled graphs) const {
   Graph compiled =
       with_kernels_fused(std::move(graphs.optimized), *device, options.math, graphs.rewrites);
-  return {
-      std::move(graphs.original),
-      std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, graphs.rewrites)};
+  return {std::move(graphs.original),
+          std::make_shared<Plan>(std::move(compiled), device, options.math, arenas, graphs.rewrites,
+                                 true, weight_lists)};
 }
 
-Function::Impl::Specialization Function::Impl::build(const Exprs& declared, const Exprs& bound,
-                                                     const Bindings& sizes) const {
+Specialization Function::Impl::build(const Exprs& declared, const Exprs& bound,
+                                     const Bindings& sizes) const {
   StagedBuilder::Result built = builder.build(bound);
   if (auto* rest = std::get_if<Continuation>(&built))
     return {.graph = {bound, {}, {}}, .rest = std::move(*rest)};
@@ -144,13 +157,17 @@ Function::Impl::Specialization Function::Impl::build(const Exprs& declared, cons
   return compile(std::move(graph));
 }
 
-Function::Impl::Specialization Function::Impl::build_traced(const Exprs& declared,
-                                                            const Exprs& bound) const {
-  const auto access = traced_graphs.lock();
-  std::vector<TracedGraph>& earlier = *access;
-  for (auto each = earlier.begin(); each != earlier.end(); ++each) {
+Specialization Function::Impl::build_traced(const Exprs& declared, const Exprs& bound) const {
+  const auto remember = [&](const std::shared_ptr<const TracedGraph>& graph) {
+    const auto all = traced_graphs.lock();
+    std::erase(*all, graph);
+    all->insert(all->begin(), graph);
+    if (all->size() > kMostTracedGraphs) all->pop_back();
+  };
+  const std::vector earlier = *traced_graphs.lock();
+  for (const auto& each : earlier) {
     if (std::optional<HalfCompiled> graphs = each->on(bound)) {
-      std::rotate(earlier.begin(), each, each + 1);
+      remember(each);
       return finish(*std::move(graphs));
     }
   }
@@ -169,15 +186,12 @@ Function::Impl::Specialization Function::Impl::build_traced(const Exprs& declare
   std::optional<HalfCompiled> graphs = traced.on(bound);
   if (!graphs) return staged;
   // Each graph with random numbers has streams of its own.
-  if (graphs->original.updated.empty()) {
-    if (earlier.size() == kMostTracedGraphs) earlier.pop_back();
-    earlier.insert(earlier.begin(), std::move(traced));
-  }
+  if (graphs->original.updated.empty()) remember(std::make_shared<TracedGraph>(std::move(traced)));
   return finish(*std::move(graphs));
 }
 
-Function::Impl::Specialization Function::Impl::specialize(
-    const Arguments& arguments, const std::vector<std::size_t>& optional_given) const {
+Specialization Function::Impl::specialize(const Arguments& arguments,
+                                          const std::vector<std::size_t>& optional_given) const {
   Exprs declared = inputs;
   for (const std::size_t i : optional_given) declared.push_back(builder.optional_inputs[i]);
   Exprs bound;
@@ -193,10 +207,14 @@ Function::Impl::Specialization Function::Impl::specialize(
   const Bindings sizes = match_shapes(declared, arguments);
 
   const bool traces = builder.is_pure && device && options.updates.empty() && !sizes.empty();
-  Specialization result = traces ? build_traced(declared, bound) : build(declared, bound, sizes);
-  for (const Tensor& argument : arguments) result.shapes.push_back(argument.shape());
-  result.optional_given = optional_given;
-  return result;
+  return traces ? build_traced(declared, bound) : build(declared, bound, sizes);
+}
+
+void Function::Impl::trim(std::span<const PlanPtr> in_use) {
+  plans.trim(in_use, options.cache_bytes);
+  Int needed = 0;
+  for (const PlanPtr& plan : plans.plans()) needed = std::max(needed, plan->footprint.arena);
+  arenas->shrink_to(needed);
 }
 
 Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
@@ -219,27 +237,12 @@ Function::Impl::Call Function::Impl::prepare(const Arguments& arguments) {
   }
   if (call.converted) std::erase_if(*call.converted, [](const Tensor& x) { return !x; });
 
-  const auto access = plans.lock();
-  auto& cache = *access;
-  const auto found = std::ranges::find_if(cache, [&](const auto& entry) {
-    return entry->optional_given == optional_given &&
-           std::ranges::equal(entry->shapes, call.arguments(), {}, {}, &Tensor::shape);
-  });
-  if (found == cache.end()) {
-    // A builder may evaluate constants in steps, and a handler there would find the plans locked.
-    const InterruptScope unasked({});
-    // The new plan comes first, so that it takes over the weights of one that it displaces.
-    cache.insert(cache.begin(), std::make_shared<const Specialization>(
-                                    specialize(call.arguments(), optional_given)));
-    if (cache.size() > kMostPlans) {
-      cache.pop_back();
-      // Not each time, since a stream of new sizes would then never use an arena twice.
-      if (++displaced_plans % kMostPlans == 0) arenas->clear();
-    }
-  } else {
-    std::rotate(cache.begin(), found, found + 1);
-  }
-  call.target = cache.front();
+  const auto compile = [&] { return specialize(call.arguments(), optional_given); };
+  bool is_new = false;
+  std::tie(call.target, is_new) =
+      plans.get(shapes_key(call.arguments(), optional_given), std::cref(compile));
+  // A call in stages knows only at its end which plans it needs.
+  if (is_new && !call.target->rest) trim({&call.target, 1});
   return call;
 }
 
@@ -278,8 +281,9 @@ int Function::threads() const { return impl_->device ? impl_->device->threads() 
 std::vector<Parameter> Function::state() const {
   std::vector<Graph> graphs;
   if (impl_->per_shape) {
-    const auto plans = impl_->plans.lock();
-    for (const auto& entry : *plans) entry->add_graphs(graphs);
+    for (const PlanPtr& plan : impl_->plans.plans()) {
+      if (!plan->is_stage) plan->add_graphs(graphs);
+    }
   }
   if (graphs.empty()) {
     try {
@@ -331,7 +335,13 @@ Function function(std::vector<Expr> inputs, const std::vector<Expr>& outputs,
 }
 
 Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOptions options) {
-  return staged_function(std::move(inputs), {std::move(build)}, std::move(options));
+  const auto in_turn = [build = std::move(build),
+                        mutex = std::make_shared<Mutex>()](const Exprs& bound) {
+    mutex->lock_interruptibly();
+    const std::scoped_lock lock(std::adopt_lock, *mutex);
+    return build(bound);
+  };
+  return staged_function(std::move(inputs), {in_turn}, std::move(options));
 }
 
 }  // namespace faltung

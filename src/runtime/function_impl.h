@@ -3,36 +3,15 @@
 #include <faltung/function.h>
 
 #include "runtime/plan.h"
-#include "runtime/stages.h"
+#include "runtime/plan_cache.h"
 #include "runtime/traced_graph.h"
 
 namespace faltung {
 
 struct Function::Impl {
-  struct Stage;
-  class StagePlans;
-
-  /// The function at one set of argument shapes, or one stage of it.
-  struct Specialization {
-    using History = Cache<std::shared_ptr<const std::vector<Stage>>>;
-
-    Graph graph;
-    std::shared_ptr<const Executable> executable{};
-    std::vector<Extents> shapes{};
-    std::vector<std::size_t> optional_given{};
-    /// Instead of the outputs and the executable, if the graph depends on data.
-    Continuation rest{};
-    std::shared_ptr<History> history = std::make_shared<History>();
-
-    /// Those of the last call that the builder made; null if there was none.
-    std::shared_ptr<const std::vector<Stage>> last_stages() const;
-    void keep_stages(std::vector<Stage> stages) const;
-    /// Adds its own, and those of the last stages.
-    void add_graphs(std::vector<Graph>& graphs) const;
-  };
   /// A call that is ready to run.
   struct Call {
-    std::shared_ptr<const Specialization> target;
+    PlanPtr target;
     /// The arguments in the inputs' types and without gaps, unless they came that way.
     std::optional<Arguments> converted;
     const Arguments& given;
@@ -49,14 +28,11 @@ struct Function::Impl {
   /// Null for the reference.
   DevicePtr device;
   std::shared_ptr<ArenaPool> arenas = std::make_shared<ArenaPool>();
+  std::shared_ptr<WeightLists> weight_lists = std::make_shared<WeightLists>();
 
+  PlanCache plans;
   /// The most recently used first.
-  Cache<std::vector<std::shared_ptr<const Specialization>>> plans;
-  /// Guarded by the lock of `plans`.
-  std::size_t displaced_plans = 0;
-  std::shared_ptr<Cache<StagePlans>> stage_plans;
-  /// The most recently used first.
-  mutable Cache<std::vector<TracedGraph>> traced_graphs;
+  mutable Cache<std::vector<std::shared_ptr<const TracedGraph>>> traced_graphs;
   /// Held through a call that has updates, so that none is lost.
   Mutex update_mutex;
   /// Whether a call in stages is known to have some.
@@ -66,6 +42,8 @@ struct Function::Impl {
   Impl(Exprs inputs, const Exprs& outputs, FunctionOptions options, StagedBuilder builder = {});
   Call prepare(const Arguments& arguments);
   Specialization compile(Graph graph) const;
+  /// Makes room for the plans of a call that had to compile.
+  void trim(std::span<const PlanPtr> in_use);
   /// Moves a call's results to where the caller wants them.
   void deliver(std::span<Tensor> results) const;
 

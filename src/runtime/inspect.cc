@@ -46,8 +46,8 @@ Row cells(Row numbers, const Step& step) {
 }
 
 std::string memory_line(const Memory& memory) {
-  return text("memory: {} arena, {} derived weights\n", human_bytes(memory.arena),
-              human_bytes(memory.weights));
+  return text("memory: {} arena, {} derived weights, {} plan\n", human_bytes(memory.arena),
+              human_bytes(memory.weights), human_bytes(memory.plan));
 }
 
 void add_times(const Executable& executable, const Function::Arguments& operands, int runs,
@@ -109,12 +109,18 @@ std::map<std::string, int> Function::rewrites(const Arguments& arguments) const 
 Memory Function::memory(const Arguments& arguments) const {
   Memory all{0, 0};
   std::set<const Executable*> counted;
+  FootprintSum sum;
   impl_->for_each_plan(arguments, [&](const auto& plan, const auto& /*operands*/) {
     if (!counted.insert(plan.executable.get()).second) return;
     // Stages take turns in one arena.
     const Memory own = plan.executable->memory();
     all = {std::max(all.arena, own.arena), all.weights + own.weights};
+    Footprint graphs = plan.footprint;
+    graphs.weights.clear();
+    sum.add(graphs);
   });
+  all.plan = sum.bytes();
+  all.held = impl_->plans.bytes() + impl_->arenas->bytes();
   return all;
 }
 

@@ -1,8 +1,8 @@
 #include "runtime/loop_kernel.h"
 
 #include "functions/loop.h"
+#include "ops/interrupt.h"
 #include "passes/fused.h"
-#include "runtime/interrupt.h"
 #include "runtime/plan.h"
 
 namespace faltung {

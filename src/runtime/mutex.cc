@@ -2,7 +2,10 @@
 
 #include <pthread.h>
 
+#include <thread>
+
 #include "graph/check.h"
+#include "ops/interrupt.h"
 
 namespace faltung {
 namespace {
@@ -38,7 +41,7 @@ bool is_gone(std::uint32_t thread) {
 
 int fork_count() { return forks; }
 
-bool Mutex::lock() {
+bool Mutex::lock(bool interruptibly) {
   const std::uint32_t self = this_thread();
   for (std::uint32_t seen = 0;;) {
     const std::uint32_t holder = seen & ~kAwaited;
@@ -49,6 +52,10 @@ bool Mutex::lock() {
     }
     if (holder == 0 || is_gone(holder)) {
       if (state_.compare_exchange_weak(seen, self)) return holder == 0;
+    } else if (interruptibly && is_interruptible()) {
+      check_interrupt();
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      seen = 0;
     } else if (state_.compare_exchange_weak(seen, seen | kAwaited)) {
       state_.wait(seen | kAwaited);
       seen = 0;

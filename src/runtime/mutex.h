@@ -15,11 +15,15 @@ int fork_count();
 class Mutex {
  public:
   /// False if it was taken over. An Error, rather than a deadlock, if this thread has it already.
-  bool lock();
+  bool lock() { return lock(false); }
+  /// The same, but an InterruptScope can end the wait.
+  bool lock_interruptibly() { return lock(true); }
   void unlock();
   bool is_abandoned() const;
 
  private:
+  bool lock(bool interruptibly);
+
   /// Twice the holder's number, plus 1 if others wait; 0 if it is free.
   std::atomic<std::uint32_t> state_ = 0;
 };

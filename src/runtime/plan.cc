@@ -7,11 +7,11 @@
 
 #include "graph/host_limits.h"
 #include "ops/conv.h"
+#include "ops/interrupt.h"
 #include "ops/map.h"
 #include "ops/matmul.h"
 #include "passes/fused.h"
 #include "passes/passes.h"
-#include "runtime/interrupt.h"
 #include "runtime/loop_kernel.h"
 
 namespace faltung {
@@ -21,7 +21,7 @@ struct Plan::Buffers {
   ArenaPool::Arena arena;
   std::span<const Tensor> arguments;
   std::vector<Tensor> states;
-  Weights weights;
+  WeightList weights;
   std::vector<Tensor> results;
   /// The arguments, if they had to be copied to the device.
   std::vector<Tensor> fetched;
@@ -61,6 +61,11 @@ PassContext context_for(const Graph& graph, const Device& device, Math math, Tra
 /// It stops short of overflowing, far beyond any memory.
 Int add_bytes(Int a, Int b) { return std::min(a + b, Int{1} << 61); }
 
+Int arena_bytes(const ArenaPool::Arena& arena) {
+  return std::transform_reduce(arena.begin(), arena.end(), Int{0}, std::plus(),
+                               std::mem_fn(&Tensor::bytes));
+}
+
 }  // namespace
 
 ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes, Int result_bytes) {
@@ -91,7 +96,14 @@ ArenaPool::Arena ArenaPool::take(const Device& device, const Extents& bytes, Int
 
 void ArenaPool::give_back(Arena arena) { idle_.lock()->push_back(std::move(arena)); }
 
-void ArenaPool::clear() { idle_.lock()->clear(); }
+void ArenaPool::shrink_to(Int needed) {
+  std::erase_if(*idle_.lock(), [&](const Arena& arena) { return arena_bytes(arena) > 2 * needed; });
+}
+
+Int ArenaPool::bytes() {
+  const auto idle = idle_.lock();
+  return std::transform_reduce(idle->begin(), idle->end(), Int{0}, std::plus(), arena_bytes);
+}
 
 Graph with_layers_optimized(Graph graph, const Device& device, Math math, Trace& trace,
                             std::span<const Rule> extra) {
@@ -111,13 +123,14 @@ Graph optimized(Graph graph, const Device& device, Math math, Trace& trace,
 }
 
 Plan::Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-           const Trace& trace, bool frugal)
+           const Trace& trace, bool frugal, std::shared_ptr<WeightLists> lists)
     : graph_(std::move(graph)),
       device_(std::move(device)),
       arenas_(std::move(arenas)),
       rewrites_(trace.counts()),
       notes_(trace.notes()),
-      schedule_(schedule(graph_, device_, math, frugal)) {
+      schedule_(schedule(graph_, device_, math, frugal)),
+      lists_(std::move(lists)) {
   std::ranges::transform(schedule_.results, std::back_inserter(result_shapes_), extents);
   std::ranges::transform(graph_.outputs, std::back_inserter(output_shapes_), extents);
   for (const Expr& x : schedule_.results) result_bytes_ = add_bytes(result_bytes_, bytes(x));
@@ -137,19 +150,23 @@ Plan Plan::of_fixed(const Expr& source, const DevicePtr& device, Math math) {
   return {{{}, outputs, {}}, device, math, std::make_shared<ArenaPool>(), trace, false};
 }
 
-Plan::Weights Plan::current_weights() const {
+WeightList Plan::current_weights() const {
   const auto cached = weights_.lock();
-  if (!cached->value ||
-      !std::ranges::equal(cached->versions, variables_, {}, {}, &Variable::version)) {
-    *cached = {versions_of(variables_), nullptr};
-    std::vector<Tensor> values;
-    for (const auto& weight : schedule_.weights) {
-      check_interrupt();
-      values.push_back(weight->value());
-    }
-    cached->value = std::make_shared<const std::vector<Tensor>>(std::move(values));
+  WeightList list = cached->value.lock();
+  if (list && std::ranges::equal(cached->versions, variables_, {}, {}, &Variable::version))
+    return list;
+  // The old values go first, so that they and the new ones need not fit together.
+  list = nullptr;
+  lists_->forget(this);
+  *cached = {versions_of(variables_), {}};
+  std::vector<Tensor> values;
+  for (const auto& weight : schedule_.weights) {
+    check_interrupt();
+    values.push_back(weight->value());
   }
-  return cached->value;
+  cached->value = list = std::make_shared<const std::vector<Tensor>>(std::move(values));
+  lists_->keep(this, list, cached->versions);
+  return list;
 }
 
 void Plan::execute(const Buffers& buffers, std::span<const Schedule::Task> all,
@@ -331,6 +348,20 @@ Memory Plan::memory() const {
     if (counted.insert(weight.get()).second) memory.weights += weight->bytes();
   }
   return memory;
+}
+
+Footprint Plan::footprint() const {
+  // A task with its kernel, as the allocator counts them, averaged over common networks.
+  constexpr Int kTaskBytes = 2500;
+  Footprint result{.arena =
+                       std::reduce(schedule_.arena_bytes.begin(), schedule_.arena_bytes.end())};
+  result.add_graph(graph_.outputs);
+  for (const Schedule::Task& task : schedule_.tasks)
+    result.own += kTaskBytes + task.kernel.table_bytes;
+  for (const auto& weight : schedule_.weights) {
+    if (weight->bytes() > 0) result.weights.emplace_back(weight.get(), weight->bytes());
+  }
+  return result;
 }
 
 }  // namespace faltung

@@ -15,8 +15,9 @@ class ArenaPool {
   /// An Error unless there is room for it and for the `result_bytes` of its call together.
   Arena take(const Device& device, const Extents& bytes, Int result_bytes);
   void give_back(Arena arena);
-  /// Frees them, as the plan that needed the largest may be gone.
-  void clear();
+  /// Frees those that are much larger than any plan still needs.
+  void shrink_to(Int needed);
+  Int bytes();
 
  private:
   Cache<std::vector<Arena>> idle_;
@@ -30,7 +31,11 @@ class Plan final : public Executable {
 
   /// `graph` has been through the passes, which `trace` recorded. For `frugal`, see `schedule`.
   Plan(Graph graph, DevicePtr device, Math math, std::shared_ptr<ArenaPool> arenas,
-       const Trace& trace, bool frugal = true);
+       const Trace& trace, bool frugal = true,
+       std::shared_ptr<WeightLists> lists = std::make_shared<WeightLists>());
+  ~Plan() override { lists_->forget(this); }
+  Plan(const Plan&) = delete;
+  Plan& operator=(const Plan&) = delete;
   /// The plan that computes a Derived node's source.
   static Plan of_fixed(const Expr& source, const DevicePtr& device, Math math);
 
@@ -41,10 +46,10 @@ class Plan final : public Executable {
   std::vector<Step> steps() const override;
   std::map<std::string, int> rewrites() const override { return rewrites_; }
   Memory memory() const override;
+  Footprint footprint() const override;
 
  private:
-  using Weights = std::shared_ptr<const std::vector<Tensor>>;
-  Weights current_weights() const;
+  WeightList current_weights() const;
   struct Buffers;
   /// The buffers of a call, without memory for its results.
   Buffers begin(std::span<const Tensor> arguments) const;
@@ -67,7 +72,8 @@ class Plan final : public Executable {
   /// Those that any weight depends on.
   std::vector<std::shared_ptr<Variable>> variables_;
 
-  mutable Cache<Versioned<Weights>> weights_;
+  std::shared_ptr<WeightLists> lists_;
+  mutable Cache<Versioned<WeightList::weak_type>> weights_;
   /// How many tasks a device with a queue is given at once, if the call may be interrupted.
   mutable std::atomic<Int> piece_ = 1;
 };

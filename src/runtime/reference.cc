@@ -4,7 +4,7 @@
 
 #include "graph/device_memory.h"
 #include "graph/walk.h"
-#include "runtime/interrupt.h"
+#include "ops/interrupt.h"
 
 namespace faltung {
 namespace {

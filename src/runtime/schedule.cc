@@ -3,6 +3,7 @@
 #include <set>
 
 #include "graph/walk.h"
+#include "ops/interrupt.h"
 #include "passes/fused.h"
 #include "runtime/concat_alias.h"
 #include "runtime/depth_first.h"
@@ -48,6 +49,7 @@ class Scheduler {
     aliases_ = alias_in_concats(order, outputs, *device_);
     for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
+      check_interrupt();
       place(x);
       if (needs_task(x)) add_task(x);
     }

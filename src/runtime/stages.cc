@@ -3,9 +3,6 @@
 // a cache. Each stage computes all live values, so nothing is computed twice.
 #include "runtime/stages.h"
 
-#include <list>
-#include <unordered_map>
-
 #include "ops/annotations.h"
 #include "ops/leaves.h"
 #include "ops/map.h"
@@ -15,11 +12,8 @@
 
 namespace faltung {
 
-using Specialization = Function::Impl::Specialization;
-using PlanPtr = std::shared_ptr<const Specialization>;
-
 /// A call numbers its arguments and then each stage's results. Those are its slots.
-struct Function::Impl::Stage {
+struct Stage {
   /// Null if the answer is the one operand.
   PlanPtr plan;
   std::vector<std::size_t> operands;
@@ -27,42 +21,11 @@ struct Function::Impl::Stage {
   std::vector<std::size_t> expired{};
   bool is_last = false;
   Tensor answer{};
-};
-
-/// The most recently used plans, by the text of their graphs.
-class Function::Impl::StagePlans {
- public:
-  PlanPtr get(const std::string& signature, std::size_t nodes,
-              const std::function<Specialization()>& compile) {
-    // As many as 16 plans of a large network have.
-    constexpr std::size_t kMostNodes = 16'000;
-    if (const auto found = index_.find(signature); found != index_.end()) {
-      entries_.splice(entries_.begin(), entries_, found->second);
-      return entries_.front().plan;
-    }
-    entries_.push_front({signature, nodes, std::make_shared<const Specialization>(compile())});
-    index_[entries_.front().signature] = entries_.begin();
-    for (nodes_ += nodes; nodes_ > kMostNodes && entries_.size() > 1; entries_.pop_back()) {
-      nodes_ -= entries_.back().nodes;
-      index_.erase(entries_.back().signature);
-    }
-    return entries_.front().plan;
-  }
-
- private:
-  struct Entry {
-    std::string signature;
-    std::size_t nodes;
-    PlanPtr plan;
-  };
-  std::list<Entry> entries_;
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
-  std::size_t nodes_ = 0;
+  /// In a history this stands for `plan`, so that only the cache decides what is kept.
+  std::optional<std::weak_ptr<const Specialization>> cached{};
 };
 
 namespace {
-
-using Stage = Function::Impl::Stage;
 
 std::string_view bytes_of(const Tensor& tensor) {
   return {static_cast<const char*>(tensor.data()), static_cast<std::size_t>(tensor.bytes())};
@@ -111,20 +74,27 @@ class StagedCall {
   StagedCall(Function::Impl& function, const Function::Impl::Call& call,
              Function::Impl::Visit visit)
       : function_(function),
-        target_(*call.target),
+        target_(call.target),
         visit_(std::move(visit)),
         slots_(call.arguments()) {}
 
   void run() {
     const Snapshot snapshot;
-    if (!repeat(target_.last_stages())) {
-      for (const Expr& x : target_.graph.inputs) known_.emplace(&x.node(), known_.size());
-      next_slot_ = known_.size();
+    const auto last_stages = *target_->history->lock();
+    if (last_stages && repeat(*last_stages)) return;
+    for (const Expr& x : target_->graph.inputs) known_.emplace(&x.node(), known_.size());
+    next_slot_ = known_.size();
+    try {
       const Exprs outputs =
-          target_.rest([this](const Expr& x, const Exprs& live) { return evaluate(x, live); });
+          target_->rest([this](const Expr& x, const Exprs& live) { return evaluate(x, live); });
       execute(stage_for(outputs, true));
-      target_.keep_stages(std::move(done_));
+    } catch (...) {
+      release_plans();
+      throw;
     }
+    release_plans();
+    auto stages = std::make_shared<const std::vector<Stage>>(std::move(done_));
+    target_->history->lock()->swap(stages);
   }
 
   bool has_updates() const { return !updates_.empty(); }
@@ -141,12 +111,26 @@ class StagedCall {
 
  private:
   /// Whether that made the whole call.
-  bool repeat(const std::shared_ptr<const std::vector<Stage>>& stages) {
-    if (!stages) return false;
-    return std::ranges::all_of(*stages, [&](const Stage& stage) {
-      execute(stage);
+  bool repeat(const std::vector<Stage>& stages) {
+    return std::ranges::all_of(stages, [&](const Stage& stage) {
+      Stage again = stage;
+      if (stage.cached) {
+        again.plan = stage.cached->lock();
+        if (!again.plan) return false;
+        function_.plans.touch(*again.plan);
+      }
+      execute(std::move(again));
       return stage.is_last || bytes_of(done_.back().answer) == bytes_of(stage.answer);
     });
+  }
+
+  /// Leaves this call's plans to the cache.
+  void release_plans() {
+    std::vector in_use = {target_};
+    for (Stage& stage : done_) {
+      if (stage.plan) stage.cached = in_use.emplace_back(std::move(stage.plan));
+    }
+    function_.trim(in_use);
   }
 
   void execute(Stage stage) {
@@ -210,12 +194,14 @@ class StagedCall {
     const auto compile = [&] {
       Exprs inputs;
       for (const Expr& x : operands) inputs.push_back(input(x.name(), x.shape(), x.dtype()));
-      return function_.compile(with_updates(inputs, replace(outputs, operands, inputs),
-                                            is_last ? function_.options.updates : Updates()));
+      Specialization plan =
+          function_.compile(with_updates(inputs, replace(outputs, operands, inputs),
+                                         is_last ? function_.options.updates : Updates()));
+      plan.is_stage = true;
+      return plan;
     };
     const std::string key = signature(operands, order, outputs) + (is_last ? "." : "");
-    const std::size_t nodes = order.size() + operands.size() + 1;
-    return {.plan = function_.stage_plans->lock()->get(key, nodes, compile),
+    return {.plan = function_.plans.get(key, compile).first,
             .operands = lookup(known_, operands),
             .is_last = is_last};
   }
@@ -235,7 +221,7 @@ class StagedCall {
       if (known.emplace(&y.node(), slot).second) kept.push_back(y);
     };
     for (const Expr& y : outputs) keep(y, next_slot_++);
-    for (const Exprs* list : {&target_.graph.inputs, &live}) {
+    for (const Exprs* list : {&target_->graph.inputs, &live}) {
       for (const Expr& y : *list) {
         if (const std::size_t* slot = known_.find(&y.node())) keep(y, *slot);
       }
@@ -250,7 +236,7 @@ class StagedCall {
   }
 
   Function::Impl& function_;
-  const Specialization& target_;
+  const PlanPtr& target_;
   Function::Impl::Visit visit_;
 
   std::vector<Stage> done_;
@@ -292,27 +278,17 @@ void Function::Impl::for_each_plan(const Arguments& arguments, const Visit& visi
 
 void Specialization::add_graphs(std::vector<Graph>& graphs) const {
   graphs.push_back(graph);
-  if (const auto stages = last_stages()) {
-    for (const Stage& stage : *stages) {
-      if (stage.plan) graphs.push_back(stage.plan->graph);
-    }
+  const auto stages = *history->lock();
+  if (!stages) return;
+  for (const Stage& stage : *stages) {
+    if (const PlanPtr plan = stage.cached ? stage.cached->lock() : nullptr)
+      graphs.push_back(plan->graph);
   }
 }
 
-std::shared_ptr<const std::vector<Stage>> Specialization::last_stages() const {
-  return *history->lock();
-}
-
-void Specialization::keep_stages(std::vector<Stage> stages) const {
-  auto kept = std::make_shared<const std::vector<Stage>>(std::move(stages));
-  history->lock()->swap(kept);
-}
-
 Function staged_function(Exprs inputs, StagedBuilder builder, FunctionOptions options) {
-  auto impl = std::make_shared<Function::Impl>(std::move(inputs), Exprs{}, std::move(options),
-                                               std::move(builder));
-  impl->stage_plans = std::make_shared<Cache<Function::Impl::StagePlans>>();
-  return Function(std::move(impl));
+  return Function(std::make_shared<Function::Impl>(std::move(inputs), Exprs{}, std::move(options),
+                                                   std::move(builder)));
 }
 
 }  // namespace faltung

@@ -57,7 +57,12 @@ Weight::Weight(Expr source, std::optional<Packing> packing, DevicePtr device, Ma
   }
 }
 
+bool Weight::is_source() const {
+  return !packing_ && is_stored(source_.node()) && &device_->memory() == &DeviceMemory::host();
+}
+
 Tensor Weight::value() {
+  if (is_source()) return compute();
   // Read first: an assignment during the computation then causes another, not a stale value.
   std::vector<Int> versions = versions_of(variables_);
   const auto is_current = [&](const auto& cached) {
@@ -87,10 +92,21 @@ Tensor Weight::compute() const {
 }
 
 Int Weight::bytes() const {
-  if (packing_) return packing_->bytes;
-  const bool is_shared = is_stored(source_.node()) && &device_->memory() == &DeviceMemory::host();
-  return is_shared ? 0 : faltung::bytes(source_);
+  if (is_source()) return 0;
+  return packing_ ? packing_->bytes : faltung::bytes(source_);
 }
+
+void WeightLists::keep(const void* plan, WeightList list, const std::vector<Int>& versions) {
+  const Int newest = versions.empty() ? 0 : std::ranges::max(versions);
+  // Declared before the lock, so that they are freed after it is released.
+  std::map<const void*, WeightList> old;
+  const auto all = contents_.lock();
+  if (newest > all->newest_version) old.swap(all->lists);
+  all->newest_version = std::max(all->newest_version, newest);
+  all->lists[plan] = std::move(list);
+}
+
+void WeightLists::forget(const void* plan) { contents_.lock()->lists.erase(plan); }
 
 std::vector<Int> versions_of(const std::vector<std::shared_ptr<Variable>>& variables) {
   std::vector<Int> versions(variables.size());

@@ -31,6 +31,8 @@ class Weight {
 
  private:
   Tensor compute() const;
+  /// Whether it is the constant or the parameter itself.
+  bool is_source() const;
 
   Expr source_;
   std::optional<Packing> packing_;
@@ -38,6 +40,24 @@ class Weight {
   Math math_;
   std::vector<std::shared_ptr<Variable>> variables_;
   Cache<Versioned<Tensor>> cached_;
+};
+
+/// The values of one plan's weights.
+using WeightList = std::shared_ptr<const std::vector<Tensor>>;
+
+/// Owns the lists of all of a function's plans, so that a plan which is not called keeps no values
+/// alive once a parameter has changed.
+class WeightLists {
+ public:
+  void keep(const void* plan, WeightList list, const std::vector<Int>& versions);
+  void forget(const void* plan);
+
+ private:
+  struct Contents {
+    std::map<const void*, WeightList> lists;
+    Int newest_version = 0;
+  };
+  Cache<Contents> contents_;
 };
 
 /// The current version of each variable.

@@ -33,6 +33,13 @@ struct AdamRule : Optimizer::Impl {
     }
   }
 
+  std::vector<Parameter> moments() const override {
+    std::vector<Parameter> all = means;
+    all.insert(all.end(), squares.begin(), squares.end());
+    all.push_back(count);
+    return all;
+  }
+
   Updates step(const std::vector<Gradient>& gradients) const override {
     const Expr next = count + 1;
     Updates updates{{count, next}};

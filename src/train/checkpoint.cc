@@ -8,6 +8,7 @@
 #include "io/file.h"
 #include "io/safetensors.h"
 #include "ops/leaves.h"
+#include "ops/non_finite.h"
 #include "train/names.h"
 
 namespace faltung {
@@ -172,6 +173,9 @@ void save_checkpoint(const std::filesystem::path& path, const std::vector<Functi
     for (const auto& [name, x] : state) {
       contents.tensors[name] = io::safetensors_entry(values.emplace_back(x.value()));
     }
+    Exprs saved;
+    for (const auto& [name, x] : state) saved.push_back(x);
+    warn_of_non_finite(path, saved);
     contents.metadata[kOrderKey] = join(reading_order(state), "\n");
     contents.metadata[kVersionKey] = std::to_string(kVersion);
     contents.metadata.emplace(kChecksumKey, checksum(contents));

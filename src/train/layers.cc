@@ -138,11 +138,11 @@ Embedding::Embedding(std::int64_t count, std::int64_t size, const EmbeddingOptio
   });
 }
 
-Dropout::Dropout(double p, const DropoutOptions& options) : Layer("dropout", options.name) {
+Dropout::Dropout(double p, const DropoutOptions& options)
+    : Layer("dropout", options.name), rng_(train::initial_seed(options.rng), name() + ".random") {
   if (!(p >= 0 && p < 1)) fail("Dropout: p is {}, but must be at least 0 and below 1", p);
-  const Random rng(train::initial_seed(options.rng), name() + ".random");
   set_summary(text("Dropout({})", p), true);
-  set_forward([p, rng](const Expr& x, bool training) {
+  set_forward([p, rng = rng_](const Expr& x, bool training) {
     train::note_use(rng.state());
     return training ? dropout(x, p, rng) : x;
   });

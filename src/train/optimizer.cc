@@ -11,6 +11,7 @@
 
 #include "graph/check.h"
 #include "graph/element_types.h"
+#include "ops/leaves.h"
 #include "train/names.h"
 
 namespace faltung::optim {
@@ -103,6 +104,14 @@ std::vector<Expr> Optimizer::Impl::gradients_of(const Expr& loss) const {
   return gradients;
 }
 
+std::vector<Parameter> Optimizer::Impl::state() const {
+  std::vector<Parameter> all = moments();
+  all.push_back(lr);
+  all.insert(all.end(), sums.begin(), sums.end());
+  if (total) all.push_back(total);
+  return all;
+}
+
 void Optimizer::Impl::start_accumulating() {
   std::call_once(accumulates, [&] {
     sums = zeros_for_each("gradient_sum");
@@ -137,6 +146,34 @@ Updates Optimizer::Impl::descend(std::vector<Expr> gradients, const Expr& diviso
 double Optimizer::lr() const { return impl_->lr.value().values<double>()[0]; }
 void Optimizer::set_lr(double lr) const { impl_->lr.assign(scalar(impl_->non_negative(lr, "lr"))); }
 const std::vector<Parameter>& Optimizer::params() const { return impl_->params; }
+
+Params Optimizer::groups() const {
+  Params all = std::vector<Parameter>();
+  for (std::size_t i = 0; i < params().size(); ++i)
+    all = all.with({params()[i]}, {impl_->ratios[i], impl_->decays[i]});
+  return all;
+}
+
+std::vector<Tensor> Optimizer::state() const {
+  const Snapshot moment;
+  std::vector<Tensor> values;
+  for (const Parameter& x : impl_->state()) values.push_back(x.value());
+  return values;
+}
+
+void Optimizer::load_state(const std::vector<Tensor>& state) const {
+  if (state.size() > impl_->state().size()) impl_->start_accumulating();
+  const std::vector<Parameter> own = impl_->state();
+  if (state.size() != own.size())
+    fail("{}: the state has {} arrays, not {}", impl_->kind, state.size(), own.size());
+  Variable::Stores stores;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    if (to_shape(state[i].shape()) != own[i].shape())
+      fail<ShapeError>("{}: \"{}\" is {}, not {}", impl_->kind, own[i].name(), own[i], state[i]);
+    stores.emplace_back(&variable_of(own[i]), state[i].to("cpu").astype(own[i].dtype()).copy());
+  }
+  Variable::store(std::move(stores));
+}
 
 Updates Optimizer::updates(const Expr& loss, const UpdateOptions& options) const {
   return apply(impl_->gradients_of(loss), options);

@@ -41,6 +41,11 @@ struct Optimizer::Impl {
   /// The rule: the updates of one step, given a gradient for each parameter.
   virtual Updates step(const std::vector<Gradient>& gradients) const = 0;
 
+  /// The state that the rule keeps.
+  virtual std::vector<Parameter> moments() const = 0;
+  /// That, the rate and the accumulated gradients.
+  std::vector<Parameter> state() const;
+
   /// For each parameter, new state of its shape.
   std::vector<Parameter> zeros_for_each(const std::string& role) const;
   /// An Error unless `value` is finite and not negative.

@@ -19,6 +19,8 @@ struct SGDRule : Optimizer::Impl {
     if (momentum > 0) buffers = zeros_for_each("momentum_buffer");
   }
 
+  std::vector<Parameter> moments() const override { return buffers; }
+
   Updates step(const std::vector<Gradient>& gradients) const override {
     Updates updates;
     for (std::size_t i = 0; i < params.size(); ++i) {

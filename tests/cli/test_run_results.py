@@ -98,6 +98,50 @@ def test_reads_labels_as_they_are_saved(cli, models, start, between, end):
     )
 
 
+def labels_read(cli, models, content):
+    Path("labels.txt").write_text(content)
+    np.save("x.npy", [[3, 2, 1]])
+    result = cli.json("run", models.identity([1, 3]), "x.npy", "--labels", "labels.txt")
+    return [each["label"] for each in result["results"][0]["outputs"][0]["top"][0]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "1: cat\n0: dog\n2: sea lion",
+        "2 sea lion\r\n0 dog\r\n1 cat\r\n",
+        "0  dog\n1  cat\n2  sea lion",
+        "01\tcat\n00\tdog\n02\tsea lion",
+        'index,name\n2,"sea lion"\n0,dog\n1,cat',
+        "names:\n  1: cat\n  0: dog\n  2: 'sea lion'",
+        "2. cat\n1. dog\n3. sea lion",
+        "cat,1\ndog,0\nsea lion,2",
+        "cat 1\ndog 0\nsea lion 2",
+        "{1: 'cat',\n 0: 'dog',\n 2: 'sea lion'}",
+        '{\n  "2": "sea lion",\n  "0": "dog",\n  "1": "cat"\n}',
+        '{"cat": 1, "dog": 0, "sea lion": 2}',
+        '[\n"dog",\n"cat",\n"sea lion"\n]',
+    ],
+)
+def test_labels_go_by_their_indices(cli, models, content):
+    assert labels_read(cli, models, content) == ["dog", "cat", "sea lion"]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["2", "0", "1"],
+        ["50 km/h", "20 zone", "30 limit"],
+        ["0 stars", "1 star", "2 stars"],
+        ["class 1", "class 0", "class 2"],
+        ["4:3", "16:9", "1:1"],
+        ["[unknown]", "a", "[end]"],
+    ],
+)
+def test_numbers_that_are_part_of_the_labels_stay(cli, models, names):
+    assert labels_read(cli, models, "\n".join(names)) == names
+
+
 def test_refuses_wrong_labels(cli, models):
     np.save("x.npy", np.ones((1, 3)))
     words = ["run", models.identity([1, 3]), "x.npy", "--labels", "labels.txt"]
@@ -105,11 +149,27 @@ def test_refuses_wrong_labels(cli, models):
     for content, causes in [
         (b"background\na\nb\nc\n", ["4 labels", "3 classes"]),
         (b"\n", ["no labels"]),
+        (b"0: a\n1: b\n3: c", ["2 is missing"]),
+        (b"0: a\n1: b\n1: c", ["1 is there twice"]),
+        (b"2 b\n1 a\n3 c", ["may be indices"]),
+        (b'{"0": ["n1", "a"], "1": ["n2", "b"], "2": ["n3", "c"]}', ["one name for each index"]),
         ("\n".join(LABELS).encode("latin-1"), ["label 2", "UTF-8"]),
         ("\n".join(LABELS).encode("utf-16"), ["UTF-8"]),
     ]:
         Path("labels.txt").write_bytes(content)
         cli.refuses(words, "labels.txt", *causes)
+
+
+def test_files_of_one_name_keep_their_folders(cli, models):
+    folders = [f"{group}/{i}" for group in "ab" for i in range(50)]
+    for i, folder in enumerate(folders):
+        Path("many", folder).mkdir(parents=True)
+        np.save(f"many/{folder}/img.npy", [-i])
+    cli.text(
+        "run", models.identity([1]), *(f"many/{each}/img.npy" for each in folders), "-o", "out"
+    )
+    for i, folder in enumerate(folders):
+        assert np.load(f"out/{folder.replace('/', '_')}_img.y.npy") == [-i]
 
 
 def test_gives_each_output_a_safe_file_of_its_own(cli, models):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import skimage.data
 from numpy.testing import assert_allclose
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 
 import faltung as ft
 
@@ -95,6 +95,39 @@ def test_orientation(photo, tmp_path, kind, place, orientation):
     xmp = f'<rdf:Description tiff:Orientation="{orientation}"/>'.encode()
     photo.convert("RGB").save(tmp_path / "a", kind, **{place: exif if place == "exif" else xmp})
     assert_allclose(ft.load_image(tmp_path / "a"), as_pillow_shows(tmp_path / "a"), atol=2 / 255)
+
+
+def raw_profile(kind, data):
+    digits = data.hex()
+    lines = [digits[i : i + 72] for i in range(0, len(digits), 72)]
+    return "\n".join(["", kind, f"{len(data):8}", *lines, ""])
+
+
+@pytest.mark.parametrize(
+    "place", ["eXIf", "prefixed", "exif", "APP1", "xmp", "iTXt", "TIFF", "JPEG twice", "element"]
+)
+def test_other_places_of_the_orientation(photo, tmp_path, place):
+    exif, info, image = Image.Exif(), PngImagePlugin.PngInfo(), photo.convert("RGB")
+    exif[0x0112] = 6
+    block, xmp = exif.tobytes(), b'<rdf:Description tiff:Orientation="6"/>'
+    kind, options = "PNG", {"pnginfo": info}
+    if place in ("eXIf", "prefixed"):
+        options = {"exif": block if place == "eXIf" else block[:6] + block}
+    elif place in ("exif", "APP1", "xmp"):
+        text = raw_profile(place, xmp if place == "xmp" else block)
+        info.add_text(f"Raw profile type {place}", text, zip=True)
+    elif place == "iTXt":
+        info.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    elif place == "TIFF":
+        kind, options = "TIFF", {"tiffinfo": {700: xmp}}
+    elif place == "JPEG twice":
+        kind, options = "JPEG", {"exif": block[:6] + block}
+    else:
+        kind, options = "JPEG", {"xmp": b"<tiff:Orientation>\n 6\n</tiff:Orientation>"}
+    image.save(tmp_path / "turned", kind, **options)
+    image.save(tmp_path / "plain", kind)
+    expected = np.rot90(ft.load_image(tmp_path / "plain"), -1, (1, 2))
+    assert_allclose(ft.load_image(tmp_path / "turned"), expected)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "BMP"])

@@ -1,9 +1,14 @@
 """Graphs built here, saved, and run by ONNX Runtime and by our importer at two sizes."""
 
+import os
+import re
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx_models import assert_same, run_onnxruntime
+from random_exports import RandomExport
 
 import faltung as ft
 
@@ -125,6 +130,51 @@ def save_and_compare(path, x, outputs, rng):
 def test_others_compute_the_same(case, parameter, rng, tmp_path):
     x = ft.input("x", ("n", 4, "h", "w"))
     save_and_compare(tmp_path / "m.onnx", x, CASES[case](x, parameter), rng)
+
+
+def test_others_compute_the_same_for_random_graphs(tmp_path):
+    path, count, refused = tmp_path / "m.onnx", int(os.environ.get("FALTUNG_GRAPHS", 1500)), 0
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 3
+    for seed in range(count):
+        graph = RandomExport(seed)
+        story = f"seed {seed}: {' '.join(graph.log)}"
+        try:
+            ft.save(path, graph.inputs, graph.outputs)
+        except ft.Error as error:
+            assert re.search("writing loop.* is not known|groups, but ONNX", str(error)), story
+            refused += 1
+            continue
+        onnx.checker.check_model(path, full_check=True)
+        expected = ft.function(graph.inputs, graph.outputs, device="reference")(graph.arguments)
+        tolerance = {"float32": 1e-3, "float16": 3e-2, "bfloat16": 0.2}[graph.precision]
+        for results in (
+            run_onnxruntime(onnx.load(path), **graph.arguments),
+            onnxruntime.InferenceSession(path, options).run(None, graph.arguments),
+            ft.load(path).compile(threads=1)(graph.arguments),
+        ):
+            for actual, wanted in zip(results, expected, strict=True):
+                np.testing.assert_allclose(
+                    actual, wanted, tolerance, tolerance, err_msg=story, strict=True
+                )
+    assert refused < count / 50
+
+
+@pytest.mark.parametrize("name", [*UNARY.split(), "arccosh"])
+def test_float64_keeps_its_precision(name, rng, tmp_path):
+    x = ft.input("x", ("n",), "float64")
+    ft.save(tmp_path / "m.onnx", [x], getattr(ft, name)(x))
+    sizes = 10.0 ** rng.uniform(-12, 2, 500)
+    values = np.concat([sizes, -sizes, 1 + sizes, 1 - sizes, [0, 1, -1, 1e12, np.inf, -np.inf]])
+    if name in ("sin", "cos", "tan", "gelu", "silu"):
+        values = values[abs(values) < 3]
+    expected = ft.function([x], getattr(ft, name)(x), device="reference")(values)
+    proto = onnx.load(tmp_path / "m.onnx")
+    for (actual,) in (
+        run_onnxruntime(proto, x=values),
+        ft.load(tmp_path / "m.onnx").compile()(values),
+    ):
+        np.testing.assert_allclose(actual, expected, 1e-12, 1e-15, strict=True)
 
 
 def test_layers_stay_recognisable(parameter, rng, tmp_path):

@@ -1,8 +1,11 @@
 """Files that ask for too much, and the memory that a model keeps."""
 
 import os
+import re
+import struct
 import subprocess
 import sys
+import zlib
 
 import numpy as np
 import onnx
@@ -34,18 +37,87 @@ def nested_functions():
     return typed([call("F0", "x")], functions=functions)
 
 
+def field(number, body):
+    size, length = len(body), b""
+    while size > 127:
+        size, length = size >> 7, length + bytes([size & 127 | 128])
+    return bytes([number << 3 | 2]) + length + bytes([size]) + body
+
+
+def nested_subgraphs():
+    graph, is_graph = b"", onnx.AttributeProto(type="GRAPH").SerializeToString()
+    for _ in range(5000):
+        graph = field(1, field(5, field(6, graph) + is_graph))
+    return field(7, graph) + field(8, b"")
+
+
+def many_fields(number):
+    """Nodes with a thousand inputs or attributes each."""
+    names = b"".join(field(number, field(1, b"%d" % i)) for i in range(1000))
+    return field(7, field(1, names) * 10_001) + field(8, b"")
+
+
+def long_names():
+    body = [node("Neg", "a", "b" * 10**6), node("Neg", "b" * 10**6)]
+    calls = [call("F", f"v{i}" if i else "x", f"v{i + 1}") for i in range(300)]
+    return typed([*calls, node("Neg", "v300")], functions=[function("F", "a", "y", body)])
+
+
+def sparse(*sizes):
+    proto = model([node("Sum", " ".join(f"s{i}" for i in range(len(sizes))))], {})
+    for i, size in enumerate(sizes):
+        values = onnx.numpy_helper.from_array(np.float32([1]), f"s{i}")
+        indices = onnx.numpy_helper.from_array(np.int64([0]))
+        proto.graph.sparse_initializer.add(values=values, indices=indices, dims=[size])
+    return proto
+
+
+def copied_sequences():
+    insert = node("SequenceInsert", "long x", "longer")
+    body = [insert, node("SequenceAt", "longer one", "y")]
+    nodes = [node("Tile", "x many", "rows"), node("SplitToSequence", "rows", "long")]
+    stored = {"trips": 12, "one": 1, "many": [9000]}
+    return typed([*nodes, loop([loop([loop([loop(body)])])])], stored, {"x": (1,)})
+
+
+def refusal_in_a_gigabyte(statement):
+    """`pytest -s` shows how long each refusal takes."""
+    code = f"""
+import resource, time, numpy as np, faltung as ft
+resource.setrlimit(resource.RLIMIT_AS, (10**9, 10**9))
+x, start = ft.input("x", (1, 1, "n")), time.monotonic()
+try:
+    {statement}
+except ft.Error as error:
+    print(f"{{time.monotonic() - start:.2f}} s: {{error}}")
+"""
+    # NumPy's threads would each reserve address space.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    output = subprocess.check_output([sys.executable, "-c", code], text=True, env=environment)
+    print(output[:7], output[7:].strip()[-80:])
+    return output
+
+
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
         (lambda: single("Neg", (1,) * 33), "33 axes, but the limit is 32"),
         (lambda: single("Reshape", X, [2] + [1] * 40), "41 axes"),
         (lambda: single("Unsqueeze", X, np.arange(5000)), "axes, but the limit"),
+        (lambda: single("Unsqueeze", X, np.arange(10001)), "too long for a list of sizes"),
         (lambda: single("Expand", X, [2**34, 2]), "too large: the limit is"),
         (lambda: single("Expand", X, [0, 2**40, 2]), "too large: the limit is"),
         (lambda: single("SplitToSequence", (10**6,)), "more than 10000"),
+        (lambda: single("DFT", (1, 2**24 + 1, 1)), "to 16777216 points"),
         (lambda: model([node("Neg", "x")] * 250_001, {"x": X}), "more than 250000 nodes"),
+        (lambda: many_fields(1), "more than 10000000 fields"),
+        (lambda: many_fields(5), "more than 10000000 fields"),
         (doubling_functions, "to inline|are inlined"),
+        (long_names, "to inline"),
         (nested_functions, "nest more than 64 deep"),
+        (nested_subgraphs, "nest more than 64 deep"),
+        (lambda: sparse(2**33), "more than 2147483648 bytes when dense"),
+        (lambda: sparse(*[2**26] * 9), "more than 2147483648 bytes when dense"),
         (lambda: typed([loop([node("Neg", "h")])], {"trips": 2**62}), "more than 268435456 times"),
         (
             lambda: typed([loop([node("Neg", "h")], "true")], {"trips": 2**62, "true": True}),
@@ -54,37 +126,71 @@ def nested_functions():
         (lambda: typed([loop([node("RandomNormalLike", "h")])], {"trips": 10001}), "10000 times"),
         (
             lambda: typed([loop([loop([node("RandomNormalLike", "h")])])], {"trips": 9000}),
-            "unroll to more than 250000",
+            "unroll to more than",
         ),
+        (copied_sequences, "unroll to more than 250000"),
     ],
 )
-def test_limits(make, cause, load):
-    with pytest.raises(ft.ModelError, match=cause):
-        load(make())
+def test_limits_of_a_model(make, cause, tmp_path):
+    made, path = make(), tmp_path / "m.onnx"
+    path.write_bytes(made if isinstance(made, bytes) else made.SerializeToString())
+    assert re.search(cause, refusal_in_a_gigabyte(f"ft.load({str(path)!r})"))
 
 
-def test_copying_sequences_counts_toward_the_nodes(load):
-    insert = node("SequenceInsert", "long x", "longer")
-    body = [insert, node("SequenceAt", "longer one", "y")]
-    nodes = [node("Tile", "x many", "rows"), node("SplitToSequence", "rows", "long")]
-    stored = {"trips": 12, "one": 1, "many": [9000]}
-    proto = typed([*nodes, loop([loop([loop([loop(body)])])])], stored, {"x": (1,)})
-    with pytest.raises(ft.ModelError, match="unroll to more than 250000"):
-        load(proto)
+@pytest.mark.parametrize(
+    ("statement", "cause"),
+    [
+        ("ft.zeros((2**28, 2**29))", "too large to address"),
+        ("ft.max_pool(x, 1, stride=2**31 + 1)", r"from 1 to 2\^31"),
+        ("ft.function([x], x, threads=1025)", "from 1 to 1024"),
+        ("n = x.shape[2]; [n := n // 3 + x.shape[2] for _ in range(2000)]", "formula is too long"),
+        ("n = 1; [n := n * (ft.Size(f'n{i}') + 1) for i in range(40)]", "formula is too long"),
+        ("ft.function([], ft.ones((2**20, 2**20)))()", "out of memory"),
+    ],
+)
+def test_limits_of_a_graph(statement, cause):
+    assert re.search(cause, refusal_in_a_gigabyte(statement))
 
 
-def test_subgraphs_that_nest_without_end():
-    def field(number, body):
-        size, length = len(body), b""
-        while size > 127:
-            size, length = size >> 7, length + bytes([size & 127 | 128])
-        return bytes([number << 3 | 2]) + length + bytes([size]) + body
+def png_of(side):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    graph, is_graph = b"", onnx.AttributeProto(type="GRAPH").SerializeToString()
-    for _ in range(5000):
-        graph = field(1, field(5, field(6, graph) + is_graph))
-    with pytest.raises(ft.ModelError, match="nest more than 64 deep"):
-        ft.load_bytes(field(7, graph) + field(8, b""))
+    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", side, side, 8, 2, 0, 0, 0))
+    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(bytes(99)))
+
+
+def npy_of(shape):
+    header = f"{{'descr': '<f4', 'fortran_order': False, 'shape': {shape}}}\n".encode()
+    return b"\x93NUMPY\2\0" + struct.pack("<I", len(header)) + header
+
+
+def safetensors_of(header):
+    return struct.pack("<Q", len(header)) + header
+
+
+@pytest.mark.parametrize(
+    ("reader", "make"),
+    [
+        ("load_image", lambda: png_of(10**5)),
+        ("load_image", lambda: png_of(2**30)),
+        (
+            "load_image",
+            lambda: b"GIF89a\xff\xff\xff\xff\x80\0\0rgbRGB,\0\0\0\0\1\0\1\0\0\2\2D\1\0;",
+        ),
+        ("load_image", lambda: b"P6 100000 100000 255 abc"),
+        ("load_npy", lambda: npy_of((10**6, 10**6))),
+        ("load_npy", lambda: npy_of("(" * 10**6)),
+        ("load_safetensors", lambda: safetensors_of(b'{"a":' + b"[" * 10**6 + b"]" * 10**6 + b"}")),
+        ("load_safetensors", lambda: safetensors_of(b'{"a":' + b"[" * 5 * 10**7)),
+        ("load_safetensors", lambda: safetensors_of(b'{"a":[' + b"{}," * 3 * 10**7 + b"0]}")),
+        ("load_safetensors", lambda: safetensors_of(b"{" + b" " * 10**8 + b"}")),
+    ],
+)
+def test_limits_of_other_files(reader, make, tmp_path):
+    path = tmp_path / "file"
+    path.write_bytes(make())
+    assert f"{path}: " in refusal_in_a_gigabyte(f"ft.{reader}({str(path)!r})")
 
 
 @pytest.mark.parametrize("op", ["Mul", "Div"])

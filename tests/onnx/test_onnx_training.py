@@ -187,6 +187,29 @@ def test_saving_spares_a_copys_data_and_follows_a_link(classifier, load, random,
     assert_same(apply(ft.load(path), x), apply(loaded, x))
 
 
+@pytest.mark.parametrize(
+    ("neighbour", "location"),
+    [("store/b.onnx", "{}"), ("store/b.old", "./{}"), ("b.onnx", "store/{}"), ("store/b", "link")],
+)
+def test_saving_spares_a_neighbours_data(neighbour, location, classifier, load, random, tmp_path):
+    loaded, path, x = load(classifier), tmp_path / "store/a.onnx", random(1, 3, 6, 6)
+    path.parent.mkdir()
+    loaded.save(path, external_data=True)
+    before, (data,) = apply(loaded, x), path.parent.glob("*.data")
+    if location == "link":
+        path.with_name("link").symlink_to(data.name)
+    other = onnx.load(path, load_external_data=False)
+    other.metadata_props.add(key="one", value="more")
+    for tensor in other.graph.initializer:
+        for entry in tensor.external_data:
+            entry.value = location.format(data.name) if entry.key == "location" else entry.value
+    (tmp_path / neighbour).write_bytes(other.SerializeToString())
+    loaded.parameters["w"].value = random(12, 3, 3, 3)
+    loaded.save(path, external_data=True)
+    assert_same(apply(ft.load(tmp_path / neighbour), x), before)
+    assert_same(apply(ft.load(path), x), apply(loaded, x))
+
+
 def test_a_link_beside_the_model_keeps_no_old_data(classifier, load, random, tmp_path):
     loaded = load(classifier)
     (tmp_path / "latest.onnx").symlink_to("run.onnx")

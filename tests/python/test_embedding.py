@@ -65,6 +65,13 @@ def test_ctrl_c_stops_a_call_and_changes_no_parameter(device, method):
     assert (f(x[:0]).shape, count.value, w.value[0, 0]) == ((0, side), 1, -1)
 
 
+def test_ctrl_c_stops_a_compilation():
+    f, _, count = long_step("cpu", 4, layers=300_000)
+    with signalled(signal.default_int_handler), pytest.raises(KeyboardInterrupt):
+        f.steps(np.ones((2, 4), "float32"))
+    assert count.value == 0
+
+
 def test_a_handler_that_returns_lets_the_call_go_on():
     f, _, count = long_step("cpu", 256)
     x, seen = np.ones((40000, 256), "float32"), []
@@ -237,3 +244,21 @@ def test_memory_is_flat_over_1000_input_sizes(sample):
     f = ft.function([x], ft.mean(ft.relu(ft.conv(x, ft.parameter(sample(8, 3, 3, 3))))))
     sizes = iter([(8 + i % 40, 8 + i // 40) for i in range(1200)])
     assert (growth(lambda _: f(sample(1, 3, *next(sizes))), 1000) < [500_000, 100]).all()
+
+
+@pytest.mark.parametrize("changes_weights", [False, True])
+def test_memory_reports_what_the_allocator_holds(changes_weights, sample):
+    x = y = ft.input("x", (1, 64, "h", 9))
+    weights = [ft.parameter(sample(64, 64, 3, 3) / 24) for _ in range(40)]
+    for w in weights:
+        y = ft.relu(ft.conv(y, w, padding=1))
+    f, heights, held = ft.function([x], y, math="strict"), iter(range(60, 0, -1)), []
+
+    def call(_):
+        for w in weights if changes_weights else []:
+            w.value = -w.value
+        image = sample(1, 64, next(heights), 9)
+        f(image)
+        held.append(f.memory(image).held)
+
+    assert 0.5 < growth(call, 30)[0] / (held[-1] - held[5]) < 1.5

@@ -59,6 +59,8 @@ class Problem {
     return has_window() ? s : ConvGeometry{s.out, s.in, kOnes, kOnes, kOnes, {}};
   }
 
+  Int phases() const { return std::ssize(parts_) + std::ssize(stride_phases_); }
+
   std::vector<Method> methods() const {
     if (has_window()) return methods_for(parts_[0], op_, request_);
     const auto taps = [](const Phase& phase) { return phase.conv.geometry.taps(); };
@@ -154,6 +156,9 @@ Kernel kernel_of(const Request& request, const ConvChoice& choice) {
                 .packing = Packing{1, format, bytes_for<T>(algorithm.packed_size), pack},
                 .overwrites = first->epilogue().overwrites(),
                 .factors = choice.method.bfloat16 ? Factors::bfloat16 : Factors::exact};
+  // Each phase has an algorithm of its own.
+  constexpr Int kPhaseBytes = 1500;
+  kernel.table_bytes = kPhaseBytes * problem.phases();
   if (!algorithm.pack) {
     kernel.packing.reset();
   } else if (parts->size() == 1) {

@@ -26,10 +26,15 @@ class Tiff {
   }
 
   Raster decode() {
-    const int orientation = field<std::uint16_t>(TIFFTAG_ORIENTATION);
+    std::uint16_t orientation = 0;
+    std::uint32_t length = 0;
+    const char* packet = nullptr;
+    if (TIFFGetField(file_.get(), TIFFTAG_ORIENTATION, &orientation) == 0 &&
+        TIFFGetField(file_.get(), TIFFTAG_XMLPACKET, &length, &packet) == 1)
+      orientation = xmp_orientation({packet, length});
     // The caller turns it, since libtiff would only mirror it.
     TIFFSetField(file_.get(), TIFFTAG_ORIENTATION, ORIENTATION_TOPLEFT);
-    return {has_16_bit_rows() ? read_16_bits() : read_8_bits(), std::clamp(orientation, 1, 8)};
+    return {has_16_bit_rows() ? read_16_bits() : read_8_bits(), std::clamp<int>(orientation, 1, 8)};
   }
 
  private:

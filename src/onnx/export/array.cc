@@ -77,10 +77,9 @@ std::string export_scatter(Exporter& out, const Scatter& op, const Expr& y) {
                                                             {Scalar::multiply, "mul"},
                                                             {Scalar::minimum, "min"},
                                                             {Scalar::maximum, "max"}};
-  const Operand start = is_float(y.dtype()) ? Operand(neutral<double>(op.op)) : neutral<Int>(op.op);
   const Expr& values = operand(y);
   return out.emit("ScatterElements",
-                  {out.value(full(y.shape(), start, y.dtype())),
+                  {out.value(filled_with_neutral(y, op.op)),
                    out.value(broadcast_to(operand(y, 1), values.shape())), out.value(values)},
                   {{"axis", Int{op.gather.axis}}, {"reduction", kReductions.at(op.op)}});
 }

@@ -6,6 +6,7 @@
 
 #include "functions/promote.h"
 #include "onnx/export/exporter.h"
+#include "ops/leaves.h"
 #include "ops/map.h"
 #include "ops/movement.h"
 #include "passes/rules.h"
@@ -50,8 +51,20 @@ Expr restate(Scalar op, const Expr& a, const Expr& b) {
   }
 }
 
+/// Runtimes fail where an integer is divided by zero, and Faltung gives 0.
+std::string export_division(Exporter& out, Scalar op, const Expr& a, const Expr& b) {
+  const bool may_be_zero = uniform_value(b).value_or(0) == 0;
+  const Expr is_zero = equal(b, 0);
+  const Exprs in = may_be_zero ? Exprs{where(is_zero, 0, a), where(is_zero, 1, b)} : Exprs{a, b};
+  if (op == Scalar::fmod) return out.emit("Mod", operands(out, in), {{"fmod", Int{1}}});
+  return out.emit(std::string(rule(op).onnx), operands(out, in));
+}
+
 std::string export_map(Exporter& out, Scalar op, const Exprs& in) {
   if (const Expr other = restate(op, in.front(), in.back())) return out.value(other);
+  if (!is_float(in[0].dtype()) &&
+      (op == Scalar::trunc_divide || op == Scalar::remainder || op == Scalar::fmod))
+    return export_division(out, op, in[0], in[1]);
   if (op == Scalar::not_equal) return out.emit("Not", {out.emit("Equal", operands(out, in))});
   if (op == Scalar::fmod) return out.emit("Mod", operands(out, in), {{"fmod", Int{1}}});
   return rule(op).onnx.empty() ? "" : out.emit(std::string(rule(op).onnx), operands(out, in));

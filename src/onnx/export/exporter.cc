@@ -8,6 +8,7 @@
 #include "graph/size_step.h"
 #include "ops/annotations.h"
 #include "ops/leaves.h"
+#include "ops/non_finite.h"
 
 namespace faltung {
 namespace onnx {
@@ -93,10 +94,14 @@ std::string Exporter::value(const Expr& x) {
 std::string Exporter::convert(const Expr& x) {
   if (as<Input>(x)) fail("the outputs depend on \"{}\", which is not among the inputs", x.name());
   if (is_stored(x.node())) return leaf(x);
-  for (const auto rule : {export_composite, export_layer, export_elementwise, export_array}) {
+  for (const auto rule :
+       {export_around_gaps, export_composite, export_layer, export_elementwise, export_array}) {
     if (std::string name = rule(*this, x); !name.empty()) return name;
   }
-  if (const Expr expansion = x.node().op->expand(x.node().inputs)) return value(expansion);
+  // A loop, for one, can be unrolled only if its length is known.
+  const Expr expansion = in_context(text("writing {}{}", x.node().op->name(), in_node(x.name())),
+                                    [&] { return x.node().op->expand(x.node().inputs); });
+  if (expansion) return value(expansion);
   fail<ModelError>("{} cannot be written in ONNX's operators{}", x.node().op->name(),
                    in_node(x.name()));
 }
@@ -181,6 +186,7 @@ void save(const std::filesystem::path& path, const std::vector<Expr>& inputs,
     const Snapshot moment;
     onnx::Graph graph = onnx::Exporter::graph(inputs, outputs, options.output_names);
     graph.header.metadata = options.metadata;
+    warn_of_non_finite(path, outputs);
     onnx::write_graph(graph, path, options.external_data);
   });
 }

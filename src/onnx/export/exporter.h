@@ -5,6 +5,7 @@
 
 #include "graph/walk.h"
 #include "onnx/graph.h"
+#include "ops/scalar.h"
 
 namespace faltung::onnx {
 
@@ -44,11 +45,14 @@ class Exporter {
 
 // The rules. Each gives the name of the value, or nothing if it has no rule for the operation.
 
+std::string export_around_gaps(Exporter& out, const Expr& y);
 std::string export_composite(Exporter& out, const Expr& y);
 std::string export_layer(Exporter& out, const Expr& y);
 std::string export_elementwise(Exporter& out, const Expr& y);
 std::string export_array(Exporter& out, const Expr& y);
 
+/// What a reduction by `op` gives for no elements, in the shape and type of `like`.
+Expr filled_with_neutral(const Expr& like, Scalar op);
 /// x before it was broadcast and given leading axes, which ONNX's operators do themselves.
 Expr unbroadcast(const Expr& x);
 /// The vector from which x was broadcast along all axes but the channels; otherwise null.

@@ -139,7 +139,8 @@ std::string export_product(Exporter& out, const Expr& y, const Expr& bias = {}) 
 std::string export_biased(Exporter& out, const Expr& y, const Expr& added) {
   if (!(as<Conv>(y) || as<Matmul>(y)) || !out.read_once(y)) return {};
   const Expr bias = channel_values(added);
-  if (!bias) return {};
+  if (!bias || std::ranges::any_of(y.node().inputs, is_empty)) return {};
+  if (as<Conv>(y) && y.dtype() == DType::float64) return {};
   return as<Conv>(y) ? export_conv(out, y, bias) : export_product(out, y, bias);
 }
 
@@ -148,9 +149,11 @@ std::string export_mean(Exporter& out, const Expr& total, const Expr& divisor) {
   const Expr number = unbroadcast(divisor);
   const auto* literal = as<Literal>(number);
   const Size* terms = literal != nullptr ? std::get_if<Size>(&literal->value) : nullptr;
-  if (terms == nullptr) return {};
+  if (terms == nullptr || *terms == 0) return {};
   if (const auto* pool = as<Pool>(total)) {
-    return !pool->is_max && *terms == product(pool->kernel) ? export_pool(out, total) : "";
+    const bool is_portable = total.dtype() != DType::float64 && !is_empty(operand(total));
+    return !pool->is_max && is_portable && *terms == product(pool->kernel) ? export_pool(out, total)
+                                                                           : "";
   }
   const Expr& kept = as<Reshape>(total) ? operand(total) : total;
   const auto* op = as<Reduce>(kept);

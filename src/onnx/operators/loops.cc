@@ -43,7 +43,11 @@ class Unrolling {
  public:
   /// `rows` declares those other results.
   Unrolling(Call& in, const List& states, std::span<const Declaration> rows)
-      : held_(in.held()), first_(std::ssize(held_)), count_(std::ssize(states)), rows_(rows) {
+      : in_(in),
+        held_(in.held()),
+        first_(std::ssize(held_)),
+        count_(std::ssize(states)),
+        rows_(rows) {
     held_.insert(held_.end(), states.begin(), states.end());
   }
 
@@ -55,6 +59,17 @@ class Unrolling {
     std::transform(results.begin(), results.begin() + count_, held_.begin() + first_,
                    settled_state);
     held_.insert(held_.end(), results.begin() + count_, results.end());
+  }
+
+  /// Call it after each iteration that `more` are sure to follow. If the last two were the same
+  /// amount of work, and the rest at that rate would pass the limit on nodes, it fails at once.
+  void expect(Int more) {
+    const Int work = in_.unrolled() - std::exchange(counted_, in_.unrolled());
+    const Int to_come = work * std::min(more, kMostIterations);
+    // A short run of costly iterations may be followed by cheap ones, so it takes a real sample.
+    const bool is_sampled = counted_ > kMostNodes / 16;
+    if (work == std::exchange(last_work_, work) && is_sampled && counted_ + to_come > kMostNodes)
+      in_.unroll(to_come);
   }
 
   List finish() const {
@@ -75,9 +90,11 @@ class Unrolling {
     return zeros(shape, element_type(row.element_type));
   }
 
+  Call& in_;
   List& held_;
   Int first_, count_, done_ = 0;
   std::span<const Declaration> rows_;
+  Int counted_ = in_.unrolled(), last_work_ = 0;
 };
 
 /// What follows from constants alone, such as a counter and a condition on it.
@@ -199,6 +216,7 @@ Outputs loop_operator(Call& in) {
   for (Int i = 0; i < most.value(); ++i) {
     const List results = step(numbered(loop.states(), i));
     loop.add({results.begin(), results.end() - 1});
+    if (is_counted) loop.expect(most.value() - i - 1);
     if (i + 1 < most.value() && one_integer(in, results.back(), "the condition") == 0) break;
   }
   return loop.finish();
@@ -229,6 +247,7 @@ List scan_forward(Call& in, const Graph& graph, const List& states, Exprs sequen
     List now = loop.states();
     for (const Expr& x : sequences) now.emplace_back(x[{t}]);
     loop.add(step(now));
+    loop.expect(length.value() - t - 1);
   }
   return loop.finish();
 }

@@ -61,8 +61,11 @@ Value element_at(Call& in) {
 }
 
 Value insert(Call& in) {
-  Sequence elements = sequence_input(in);
-  const Int length = std::ssize(elements);
+  const Sequence& old = sequence_input(in);
+  const Int length = std::ssize(old);
+  Sequence elements;
+  elements.reserve(length + 1);
+  elements.assign(old.begin(), old.end());
   // Each insertion copies the sequence. At this rate, the longest one counts as 100,000 nodes.
   in.unroll(length / 500);
   put(elements, in.has(2) ? position(in, 2, length, length) : length, in.value(1));

@@ -4,6 +4,7 @@
 
 #include <faltung/verify.h>
 
+#include "ops/non_finite.h"
 #include "runtime/plan.h"
 
 namespace faltung {
@@ -40,11 +41,12 @@ struct Differencing {
 /// their compiled form with the two checks above.
 void check_derivatives(const Subject& subject, const Differencing& how, Verification& report);
 
+/// Adds to a finding which of the operations in a step makes its NaN or Inf, and in which node.
+void name_origin(const Subject& subject, const Expr& step, Values operands, Finding& finding);
+
 /// Fills memory with NaN, or for an integer type with an unlikely number.
 void poison(const DeviceMemory& memory, Address address, Int bytes, DType dtype);
 /// Records the report's fault.
 void add_fault(Verification& report, Finding finding);
-/// The index of a flat position.
-Extents unravel(Int position, const Extents& shape);
 
 }  // namespace faltung

@@ -93,6 +93,11 @@ class StepChecker {
                     false);
     const std::vector<Tensor> results = watch(plan, subject_.arguments, true);
     if (report_.ok) check_results(graph.outputs, results);
+    // If nothing else explains such a result, a constant has passed it on.
+    for (std::size_t k = 0; k < results.size() && report_.ok && !report_.non_finite; ++k) {
+      if (find_non_finite("result", graph.outputs[k], results[k]))
+        report_.non_finite = find_non_finite_weight({subject_.graph.outputs[k]}, true);
+    }
   }
 
  private:
@@ -225,6 +230,7 @@ class StepChecker {
       describe(i);
       finding.message = text("{} makes {} at {}, where the reference gives {:.9g}", which,
                              finding.actual, finding.index, finding.expected);
+      name_origin(subject_, x, operands, finding);
       report_.non_finite = finding;
     } else if (const Int k = first_unchecked(actual, wanted.values<double>(), expected.radius);
                k < result.size()) {

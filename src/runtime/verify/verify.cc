@@ -7,9 +7,16 @@
 namespace faltung {
 namespace {
 
-Subject subject_of(const Function::Impl& function, const Function::Impl::Specialization& plan,
+Subject subject_of(const Function::Impl& function, const Specialization& plan,
                    const Function::Arguments& operands) {
   return {plan.graph, operands, function.device, function.options.math, {}, plan.executable};
+}
+
+std::optional<Finding> find_non_finite_argument(const Function::Impl::Call& call) {
+  for (std::size_t i = 0; const Expr& x : call.target->graph.inputs) {
+    if (auto found = find_non_finite("argument", x, call.arguments()[i++])) return found;
+  }
+  return {};
 }
 
 bool has_gradient(const Graph& graph) {
@@ -39,24 +46,20 @@ void add_fault(Verification& report, Finding finding) {
   if (!report.fault) report.fault = std::move(finding);
 }
 
-Extents unravel(Int position, const Extents& shape) {
-  Extents index(shape.size());
-  for (std::size_t axis = shape.size(); axis-- > 0; position /= shape[axis])
-    index[axis] = position % shape[axis];
-  return index;
-}
-
 Verification Function::verify(const Arguments& arguments, const VerifyOptions& options) const {
   if (!impl_->device && !options.grad)
     fail("verify: the reference device has nothing to be compared with; choose another device");
   const FloatMode mode;
   Verification report;
   int first_step = 0;
-  const bool is_staged = impl_->prepare(arguments).target->rest != nullptr;
+  const Impl::Call call = impl_->prepare(arguments);
+  const bool is_staged = call.target->rest != nullptr;
+  report.non_finite = find_non_finite_argument(call);
   impl_->for_each_plan(arguments, [&](const auto& plan, const Arguments& operands) {
     if (!report.ok) return;
     const Subject subject = subject_of(*impl_, plan, operands);
     Verification stage;
+    stage.non_finite = find_non_finite_weight(plan.graph.outputs);
     check_steps(subject, stage);
     check_rewrites(subject, stage);
     if (options.grad && (!is_staged || has_gradient(plan.graph))) {
@@ -78,6 +81,8 @@ Verification check_grad(const Exprs& inputs, const Exprs& outputs,
     const FloatMode mode;
     const Function::Impl::Call call = impl.prepare(arguments);
     const Snapshot snapshot;
+    report.non_finite = find_non_finite_argument(call);
+    if (!report.non_finite) report.non_finite = find_non_finite_weight(outputs);
     check_derivatives(subject_of(impl, *call.target, call.arguments()),
                       {.order = options.order, .nearby = false}, report);
     return report;

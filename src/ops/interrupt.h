@@ -8,5 +8,7 @@ namespace faltung {
 bool is_interruptible();
 /// Throws if that scope says so. It may run any of the user's code, and wait for their locks.
 void check_interrupt();
+/// The same for work of a few microseconds, such as compiling one node. It asks only now and then.
+void poll_interrupt();
 
 }  // namespace faltung

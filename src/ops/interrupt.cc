@@ -1,4 +1,4 @@
-#include "runtime/interrupt.h"
+#include "ops/interrupt.h"
 
 #include <utility>
 
@@ -26,6 +26,11 @@ void check_interrupt() {
   const InterruptScope unasked({});
   const Snapshot::Pause present;
   if ((*should_stop)()) throw Interrupted();
+}
+
+void poll_interrupt() {
+  thread_local std::uint8_t calls = 0;
+  if (++calls == 0) check_interrupt();
 }
 
 }  // namespace faltung
