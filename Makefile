@@ -2,6 +2,7 @@
 # make build      build everything; `. .venv/bin/activate` then gives the command and the package
 # make test       run the C++ and Python tests           (PYTEST_ARGS='-k conv' picks some)
 # make test-opencl  run the whole grids, all gradient checks and more random graphs on OpenCL
+# make test-intel-opencl  run the selftest and a sample of the grids on Intel's OpenCL for CPUs
 # make oclgrind   run the kernel cases under Oclgrind, which finds races and uninitialised reads
 # make cuda-check compile the cuda module, and its kernels for sm_80 and sm_90; this needs no GPU
 # make bundle     pack the command and its checks in build/bundle, to be copied to a GPU machine
@@ -48,7 +49,7 @@ export CCACHE_BASEDIR ?= $(CURDIR)
 # ccache needs these to work with a precompiled header.
 export CCACHE_SLOPPINESS ?= pch_defines,time_macros
 
-.PHONY: build packages setup test test-opencl oclgrind cuda-check bundle test-arm test-x86 demo \
+.PHONY: build packages setup test test-opencl test-intel-opencl oclgrind cuda-check bundle test-arm test-x86 demo \
   demo-photo lint odr-check format sanitize sanitize-address sanitize-thread fuzz wheel dist \
   install-test fresh-test peers peer-test bench clean
 .DELETE_ON_ERROR:
@@ -69,7 +70,8 @@ setup: .venv/installed
 
 .venv/installed: requirements/dev.txt requirements/wheel.txt | packages
 build/peers/installed: requirements/peers.txt | packages
-.venv/installed build/peers/installed:
+build/intel/installed: requirements/intel-opencl.txt | packages
+.venv/installed build/peers/installed build/intel/installed:
 	$(SYSTEM_PYTHON) -m venv $(@D)
 	$(@D)/bin/python -m pip install --quiet --requirement $<
 	@touch $@
@@ -83,13 +85,19 @@ test-opencl: build
 	$(VENV)/python -m pytest tests/semantics --device opencl --full $(PYTEST_ARGS)
 	FALTUNG_GRAPHS=$(GRAPHS) faltung_tests --gtest_filter=RandomGraphs.OnAGpu
 
+# The loader then knows this driver alone.
+test-intel-opencl: export OCL_ICD_VENDORS := $(CURDIR)/build/intel/lib/libintelocl.so
+test-intel-opencl: build build/intel/installed
+	faltung selftest --device opencl
+	$(VENV)/python -m pytest tests/semantics --device opencl $(or $(PYTEST_ARGS),--one-in 16)
+
 oclgrind: build
 	tools/run-oclgrind $(JOBS)
 
 cuda-check: build
 	cmake --build $(BUILD) --parallel $(JOBS) --target cuda_check
 	rm -rf build/cuda-check
-	compile_kernels build/cuda-check
+	compile_kernels build/cuda-check $(wildcard build/bench/models/*/*-deployed/model.onnx)
 	if [ -e $(BUILD)/bin/plan_engines ]; then plan_engines; fi
 
 bundle: build

@@ -19,7 +19,7 @@
 namespace faltung::cli {
 namespace {
 
-constexpr std::string_view kSpace = " \t", kMarks = ":,;=", kDigits = "0123456789";
+constexpr std::string_view kSpace = " \t", kMarks = ":,;=|", kDigits = "0123456789";
 
 /// std::getline, for lines that end in LF or CR.
 bool read_line(std::istream& file, std::string& line) {
@@ -49,18 +49,21 @@ struct Numbered {
   bool has_mark;
 };
 
-std::optional<Numbered> numbered(std::string_view line, bool index_first) {
+std::optional<Numbered> numbered(std::string line, bool index_first) {
+  // A spreadsheet may put quotes around every field.
+  if (line.size() > 2 && line.front() == '"' && line.back() == '"') std::erase(line, '"');
   const std::size_t edge =
       index_first ? line.find_first_not_of(kDigits) : line.find_last_not_of(kDigits);
   if (edge == line.npos) return {};
   const std::optional<Int> index =
       index_in(index_first ? line.substr(0, edge) : line.substr(edge + 1));
-  const std::string_view rest = index_first ? line.substr(edge) : line.substr(0, edge + 1);
+  const std::string rest = index_first ? line.substr(edge) : line.substr(0, edge + 1);
   std::string_view name = trimmed(rest);
   if (!index || name.empty()) return {};
   bool has_mark = line[edge] == '\t';
   if (kMarks.find(index_first ? name.front() : name.back()) != kMarks.npos ||
-      (index_first && (name.starts_with(". ") || name.starts_with(") ")))) {
+      (index_first &&
+       (name.starts_with(". ") || name.starts_with(") ") || name.starts_with("- ")))) {
     name = trimmed(name.substr(index_first ? 1 : 0, name.size() - 1));
     has_mark = true;
   }
@@ -80,11 +83,14 @@ std::optional<std::vector<std::string>> by_index(std::span<const std::string> li
     // The first line may be a table's heading.
     if (!row && &line != lines.data()) return {};
   }
+  const bool has_marks = std::ranges::all_of(rows, &Numbered::has_mark);
   std::set<std::string> distinct;
   for (const Numbered& row : rows) distinct.insert(row.name);
   // "1 star", "2 stars" and "3 stars" are told apart by their numbers.
-  if (rows.size() < 2 || 3 * distinct.size() <= 2 * rows.size()) return {};
-  const bool has_marks = std::ranges::all_of(rows, &Numbered::has_mark);
+  if (rows.size() < 2 || (!has_marks && 3 * distinct.size() <= 2 * rows.size())) return {};
+  // Ratios and times, such as "4:3", are names.
+  const bool are_numbers = std::ranges::all_of(
+      distinct, [](const std::string& name) { return kDigits.find(name[0]) != kDigits.npos; });
   const bool is_sorted = std::ranges::is_sorted(rows, {}, &Numbered::index);
   if (rows.size() < lines.size() && !has_marks) return {};
 
@@ -97,8 +103,7 @@ std::optional<std::vector<std::string>> by_index(std::span<const std::string> li
       names.push_back(row.name);
       continue;
     }
-    // Ratios and times, such as "4:3", are names.
-    if (!has_marks || kDigits.find(row.name[0]) != kDigits.npos) return {};
+    if (!has_marks || are_numbers) return {};
     fail("{}: its lines have indices, but {} is {}; give each class one line", path,
          std::min(row.index, expected), row.index < expected ? "there twice" : "missing");
   }

@@ -28,6 +28,32 @@ Expr scores_gradient(const Attention& op, Operands in, const Expr& p, const Expr
   return op.has_mask ? where(in[Attention::kMask], by_scores, 0) : by_scores;
 }
 
+/// The operands of some of the queries. A gradient's dy is cut like the mask.
+Exprs block_of(Operands in, Int first, Int queries) {
+  Exprs block(in.begin(), in.end());
+  const Int length = std::min(queries, in[0].shape(-2).value() - first);
+  for (std::size_t i = 0; i < block.size(); ++i) {
+    if (i == 0 || i >= Attention::kMask)
+      block[i] = slice_axis(in[i], in[i].ndim() - 2, first, length);
+  }
+  return block;
+}
+
+/// Those of q, k and v, for the queries from `first` on. The last operand is dy.
+Exprs operand_gradients(const Attention& op, Operands in, Int first) {
+  const Expr& scale = in[Attention::kScale];
+  const Expr p = op.weights(in.first(in.size() - 1), first);
+  const Expr by_scores = scores_gradient(op, in, p, in.back());
+  return {make(Matmul{}, {by_scores, in[1]}) * scale,
+          make(Matmul{.transpose_a = true}, {by_scores, in[0] * scale}),
+          make(Matmul{.transpose_a = true}, {p, in.back()})};
+}
+
+Expr end_to_end(Exprs parts) {
+  for (Expr& part : parts) part = part.reshape({elements(part)});
+  return make(Concat{0}, parts);
+}
+
 }  // namespace
 
 std::string Attention::attributes() const {
@@ -57,12 +83,12 @@ AxisMap Attention::along(Operands in, int axis) {
   return axes;
 }
 
-Expr Attention::weights(Operands in) const {
+Expr Attention::weights(Operands in, Int first) const {
   Expr scores = make(Matmul{.transpose_b = true}, {in[0] * in[kScale], in[1]});
   for (const Expr& bias : in.subspan(first_bias())) scores = scores + bias;
   if (has_mask) scores = where(in[kMask], scores, fill);
   if (causal) {
-    const Expr query = expand_dims(arange(scores.shape(-2)), {1});
+    const Expr query = expand_dims(arange(scores.shape(-2)) + first, {1});
     scores = where(less_equal(arange(scores.shape(-1)), query), scores, -HUGE_VAL);
   }
   if (zeros == Zeros::if_no_key) {
@@ -75,6 +101,13 @@ Expr Attention::weights(Operands in) const {
 }
 
 Expr Attention::expand(Operands in) const { return make(Matmul{}, {weights(in), in[2]}); }
+
+Expr Attention::in_blocks(Operands in, Int queries) const {
+  Exprs parts;
+  for (Int first = 0; first < in[0].shape(-2).value(); first += queries)
+    parts.push_back(make(Matmul{}, {weights(block_of(in, first, queries), first), in[2]}));
+  return concat(parts, -2);
+}
 
 Exprs Attention::gradient(const Expr& y, const Expr& g) const {
   const Exprs& in = y.node().inputs;
@@ -98,14 +131,19 @@ double Attention::flops(const Node& node) {
 }
 
 Expr AttentionGrad::expand(Operands in) const {
-  const Expr& scale = in[Attention::kScale];
-  const Expr p = attention.weights(in.first(in.size() - 1));
-  const Expr by_scores = scores_gradient(attention, in, p, in.back());
-  Exprs parts = {make(Matmul{}, {by_scores, in[1]}) * scale,
-                 make(Matmul{.transpose_a = true}, {by_scores, in[0] * scale}),
-                 make(Matmul{.transpose_a = true}, {p, in.back()})};
-  for (Expr& part : parts) part = part.reshape({elements(part)});
-  return make(Concat{0}, parts);
+  return end_to_end(operand_gradients(attention, in, 0));
+}
+
+Expr AttentionGrad::in_blocks(Operands in, Int queries) const {
+  Exprs by_queries;
+  Expr by_keys, by_values;
+  for (Int first = 0; first < in[0].shape(-2).value(); first += queries) {
+    const Exprs parts = operand_gradients(attention, block_of(in, first, queries), first);
+    by_queries.push_back(parts[0]);
+    by_keys = first == 0 ? parts[1] : by_keys + parts[1];
+    by_values = first == 0 ? parts[2] : by_values + parts[2];
+  }
+  return end_to_end({concat(by_queries, -2), by_keys, by_values});
 }
 
 double AttentionGrad::flops(const Node& node) {

@@ -24,8 +24,8 @@ struct Attention {
   Zeros zeros = Zeros::none;
 
   std::size_t first_bias() const { return has_mask ? kMask + 1 : kMask; }
-  /// The softmax of the scores.
-  Expr weights(Operands in) const;
+  /// The softmax of the scores, for operands that may be those of the queries from `first` on.
+  Expr weights(Operands in, Int first = 0) const;
 
   static std::string name() { return "attention"; }
   std::string attributes() const;
@@ -34,6 +34,8 @@ struct Attention {
   static AxisMap along(Operands in, int axis);
   Exprs gradient(const Expr& y, const Expr& g) const;
   Expr expand(Operands in) const;
+  /// The same, with the scores of only so many queries at a time.
+  Expr in_blocks(Operands in, Int queries) const;
   static double flops(const Node& node);
 };
 
@@ -49,6 +51,7 @@ struct AttentionGrad {
   static constexpr auto along = no_map;
   static constexpr auto gradient = gradient_of_expansion;
   Expr expand(Operands in) const;
+  Expr in_blocks(Operands in, Int queries) const;
   static double flops(const Node& node);
 };
 

@@ -62,7 +62,7 @@ struct CommandList {
   Target target;
   /// No index in its kernels is larger.
   Int reach = 0;
-  bool allows_tf32 = false;
+  Factors factors = Factors::exact;
   std::vector<Command> commands{};
   Int scratch_bytes = 0;
   /// How much of the scratch is in use. Setting it back frees what was taken since.

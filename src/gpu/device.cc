@@ -23,9 +23,13 @@ std::string format_of(const CommandList& packing) {
   return format;
 }
 
-bool allows_tf32(const Command& command) {
-  const auto* product = std::get_if<Product>(&command);
-  return product != nullptr && product->gemm.allows_tf32 && product->gemm.dtype == DType::float32;
+Factors coarsest_factors(const CommandList& list) {
+  Factors coarsest = Factors::exact;
+  for (const Command& command : list.commands) {
+    if (const auto* product = std::get_if<Product>(&command))
+      coarsest = std::max(coarsest, product->gemm.factors);
+  }
+  return coarsest;
 }
 
 class Gpu final : public Device {
@@ -51,23 +55,25 @@ class Gpu final : public Device {
     LibraryStep library =
         in_context(name(), [&] { return through_library(context_, node, target_, math_); });
     Lowered& lowered = library.lowered;
+    const bool has_tensor_cores = context_.properties().tensor_cores;
+    Factors factors = library.uses_tf32 ? Factors::tf32 : Factors::exact;
     if (!library.run) {
       lowered = in_context(name(), [&] { return gpu::lower(node, placement, target_, math_); });
-      library.uses_tf32 =
-          context_.properties().tf32 && std::ranges::any_of(lowered.list.commands, allows_tf32);
+      if (has_tensor_cores) factors = coarsest_factors(lowered.list);
       library.run = launcher(context_, std::move(lowered.list.commands), node);
     }
-    std::vector<std::string> details = {lowered.detail, library.refusal,
-                                        lowered.list.has_own_product ? "IEEE products" : "",
-                                        library.uses_tf32 ? "TF32" : ""};
-    if (math_ == Math::bfloat16 && lowered.algorithm && node.type.dtype == DType::float32)
+    std::vector<std::string> details = {
+        lowered.detail, library.refusal, lowered.list.has_own_product ? "IEEE products" : "",
+        factors == Factors::tf32 ? "TF32" : "", factors == Factors::bfloat16 ? "bfloat16" : ""};
+    if (math_ == Math::bfloat16 && !has_tensor_cores && lowered.algorithm &&
+        node.type.dtype == DType::float32)
       details.emplace_back("in float32, as this device has no bfloat16 products");
     std::erase(details, "");
     Kernel kernel{.run = std::move(library.run),
                   .algorithm = lowered.algorithm,
                   .detail = join(details, "; "),
                   .scratch_bytes = lowered.list.scratch_bytes,
-                  .factors = library.uses_tf32 ? Factors::tf32 : Factors::exact};
+                  .factors = factors};
     if (!lowered.packing.commands.empty()) {
       kernel.packing = {1, format_of(lowered.packing), lowered.packed_bytes,
                         [run = launcher(context_, lowered.packing.commands, node)](

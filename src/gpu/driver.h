@@ -28,6 +28,7 @@
 #include <variant>
 
 #include "graph/device_memory.h"
+#include "graph/factors.h"
 
 namespace faltung::gpu {
 
@@ -56,8 +57,8 @@ struct Properties {
   bool subnormals;
   /// Whether the driver's product rounds as IEEE 754 asks, as math=strict needs.
   bool ieee_gemm = true;
-  /// Whether a product that allows TF32 may really use it.
-  bool tf32 = false;
+  /// Whether it has them for TF32 and bfloat16. Otherwise no product rounds its factors.
+  bool tensor_cores = false;
   /// Empty if `Driver::convolutions` may be called. Otherwise it completes "algorithm cudnn ...".
   std::string without_cudnn = "serves only the cuda device";
 };
@@ -83,7 +84,8 @@ struct Gemm {
   bool transpose_a = false, transpose_b = false;
   /// Adds to c, which is otherwise not read.
   bool accumulates = false;
-  bool allows_tf32 = false;
+  /// To what it may round float32 operands.
+  Factors factors = Factors::exact;
 };
 
 /// One pass of a 2-D or 3-D cross-correlation, for cuDNN. No size is 0.

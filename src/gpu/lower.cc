@@ -103,7 +103,10 @@ bool runs_on_host(const Node& node) { return as<NonMaxSuppression>(node) || as<G
 Lowered lower(const Node& node, const Placement& placement, const Target& target, Math math) {
   if (!target.float64 && uses_float64(node))
     fail<DeviceError>("this device has no float64; convert to float32, or use another device");
-  Lowered lowered{{target, reach_of(node), math == Math::fast}};
+  const Factors factors = math == Math::bfloat16 ? Factors::bfloat16
+                          : math == Math::fast   ? Factors::tf32
+                                                 : Factors::exact;
+  Lowered lowered{{target, reach_of(node), factors}};
   const auto make = find_kernel(kKernels, node);
   if (make == nullptr) bug("a GPU has no kernel for {}", node.op->name());
   make({lowered, node, placement, math});

@@ -50,6 +50,14 @@ void write_all(const Descriptor& file, const std::vector<std::string_view>& part
   }
 }
 
+/// Whether the path stands for a file that the program has open, and which may have no other name.
+bool names_descriptor(const fs::path& path) {
+  const fs::path folder = path.parent_path();
+  return folder == "/dev/fd" ||
+         (folder.filename() == "fd" && folder.native().starts_with("/proc/")) ||
+         path == "/dev/stdout" || path == "/dev/stderr";
+}
+
 }  // namespace
 
 fs::path write_target(const fs::path& path) {
@@ -73,9 +81,10 @@ void write_atomically(const fs::path& path, const std::vector<std::string_view>&
   const bool replaces = ::stat(path.c_str(), &previous) == 0;
   const bool is_state = contents == Contents::state;
   // Renaming would put a plain file in the place of a device or a pipe.
-  if (replaces && !S_ISREG(previous.st_mode)) {
-    if (is_state) fail("cannot write it: it is not a regular file");
-    write_all(Descriptor(open_file(path, O_WRONLY)), parts);
+  const bool is_stream = replaces && !S_ISREG(previous.st_mode);
+  if (is_stream && is_state) fail("cannot write it: it is not a regular file");
+  if (is_stream || (!is_state && names_descriptor(path))) {
+    write_all(Descriptor(open_file(path, O_WRONLY | O_TRUNC)), parts);
     return;
   }
   if (replaces && !is_state) check(::access(path.c_str(), W_OK) == 0);

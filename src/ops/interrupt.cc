@@ -8,12 +8,16 @@ namespace faltung {
 namespace {
 
 thread_local const std::function<bool()>* innermost = nullptr;
+/// Since a scope began, or was last asked.
+thread_local std::uint8_t polls = 0;
 
 }  // namespace
 
 InterruptScope::InterruptScope(std::function<bool()> should_stop)
     : should_stop_(std::move(should_stop)),
-      outer_(std::exchange(innermost, should_stop_ ? &should_stop_ : nullptr)) {}
+      outer_(std::exchange(innermost, should_stop_ ? &should_stop_ : nullptr)) {
+  polls = 0;
+}
 
 InterruptScope::~InterruptScope() { innermost = outer_; }
 
@@ -29,8 +33,7 @@ void check_interrupt() {
 }
 
 void poll_interrupt() {
-  thread_local std::uint8_t calls = 0;
-  if (++calls == 0) check_interrupt();
+  if (++polls == 0) check_interrupt();
 }
 
 }  // namespace faltung

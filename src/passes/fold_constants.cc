@@ -1,5 +1,6 @@
 // Constants are folded by the device itself, when a plan first runs. So they are folded with the
 // same arithmetic as everything else, and parameters can count as constants between assignments.
+#include "ops/map.h"
 #include "passes/fused.h"
 #include "passes/passes.h"
 
@@ -10,7 +11,13 @@ Exprs fold_constants(const Exprs& outputs, const PassContext& context) {
   const NodeSet fixed = fixed_nodes(order, context.updated);
   // Views cost nothing to read and much to store, so the folding stops short of them.
   const auto is_view = [](const Expr& x) {
-    return as<Broadcast>(x) || as<Reshape>(x) || as<Part>(x);
+    if (as<Broadcast>(x) || as<Reshape>(x) || as<Part>(x)) return true;
+    // So does a large mask that compares two lines, as a causal one does.
+    constexpr Int kLargeMask = 1 << 16;
+    const auto is_repeated = [](const Expr& in) { return as<Broadcast>(in) != nullptr; };
+    return x.dtype() == DType::boolean && as<Map>(x) &&
+           std::ranges::all_of(x.node().inputs, is_repeated) &&
+           provably_less(kLargeMask, elements(x));
   };
   NodeSet wanted;
   Exprs from;

@@ -80,18 +80,18 @@ Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel) {
 
 Exprs optimize_layers(const Exprs& outputs, const PassContext& context,
                       std::span<const Rule> extra) {
-  // A GPU has no kernels for these composites, and fuses their parts by itself.
   const bool on_cpu = !context.compiles_regions;
   std::vector<Rule> first(extra.begin(), extra.end());
   first.push_back({"spelled_group_norm", rules::spelled_group_norm});
+  first.push_back({"spelled_attention", rules::spelled_attention});
+  // A GPU has no kernels for these composites, and fuses their parts by itself.
   if (on_cpu) {
-    first.insert(first.end(), {{"spelled_attention", rules::spelled_attention},
-                               {"spelled_softmax", rules::spelled_softmax},
+    first.insert(first.end(), {{"spelled_softmax", rules::spelled_softmax},
                                {"spelled_layer_norm", rules::spelled_layer_norm},
                                {"bias_into_layer_norm", rules::bias_into_layer_norm}});
   }
   Exprs graph = simplify(use_integers(chain_group_means(outputs), context), context, first);
-  graph = expand_composites(graph, context.has_kernel);
+  graph = expand_composites(attention_in_blocks(graph, context), context.has_kernel);
   graph = simplify(choose_layout(graph, context), context);
   if (on_cpu) graph = nest_concats(share_moments(graph, context), context);
   return fuse_epilogues(fold_constants(graph, context), context);

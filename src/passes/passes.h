@@ -24,6 +24,9 @@ Exprs simplify(const Exprs& outputs, const PassContext& context, std::span<const
 /// Turns the float layers between Dequantize and Quantize nodes into steps on 8-bit integers, and
 /// notes why any convolution or matrix product stays in float.
 Exprs use_integers(const Exprs& outputs, const PassContext& context);
+/// Expands each large attention that has no kernel so that it stores the scores of only some
+/// queries.
+Exprs attention_in_blocks(const Exprs& outputs, const PassContext& context);
 /// Replaces each composite that has no kernel by its expansion.
 Exprs expand_composites(const Exprs& outputs, const HasKernel& has_kernel);
 /// Makes convolutions and pools channels-last, and moves the transposes toward the graph's edges.

@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "graph/device_memory.h"
+#include "graph/factors.h"
 #include "graph/node.h"
 
 namespace faltung {
@@ -49,9 +50,6 @@ struct RowKernel {
   std::function<void(const Launch&, Run)> run;
   Int scratch_bytes = 0;
 };
-
-/// To what a kernel's products may round their operands, from the finest to the coarsest.
-enum class Factors : std::uint8_t { exact, tf32, bfloat16 };
 
 struct Kernel {
   std::function<void(const Launch&)> run;

@@ -339,6 +339,8 @@ Function function_per_shape(std::vector<Expr> inputs, Builder build, FunctionOpt
                         mutex = std::make_shared<Mutex>()](const Exprs& bound) {
     mutex->lock_interruptibly();
     const std::scoped_lock lock(std::adopt_lock, *mutex);
+    // A callback that ran inside the builder could not use what the builder is using.
+    const InterruptScope unasked({});
     return build(bound);
   };
   return staged_function(std::move(inputs), {in_turn}, std::move(options));

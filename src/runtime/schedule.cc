@@ -49,7 +49,7 @@ class Scheduler {
     aliases_ = alias_in_concats(order, outputs, *device_);
     for (const Expr& x : order) {
       if (is_leaf(x) || is_alias(x)) continue;
-      check_interrupt();
+      poll_interrupt();
       place(x);
       if (needs_task(x)) add_task(x);
     }

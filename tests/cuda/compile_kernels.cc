@@ -1,7 +1,7 @@
-// Compiles every kernel of the selftest, and of ResNet-18's training step, as CUDA. It takes no
-// GPU.
+// Compiles every kernel of the selftest, of ResNet-18's training step and of further models as
+// CUDA. It takes no GPU. Each model has a file input.npy beside it.
 //
-//   compile_kernels FOLDER
+//   compile_kernels FOLDER [MODEL.onnx...]
 #include <faltung/faltung.h>
 
 #include <filesystem>
@@ -94,6 +94,12 @@ Graph resnet18_step() {
   return with_updates({images, labels}, {loss}, sgd.updates(loss));
 }
 
+Graph graph_of(const std::filesystem::path& path) {
+  const Tensor sample = load_npy(path.parent_path() / "input.npy");
+  const Expr x = input("x", to_shape(sample.shape()), sample.dtype());
+  return with_updates({x}, load(path)({x}), {});
+}
+
 void compile_all(const Sources& sources, int architecture, const std::filesystem::path& folder) {
   int number = 0;
   for (const auto& [source, name] : sources) {
@@ -125,13 +131,14 @@ void check_unknown_architectures(const std::string& source) {
   fail("sm_20 is not refused");
 }
 
-void check(const std::filesystem::path& folder) {
+void check(const std::filesystem::path& folder, std::span<char*> models) {
   Sources sources;
   for (const KernelCase& each : kernel_cases()) {
     if (!each.is_cpu_only) collect(each.graph_and_arguments().first, sources);
   }
   const std::size_t of_selftest = sources.size();
   collect(resnet18_step(), sources);
+  for (const char* model : models) collect(graph_of(model), sources);
 
   check_unknown_architectures(sources.begin()->first);
   std::filesystem::create_directories(folder);
@@ -139,10 +146,11 @@ void check(const std::filesystem::path& folder) {
   compile_all(sources, 90, folder);
   other.get();
   fmt::print(
-      "{} compiled {} kernels ({} of the selftest, {} more of ResNet-18's training step) for sm_80 "
+      "{} compiled {} kernels ({} of the selftest, {} more of ResNet-18's training step and {} "
+      "models) for sm_80 "
       "and sm_90: {} cubins in {}\n",
       gpu::cuda::nvrtc_version(), sources.size(), of_selftest, sources.size() - of_selftest,
-      2 * sources.size(), folder.string());
+      models.size(), 2 * sources.size(), folder.string());
 }
 
 }  // namespace
@@ -150,8 +158,8 @@ void check(const std::filesystem::path& folder) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2) faltung::fail("usage: compile_kernels FOLDER");
-    faltung::check(argv[1]);
+    if (argc < 2) faltung::fail("usage: compile_kernels FOLDER [MODEL.onnx...]");
+    faltung::check(argv[1], {argv + 2, argv + argc});
   } catch (const std::exception& error) {
     fmt::print(stderr, "{}\n", error.what());
     return 1;

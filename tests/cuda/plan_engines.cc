@@ -134,7 +134,7 @@ std::string engine_for(const gpu::cuda::Planner& planner, const Expr& pass, Math
     const auto offer = planner(call.problem)();
     if (offer.index() != 0) continue;
     const gpu::Convolution& engine = *std::get<0>(offer);
-    if (engine.uses_tf32 && math != Math::fast) fail("{} uses TF32 unasked", engine.engine);
+    if (engine.uses_tf32 && math == Math::standard) fail("{} uses TF32 unasked", engine.engine);
     return text("{}{}{}", engine.engine.substr(engine.engine.find(' ') + 1),
                 engine.uses_tf32 ? " TF32" : "", call.problem.has_epilogue() ? " fused" : "");
   }
@@ -170,6 +170,9 @@ void check_rules(const gpu::cuda::Planner& planner) {
     if (engine == "-") fail("a layer that asks for cuDNN must get even a slow engine");
     if (engine.ends_with("fused")) fail("an epilogue hides the depthwise engines");
   }
+  const Expr dense = passes_of({56, 64, 64, 3}, flat, Algorithm::automatic)[0];
+  if (engine_for(planner, dense, Math::bfloat16).find("TF32") == std::string::npos)
+    fail("math=bfloat16 does not get the tensor cores");
   for (const int rank : {2, 3}) {
     gpu::ConvProblem problem{};
     problem.stride = Extents(rank, 1);

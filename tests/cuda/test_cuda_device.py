@@ -94,7 +94,9 @@ def test_a_fused_relu_keeps_nan_and_inf(has_residual, math, normal):
     assert np.isfinite(result[:, 3:]).all()
 
 
-@pytest.mark.parametrize(("math", "most"), [("strict", 1e-6), ("default", 1e-6), ("fast", 1e-2)])
+@pytest.mark.parametrize(
+    ("math", "most"), [("strict", 1e-6), ("default", 1e-6), ("fast", 1e-2), ("bfloat16", 1e-2)]
+)
 def test_products_take_tf32_only_if_fast(math, most, normal):
     a, b = normal(256, 256), normal(256, 256)
     x = ft.input("x", a.shape)

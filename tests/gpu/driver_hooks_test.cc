@@ -330,6 +330,7 @@ TEST_F(GpuHooks, StepsSayWhetherTheLibraryServes) {
   const Expr wide = conv(x, leaves.weights({64, 8, 2, 2}));
   EXPECT_EQ(algorithm_of(wide, Math::standard), "gemm");
   EXPECT_EQ(algorithm_of(wide, Math::fast), "cudnn");
+  EXPECT_EQ(algorithm_of(wide, Math::bfloat16), "cudnn");
   EXPECT_EQ(algorithm_of(conv(x, leaves.weights({8, 1, 3, 3}), {.groups = 8}), Math::fast),
             "direct");
   driver.takes = [](const ConvProblem& /*problem*/) { return false; };

@@ -94,6 +94,29 @@ TEST(GpuLowering, ScratchDoesNotGrowWithTheImage) {
   }
 }
 
+TEST(GpuLowering, ProductsRoundTheirFactorsOnlyAsTheModeAllows) {
+  const auto factors = [](const Expr& y, Math math) {
+    std::set<Factors> all;
+    for (const gpu::Command& command :
+         gpu::lower(y.node(), {{false, false}, {}}, {}, math).list.commands) {
+      if (const auto* product = std::get_if<gpu::Product>(&command))
+        all.insert(product->gemm.factors);
+    }
+    return all;
+  };
+  const Expr x = input("x", {8, 64, 32, 32}), w = input("w", {64, 64, 3, 3});
+  const Expr wide = input("wide", {64, 64}, DType::float64);
+  for (const auto& [math, allowed] : {std::pair(Math::standard, Factors::exact),
+                                      {Math::fast, Factors::tf32},
+                                      {Math::bfloat16, Factors::bfloat16}}) {
+    EXPECT_EQ(factors(matmul(x, x), math), std::set{allowed});
+    EXPECT_EQ(factors(conv(x, w, {.algorithm = Algorithm::gemm}), math), std::set{allowed});
+    EXPECT_EQ(factors(conv(x, w, {.algorithm = Algorithm::winograd}), math),
+              std::set{Factors::exact});
+    EXPECT_EQ(factors(matmul(wide, wide), math), std::set{Factors::exact});
+  }
+}
+
 TEST(GpuLowering, ADeviceWithoutFloat64RefusesItByName) {
   const DevicePtr device = open_gpu([](gpu::Target& target) { target.float64 = false; });
   Leaves leaves;

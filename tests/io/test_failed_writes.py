@@ -6,6 +6,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -134,12 +135,17 @@ def kill_while_writing(words):
 
 @pytest.mark.parametrize("target", WRITERS)
 def test_a_kill_spares_the_old_file(target):
+    try:
+        os.close(os.open("out", os.O_WRONLY | os.O_TMPFILE))
+    except OSError:
+        pytest.skip("this file system has no unnamed files, by which a write is caught")
     for _ in range(100):
         for path in Path("out").iterdir():
             path.unlink()
         Path(target).write_bytes(b"old")
         if kill_while_writing(WRITERS[target]):
             assert files()[target] == b"old"
+            assert not list(Path("out").glob(".*"))
             return
     pytest.fail("it never wrote to a file without a name")
 
@@ -170,6 +176,12 @@ def test_an_array_goes_to_a_pipe_and_a_closed_one_is_an_error(rng):
         result = subprocess.run(writer, capture_output=True, text=True, check=False)
     assert result.returncode == 1 and "Broken pipe" in result.stderr
     assert stat.S_ISFIFO(Path("pipe").stat().st_mode)
+
+
+def test_an_array_goes_to_an_open_file_without_a_name():
+    with tempfile.TemporaryFile() as file:
+        ft.save_npy(f"/dev/fd/{file.fileno()}", [1.5])
+        assert np.load(file) == [1.5]
 
 
 def test_a_replaced_file_keeps_its_permissions_and_its_links():

@@ -165,7 +165,9 @@ def test_float64_keeps_its_precision(name, rng, tmp_path):
     x = ft.input("x", ("n",), "float64")
     ft.save(tmp_path / "m.onnx", [x], getattr(ft, name)(x))
     sizes = 10.0 ** rng.uniform(-12, 2, 500)
-    values = np.concat([sizes, -sizes, 1 + sizes, 1 - sizes, [0, 1, -1, 1e12, np.inf, -np.inf]])
+    values = np.concat(
+        [sizes, -sizes, 1 + sizes, 1 - sizes, [0, 1, -1, -710, 1e308, np.inf, -np.inf]]
+    )
     if name in ("sin", "cos", "tan", "gelu", "silu"):
         values = values[abs(values) < 3]
     expected = ft.function([x], getattr(ft, name)(x), device="reference")(values)

@@ -66,6 +66,17 @@ def test_verify_names_the_operation_in_a_fused_step(operation, make, after_a_lay
     assert f'comes from {operation}, in node "culprit"' in found.message
 
 
+def test_a_guarded_operation_is_not_blamed():
+    x = ft.input("x", (1, 3))
+    with ft.name_scope("guarded"):
+        safe = ft.where(x > 0, ft.log(x), 0)
+    with ft.name_scope("culprit"):
+        cases = {"sqrt": safe + ft.sqrt(x - 2.5), "log": ft.log(safe @ -ft.ones((3, 3)))}
+    for operation, y in cases.items():
+        found = ft.function([x], y).verify([[0, 2, 3]]).non_finite
+        assert (found.operation, found.node) == (operation, "culprit")
+
+
 def test_saving_warns_of_a_weight_and_still_saves(sample, tmp_path):
     y, paths = network(sample), [tmp_path / name for name in "abc"]
     for path, save in zip(

@@ -170,6 +170,20 @@ TEST_P(Calls, IgnoreAndRestoreTheFloatingPointMode) {
   EXPECT_GT(rounded_up, 0);
 }
 
+TEST(Interruption, WaitsForAUsersBuilder) {
+  bool is_built = false;
+  const Function f = function_per_shape({input("x", {"n"})}, [&](const std::vector<Expr>& in) {
+    const Expr scale = constant(evaluate(ones({1}) + 1));
+    is_built = true;
+    return std::vector{in[0] * scale};
+  });
+  const InterruptScope always([] { return true; });
+  EXPECT_TRUE(f.state().empty());
+  is_built = false;
+  EXPECT_THROW(f({floats({4}, {1})}), Interrupted);
+  EXPECT_TRUE(is_built);
+}
+
 TEST(Fork, DuringAnotherThreadsCompilation) {
   std::atomic<bool> first = true;
   std::optional<Function> f;

@@ -82,7 +82,7 @@ TEST_P(Compiling, IsSharedByThreadsWhoseWaitCanBeInterrupted) {
 TEST(Compilation, CanBeInterruptedAnywhereAndDoneAgain) {
   const Expr x = input("x", {"n"});
   Expr y = x;
-  for (int i = 0; i < 100; ++i) y = flip(y * 1) + 0;
+  for (int i = 0; i < 300; ++i) y = flip(y * 1) + 0;
   int stops = 0;
   for (;; ++stops) {
     const Function f = function({x}, {y * 3});

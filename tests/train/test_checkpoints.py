@@ -258,24 +258,17 @@ def test_ambiguous_state_is_refused(tmp_path):
     assert [p.name for p in per_shape.state] == ["w"]
 
 
-def save_past_a_size_limit(path, killed):
-    signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+def save_past_a_size_limit(path):
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
     resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
     with pytest.raises(ft.Error, match=r"run\.safetensors: cannot write it: File too large"):
         ft.save_checkpoint(path, trainer()[0])
 
 
-def test_a_full_disk_or_a_kill_leaves_the_previous_file(saved):
+def test_a_full_disk_leaves_the_previous_file(saved):
     before = saved.read_bytes()
-    assert run("save_past_a_size_limit(sys.argv[1], False)", saved) == 0
-    assert list(saved.parent.iterdir()) == [saved]
-    assert run("save_past_a_size_limit(sys.argv[1], True)", saved) == -signal.SIGXFSZ
+    assert run("save_past_a_size_limit(sys.argv[1])", saved) == 0
     assert saved.read_bytes() == before
-    try:
-        os.close(os.open(saved.parent, os.O_WRONLY | os.O_TMPFILE))
-    except OSError:
-        pytest.skip("this file system has no unnamed files, so a kill leaves a temporary one")
     assert list(saved.parent.iterdir()) == [saved]
 
 

@@ -3,6 +3,8 @@
 import copy
 import multiprocessing
 import pickle
+import subprocess
+import sys
 from functools import partial
 
 import numpy as np
@@ -43,6 +45,20 @@ def residual(channels):
 
 def reads_globals(x, _training):
     return GLOBAL_LAYER(x) * GLOBAL_SCALE
+
+
+def repeated():
+    layer = nn.Linear(4, 4)
+
+    def again(x, times):
+        return again(layer(x), times - 1) if times else x
+
+    return nn.Layer(lambda x, _: again(x, 2), [layer])
+
+
+class Hiding:
+    def __call__(self, x, _training):
+        return GLOBAL_LAYER(x)
 
 
 class Block:
@@ -103,6 +119,7 @@ def test_a_tensor_stays_on_its_device(clone):
         lambda: nn.Sequential(lambda x: ft.argmax(x, 1), nn.Embedding(4, 3)),
         lambda: nn.Layer(reads_globals, [GLOBAL_LAYER], [GLOBAL_SCALE]),
         lambda: Block().layer,
+        repeated,
     ],
 )
 def test_a_layer_has_the_same_values_and_shares_none(make, clone, rng):
@@ -173,6 +190,15 @@ def test_a_function_that_reads_a_derived_weight_is_refused(clone):
     doubled = w * 2
     with pytest.raises(TypeError, match="compute it inside the function"):
         clone(nn.Layer(lambda x, _: x * doubled, [], [w]))
+    with pytest.raises(TypeError, match="through a global"):
+        clone(nn.Layer(Hiding(), [GLOBAL_LAYER]))
+
+
+def test_a_scripts_lambda_takes_its_globals_along():
+    code = "import pickle, sys, faltung as ft; K = 3; net = ft.nn.Sequential(lambda x: x * K)"
+    script = f"{code}; sys.stdout.buffer.write(pickle.dumps(net))"
+    net = pickle.loads(subprocess.check_output([sys.executable, "-c", script]))
+    assert apply(net, np.float32([-2])) == [-6]
 
 
 @pytest.fixture

@@ -62,8 +62,8 @@ void lower_conv(Lowered& lowered, const Node& node, const WithEpilogue& fused, M
                    fixed && op.pass != ConvPass::weight_grad);
   };
   const ConvAlgorithm& best = **std::ranges::min_element(candidates, {}, cost);
-  // Winograd's transforms would magnify TF32's error beyond what math=fast allows.
-  lowered.list.allows_tf32 &= best.kind() == Algorithm::gemm;
+  // Winograd's transforms would magnify the error of rounded factors beyond what any mode allows.
+  if (best.kind() != Algorithm::gemm) lowered.list.factors = Factors::exact;
   convolve_by_products(lowered, layer, best);
 }
 

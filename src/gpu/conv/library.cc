@@ -22,7 +22,7 @@ bool suits_library(const Conv& op, const Node& node, Math math) {
   const Layer layer = Layer::of(node, epilogue_of(node));
   // For most passes of a depthwise layer it has only its slow engine.
   if (layer.w.inputs == 1 && layer.w.groups > 1) return false;
-  if (math == Math::fast) return true;
+  if (math == Math::fast || math == Math::bfloat16) return true;
   // Its float32 engines transpose channels-last data at every call. That pays only where unfolding
   // would move more, with few outputs to use each unfolded element.
   return op.pass != ConvPass::weight_grad && !layer.geometry.is_pointwise() &&

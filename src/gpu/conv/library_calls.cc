@@ -190,7 +190,9 @@ std::vector<LibraryCall> library_calls(const Node& node, const Target& target, M
       std::ranges::any_of(op->window.after, is_odd))
     return {};
   Translation translation = translate(*op, node);
-  translation.problem.allows_tf32 = math == Math::fast && node.type.dtype == DType::float32;
+  // The library takes bfloat16 only from tensors of that type. TF32 is finer, and needs no copy.
+  translation.problem.allows_tf32 =
+      (math == Math::fast || math == Math::bfloat16) && node.type.dtype == DType::float32;
   translation.problem.allows_slow = op->algorithm == Algorithm::cudnn;
   for (const Operand& operand : translation.operands) {
     if (product(operand.ours.shape) == 0 || product(operand.theirs.shape) > kMostElements)

@@ -19,13 +19,11 @@ struct Cublas : Library {
 
   FALTUNG_IMPORT(cublasCreate);
   FALTUNG_IMPORT(cublasDestroy);
-  FALTUNG_IMPORT(cublasDgemmStridedBatched_64);
+  FALTUNG_IMPORT(cublasGemmStridedBatchedEx_64);
   FALTUNG_IMPORT(cublasGetProperty);
   FALTUNG_IMPORT(cublasGetStatusName);
-  FALTUNG_IMPORT(cublasSetMathMode);
   FALTUNG_IMPORT(cublasSetStream);
   FALTUNG_IMPORT(cublasSetWorkspace);
-  FALTUNG_IMPORT(cublasSgemmStridedBatched_64);
 };
 
 }  // namespace
@@ -51,23 +49,24 @@ Blas::Blas(const Queue& queue)
 }
 
 void Blas::multiply(const Gemm& gemm, Address a, Address b, Address c) {
-  const Cublas& cublas = loaded<Cublas>();
-  const bool tf32 = gemm.allows_tf32 && gemm.dtype == DType::float32;
-  FALTUNG_CALL(Cublas, cublasSetMathMode, handle_.get(),
-               tf32 ? CUBLAS_TF32_TENSOR_OP_MATH : CUBLAS_DEFAULT_MATH);
+  // In the order of Factors.
+  constexpr std::array kFloat32Sums = {CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32,
+                                       CUBLAS_COMPUTE_32F_FAST_16BF};
   // To cuBLAS, which is column-major, each matrix is its transpose. So it computes c' = b' a'.
-  const auto run = [&]<class T>(auto function, T one) {
+  const auto run = [&]<class T>(T one, cudaDataType type, cublasComputeType_t sums) {
     const T kept = gemm.accumulates ? one : 0;
-    return function(handle_.get(), gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
-                    gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, gemm.n, gemm.m, gemm.k, &one,
-                    b.as<T>(), gemm.transpose_b ? gemm.k : gemm.n, gemm.k * gemm.n,  //
-                    a.as<T>(), gemm.transpose_a ? gemm.m : gemm.k, gemm.m * gemm.k,  //
-                    &kept, c.as<T>(), gemm.n, gemm.m * gemm.n, gemm.batch);
+    FALTUNG_CALL(Cublas, cublasGemmStridedBatchedEx_64, handle_.get(),
+                 gemm.transpose_b ? CUBLAS_OP_T : CUBLAS_OP_N,
+                 gemm.transpose_a ? CUBLAS_OP_T : CUBLAS_OP_N, gemm.n, gemm.m, gemm.k, &one,  //
+                 b.as<T>(), type, gemm.transpose_b ? gemm.k : gemm.n, gemm.k * gemm.n,        //
+                 a.as<T>(), type, gemm.transpose_a ? gemm.m : gemm.k, gemm.m * gemm.k,        //
+                 &kept, c.as<T>(), type, gemm.n, gemm.m * gemm.n, gemm.batch, sums,
+                 CUBLAS_GEMM_DEFAULT);
   };
   if (gemm.dtype == DType::float64) {
-    cublas.check(run(cublas.cublasDgemmStridedBatched_64, 1.0), "cublasDgemmStridedBatched");
+    run(1.0, CUDA_R_64F, CUBLAS_COMPUTE_64F);
   } else {
-    cublas.check(run(cublas.cublasSgemmStridedBatched_64, 1.0F), "cublasSgemmStridedBatched");
+    run(1.0F, CUDA_R_32F, kFloat32Sums[static_cast<std::size_t>(gemm.factors)]);
   }
 }
 

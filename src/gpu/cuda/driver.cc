@@ -96,7 +96,7 @@ class CuDriver final : public Driver {
         .largest_buffer = static_cast<Int>(bytes),
         .alignment = kAlignment,
         .subnormals = true,
-        .tf32 = architecture_ >= 80,
+        .tensor_cores = architecture_ >= 80,
         .without_cudnn = planner_ ? "" : text("is not available: {}", hardware.without_cudnn)};
   }
 
@@ -139,7 +139,9 @@ class CuDriver final : public Driver {
   }
   void gemm(const Gemm& product, Address a, Address b, Address c) override {
     const Current current(queue_.context);
-    blas_->multiply(product, a, b, c);
+    Gemm allowed = product;
+    if (!properties_.tensor_cores) allowed.factors = Factors::exact;
+    blas_->multiply(allowed, a, b, c);
   }
   Offers convolutions(const ConvProblem& problem) override {
     return [context = queue_.context, next = planner_(problem)] {

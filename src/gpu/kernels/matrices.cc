@@ -21,7 +21,7 @@ Dispatch::Tiling tiling_for(const Matrices& strided) {
 /// The product as a reduction over k.
 void multiply_by_sums(CommandList& list, const Gemm& gemm, Ref a, Ref b, Ref c) {
   using enum Region::Instruction::Kind;
-  const auto [dtype, batch, m, n, k, transpose_a, transpose_b, accumulates, allows_tf32] = gemm;
+  const auto [dtype, batch, m, n, k, transpose_a, transpose_b, accumulates, factors] = gemm;
   const Formula terms{{batch, m, k, n},
                       {{a, dtype, {m * k, transpose_a ? 1 : k, transpose_a ? m : 1, 0}},
                        {b, dtype, {k * n, 0, transpose_b ? 1 : n, transpose_b ? k : 1}}},
@@ -83,7 +83,7 @@ void multiply(CommandList& list, Gemm gemm, Ref a, Ref b, Ref c) {
   };
   untranspose(gemm.transpose_a, a, gemm.m, gemm.k);
   untranspose(gemm.transpose_b, b, gemm.k, gemm.n);
-  gemm.allows_tf32 = list.allows_tf32;
+  gemm.factors = gemm.dtype == DType::float32 ? list.factors : Factors::exact;
   if (list.target.has_gemm) {
     list.commands.emplace_back(Product{gemm, a, b, c});
   } else {

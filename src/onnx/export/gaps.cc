@@ -91,20 +91,30 @@ Expr arctan_in_float64(const Expr& a) {
   return angle + (x * cos(angle) - sin(angle)) / (cos(angle) + x * sin(angle));
 }
 
+/// exp(x) / 2, which overflows only if that does.
+Expr half_exp(const Expr& x) { return exp(x - std::numbers::ln2); }
+
+/// Both inverse hyperbolic functions approach log(2 x), where their own formulas would overflow.
+Expr unless_large(const Expr& x, const Expr& usual) {
+  return where(greater(x, 1e10), log(x) + std::numbers::ln2, usual);
+}
+
 Expr map_in_float64(Scalar op, const Expr& x) {
   switch (op) {
     case Scalar::erf: return erf_in_float64(x);
     case Scalar::softplus: return relu(x) + log1p(exp(-abs(x)));
     case Scalar::tan: return sin(x) / cos(x);
-    case Scalar::sinh: return (expm1(x) - expm1(-x)) * 0.5;
-    case Scalar::cosh: return (exp(x) + exp(-x)) * 0.5;
+    case Scalar::sinh:
+      return where(less(abs(x), 1), (expm1(x) - expm1(-x)) * 0.5, half_exp(x) - half_exp(-x));
+    case Scalar::cosh: return half_exp(x) + half_exp(-x);
     case Scalar::arctan: return arctan_in_float64(x);
     case Scalar::arcsin: return 2 * arctan(x / (1 + sqrt((1 - x) * (1 + x))));
     case Scalar::arccos: return 2 * arctan(sqrt((1 - x) / (1 + x)));
     case Scalar::arctanh: return sign(x) * log1p(2 * abs(x) / (1 - abs(x))) * 0.5;
-    case Scalar::arccosh: return log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1));
+    case Scalar::arccosh: return unless_large(x, log1p(x - 1 + sqrt(x - 1) * sqrt(x + 1)));
     case Scalar::arcsinh:
-      return sign(x) * log1p(abs(x) + abs(x) / (1 / abs(x) + sqrt(1 / square(x) + 1)));
+      return sign(x) *
+             unless_large(abs(x), log1p(abs(x) + abs(x) / (1 / abs(x) + sqrt(1 / square(x) + 1))));
     case Scalar::log1p: {
       // The quotient makes up for rounding the sum. As x + 1, that would be log1p again.
       const Expr near = x - -1;

@@ -41,8 +41,10 @@ struct Differencing {
 /// their compiled form with the two checks above.
 void check_derivatives(const Subject& subject, const Differencing& how, Verification& report);
 
-/// Adds to a finding which of the operations in a step makes its NaN or Inf, and in which node.
-void name_origin(const Subject& subject, const Expr& step, Values operands, Finding& finding);
+/// Adds to a finding which of the operations in a step makes the NaN or Inf at a flat position,
+/// and in which node.
+void name_origin(const Subject& subject, const Expr& step, Values operands, Int at,
+                 Finding& finding);
 
 /// Fills memory with NaN, or for an integer type with an unlikely number.
 void poison(const DeviceMemory& memory, Address address, Int bytes, DType dtype);

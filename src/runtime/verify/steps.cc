@@ -230,7 +230,7 @@ class StepChecker {
       describe(i);
       finding.message = text("{} makes {} at {}, where the reference gives {:.9g}", which,
                              finding.actual, finding.index, finding.expected);
-      name_origin(subject_, x, operands, finding);
+      name_origin(subject_, x, operands, i, finding);
       report_.non_finite = finding;
     } else if (const Int k = first_unchecked(actual, wanted.values<double>(), expected.radius);
                k < result.size()) {

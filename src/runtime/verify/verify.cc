@@ -54,12 +54,12 @@ Verification Function::verify(const Arguments& arguments, const VerifyOptions& o
   int first_step = 0;
   const Impl::Call call = impl_->prepare(arguments);
   const bool is_staged = call.target->rest != nullptr;
-  report.non_finite = find_non_finite_argument(call);
+  std::optional<Finding> given = find_non_finite_argument(call);
   impl_->for_each_plan(arguments, [&](const auto& plan, const Arguments& operands) {
     if (!report.ok) return;
     const Subject subject = subject_of(*impl_, plan, operands);
     Verification stage;
-    stage.non_finite = find_non_finite_weight(plan.graph.outputs);
+    if (!given) given = find_non_finite_weight(plan.graph.outputs);
     check_steps(subject, stage);
     check_rewrites(subject, stage);
     if (options.grad && (!is_staged || has_gradient(plan.graph))) {
@@ -69,6 +69,10 @@ Verification Function::verify(const Arguments& arguments, const VerifyOptions& o
     add_stage(report, std::move(stage), first_step);
     first_step += static_cast<int>(plan.executable->steps().size());
   });
+  // An Inf in a mask is no reason to hide a step that makes a NaN.
+  if (given && report.non_finite && report.non_finite->kind == "step")
+    given->message += "; " + report.non_finite->message;
+  if (given) report.non_finite = std::move(given);
   return report;
 }
 
