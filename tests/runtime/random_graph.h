@@ -156,7 +156,7 @@ class RandomGraph {
                                    DType::int32, DType::uint32, DType::int64, DType::uint64};
     Expr y = whole.astype(kTypes[number(0, kTypes.size() - 1)]);
     for (Int steps = number(1, 3); steps > 0; --steps) {
-      switch (number(0, 4)) {
+      switch (number(0, product(sizes(y)) == 0 ? 3 : 4)) {
         case 0: y = y * y * number(1, 127); break;
         case 1: y = floor_divide(y, flip(y)); break;
         case 2: y = maximum(y, number(0, 50)) - flip(y); break;

@@ -237,7 +237,11 @@ TEST_F(Verify, RaisesNoFalseAlarm) {
                            exp(x * 60) * 1e-30,
                            (x * 1e-20) * 1e-20 * 1e30,
                            sum(conv(x, w) * scale / scale - conv(x, w + 0 * w))};
-  for (const Exprs& outputs : {Exprs{deep}, near_ties}) {
+  // As written this is 0 everywhere, and in its stable form it is nowhere 0.
+  const Expr tiny = log(1 + square(x * 1e-12));
+  const Exprs broken_ties = {grad(sum(relu(tiny[{0, 0, 0, 0}])), {x})[0],
+                             grad(sum(max_pool(tiny, 2)), {x})[0]};
+  for (const Exprs& outputs : {Exprs{deep}, near_ties, broken_ties}) {
     const Verification report = function({x}, outputs).verify({values});
     EXPECT_TRUE(report.ok) << to_string(report);
   }

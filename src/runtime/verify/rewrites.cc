@@ -13,8 +13,10 @@ namespace {
 // A sound rewrite changes a float64 result by rounding alone: far less than this of its size.
 constexpr double kRelative = 1e-9;
 // Where an output is all cancellation, its size says nothing. Then we shake every rounded value by
-// this much, a thousand times float64's rounding, and allow what that does to the output.
-constexpr double kShake = 1e-13;
+// this much, 500 times float64's rounding, and allow twice what that does to the output.
+constexpr double kShake = 5e-14;
+// Ties, as in a max pool, can break in many ways, and one shake tries only one of them.
+constexpr int kShakes = 8;
 
 double largest_finite(std::span<const double> values) {
   double largest = 0;
@@ -38,8 +40,10 @@ class RewriteChecker {
     const bool stabilised = std::ranges::any_of(
         trace.entries(), [](const Trace::Entry& e) { return e.rewrite.starts_with("log_of_"); });
     for (std::size_t k = 0; k < original_.size(); ++k) {
-      if (!compare(k, rewritten[k], 0, stabilised)) continue;
-      if (auto finding = compare(k, rewritten[k], noise(k), stabilised)) return finding;
+      std::optional<Finding> finding = compare(k, rewritten[k], 0, stabilised);
+      for (int shakes = 1; finding && shakes <= kShakes; shakes *= 2)
+        finding = compare(k, rewritten[k], 2 * noise(k, shakes), stabilised);
+      if (finding) return finding;
     }
     return {};
   }
@@ -50,8 +54,8 @@ class RewriteChecker {
   }
 
   /// The original's results, with every rounded value moved at random by up to this share.
-  std::vector<Tensor> shaken_by(double share) const {
-    std::minstd_rand random(1);
+  std::vector<Tensor> shaken_by(double share, unsigned seed) const {
+    std::mt19937 random(seed);
     std::bernoulli_distribution upwards;
     std::uniform_real_distribution<double> part(0.5, 1);
     std::vector<Tensor> results = values_of(subject_.graph, [&](const Expr& x, Tensor& value) {
@@ -71,23 +75,29 @@ class RewriteChecker {
   /// difference near zero. One of two opposite shakes then crosses that point.
   bool is_singular(std::size_t k, Int i, double original) const {
     if (shaken_.empty()) return false;
-    const double a = shaken_[k].values<double>()[i];
-    const double b = mirrored_[k].values<double>()[i];
+    const double a = shaken_[0][k].values<double>()[i];
+    const double b = shaken_[1][k].values<double>()[i];
     const bool across_pole = a * b < 0 && std::max(std::abs(a), std::abs(b)) < std::abs(original);
     return across_pole || std::isfinite(a) != std::isfinite(original) ||
            std::isfinite(b) != std::isfinite(original);
   }
 
-  double noise(std::size_t k) {
-    if (shaken_.empty()) {
-      shaken_ = shaken_by(kShake);
-      mirrored_ = shaken_by(-kShake);
+  /// How far this many shakes move the output. Each goes both ways: at a kink, such as a ReLU's at
+  /// 0, only one direction changes the gradient.
+  double noise(std::size_t k, int shakes) {
+    while (std::ssize(shaken_) < 2 * Int{shakes}) {
+      const auto seed = static_cast<unsigned>(shaken_.size());
+      for (const double share : {kShake, -kShake}) shaken_.push_back(shaken_by(share, seed));
     }
-    Tensor moved = shaken_[k].copy();
     const Tensor before = original_[k].astype(DType::float64);
-    const auto values = moved.mutable_values<double>();
-    std::ranges::transform(values, before.values<double>(), values.begin(), std::minus{});
-    return largest_finite(values);
+    std::vector<double> moves(before.size());
+    double largest = 0;
+    for (const std::vector<Tensor>& after : shaken_) {
+      std::ranges::transform(after[k].values<double>(), before.values<double>(), moves.begin(),
+                             std::minus{});
+      largest = std::max(largest, largest_finite(moves));
+    }
+    return largest;
   }
 
   std::optional<Finding> compare(std::size_t k, const Tensor& rewritten, double noise,
@@ -124,7 +134,8 @@ class RewriteChecker {
   }
 
   const Subject& subject_;
-  std::vector<Tensor> arguments_, original_, shaken_, mirrored_;
+  std::vector<Tensor> arguments_, original_;
+  std::vector<std::vector<Tensor>> shaken_;
 };
 
 }  // namespace
