@@ -118,7 +118,8 @@ def _refuse_hidden_state(value: Any) -> None:
     if _holds_state([called, functions, of_class]):
         raise TypeError(
             f"cannot copy a layer that calls a {type(owner).__name__}, which reaches layers or "
-            "parameters through a global, its class or a stored function; keep them as its attributes"
+            "parameters through a global, its class or a stored function; "
+            "keep them as its attributes"
         )
 
 

@@ -1,6 +1,5 @@
 """Training repeats bit for bit, also across a checkpoint, and a bad checkpoint changes nothing."""
 
-import os
 import resource
 import signal
 import subprocess
