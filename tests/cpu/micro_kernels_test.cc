@@ -158,6 +158,7 @@ void check_windows(Rng& rng, Int width, Int channels, Int run, Int stride) {
   const Fenced<T> x(rng, kRuns * line * channels);
   std::vector<const T*> pixels;
   for (Int i = 0; i < kRuns * line; ++i) pixels.push_back(&x[i * channels]);
+  pixels.resize(pixels.size() + simd::Windows<T>::kSpare, pixels.back());
   const Int taps = kRuns * run;
   const Fenced<T> weights(rng, taps * round_up(channels, lanes));
   const Extents starts = {0};
